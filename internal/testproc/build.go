@@ -1,0 +1,114 @@
+// Package testproc compiles and runs the real processes that tests profile, and checks afterwards
+// that they were not harmed. A missing tool fails the test.
+package testproc
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+var (
+	builtMu sync.Mutex
+	built   = map[string]func() (string, error){}
+	folder  string
+)
+
+// Main runs a package's tests and removes what they built. Call it from TestMain.
+func Main(m *testing.M) {
+	var err error
+	if folder, err = os.MkdirTemp("", "pmprof-test-"); err == nil {
+		err = os.Chmod(folder, 0o755) // some tests run as another user
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	status := m.Run()
+	_ = os.RemoveAll(folder)
+	os.Exit(status)
+}
+
+// GDB returns the gdb to test with: $PMPROF_GDB, or the one on PATH.
+func GDB() string { return cmp.Or(os.Getenv("PMPROF_GDB"), "gdb") }
+
+// Root returns the project's top folder.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Build compiles a C, C++, Rust or Go source file, optimized and with debug info, and returns the
+// program's path. The flags come last, so they can override the usual ones.
+func Build(t testing.TB, source string, flags ...string) string {
+	t.Helper()
+	compiler := map[string]string{".c": "gcc", ".cc": "g++", ".rs": "rustc", ".go": "go"}[filepath.Ext(source)]
+	return BuildWith(t, compiler, source, flags...)
+}
+
+// BuildWith is Build with the compiler named.
+func BuildWith(t testing.TB, compiler, source string, flags ...string) string {
+	t.Helper()
+	name := strings.TrimSuffix(filepath.Base(source), filepath.Ext(source))
+	var args []string
+	switch compiler {
+	case "go":
+		args = slices.Concat(flags, []string{source})
+	case "rustc":
+		args = slices.Concat([]string{"-O", "-g", "-Cforce-frame-pointers=no", source}, flags)
+	default:
+		args = slices.Concat([]string{"-O2", "-fomit-frame-pointer", "-g", "-pthread", source}, flags)
+	}
+	return once(t, name, compiler, args)
+}
+
+// Pmprof builds the pmprof command and returns its path.
+func Pmprof(t testing.TB) string {
+	t.Helper()
+	return once(t, "pmprof", "go", []string{"pmprof/cmd/pmprof"})
+}
+
+func once(t testing.TB, name, compiler string, args []string) string {
+	t.Helper()
+	if folder == "" {
+		t.Fatal("testproc.Main must be called from TestMain")
+	}
+	key := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, compiler, args)))[:12]
+	builtMu.Lock()
+	if built[key] == nil {
+		built[key] = sync.OnceValues(func() (string, error) {
+			return compile(filepath.Join(folder, key, name), compiler, args)
+		})
+	}
+	build := built[key]
+	builtMu.Unlock()
+	path, err := build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func compile(path, compiler string, args []string) (string, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return "", err
+	}
+	args = slices.Concat([]string{"-o", path}, args)
+	if compiler == "go" {
+		args = slices.Insert(args, 0, "build")
+	}
+	cmd := exec.Command(compiler, args...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, out)
+	}
+	return path, nil
+}

@@ -1,0 +1,147 @@
+package testproc
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// patience bounds every wait for something that must happen. It is long, for crowded machines.
+const patience = 60 * time.Second
+
+// Process is a target that a test started.
+type Process struct {
+	PID   int
+	t     testing.TB
+	stdin io.Writer
+	lines chan string
+	ends  bool
+}
+
+// Start runs a program and waits until it prints a line, by convention "ready". When the test is
+// over the process must be running and untraced, unless Ends was called; then it is killed, with
+// its process group.
+func Start(t testing.TB, path string, args ...string) *Process {
+	t.Helper()
+	p := StartCommand(t, exec.Command(path, args...))
+	p.Line()
+	return p
+}
+
+// StartCommand is Start for a prepared command, and waits for no line.
+func StartCommand(t testing.TB, cmd *exec.Cmd) *Process {
+	t.Helper()
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Setpgid = true
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	p := &Process{PID: cmd.Process.Pid, t: t, stdin: stdin, lines: make(chan string, 4096)}
+	go func() {
+		defer close(p.lines)
+		for scanner := bufio.NewScanner(stdout); scanner.Scan(); {
+			p.lines <- scanner.Text()
+		}
+	}()
+	t.Cleanup(func() {
+		defer func() {
+			_ = syscall.Kill(-p.PID, syscall.SIGKILL)
+			_ = cmd.Wait()
+		}()
+		if !p.ends {
+			p.AssertUnharmed()
+		}
+	})
+	return p
+}
+
+// Ends says that the test expects the process to be dead or stopped at its end.
+func (p *Process) Ends() { p.ends = true }
+
+// Line returns the next line that the process prints.
+func (p *Process) Line() string {
+	p.t.Helper()
+	select {
+	case line, ok := <-p.lines:
+		if !ok {
+			p.t.Fatalf("process %d closed its output", p.PID)
+		}
+		return line
+	case <-time.After(patience):
+		p.t.Fatalf("process %d does not answer: %v", p.PID, Harm(p.PID))
+		return ""
+	}
+}
+
+// Ask sends the process a line and returns its answer.
+func (p *Process) Ask(line string) string {
+	p.t.Helper()
+	if _, err := fmt.Fprintln(p.stdin, line); err != nil {
+		p.t.Fatal(err)
+	}
+	return p.Line()
+}
+
+// AssertUnharmed fails the test unless the process is, or soon becomes, running and untraced.
+func (p *Process) AssertUnharmed() {
+	p.t.Helper()
+	if !poll(10*time.Second, func() bool { return Harm(p.PID) == nil }) {
+		p.t.Errorf("process %d: %v", p.PID, Harm(p.PID))
+	}
+}
+
+var (
+	stoppedOrTraced = regexp.MustCompile(`(?m)^(State:\s+[Tt].*|TracerPid:\s+[1-9].*)$`)
+	alive           = regexp.MustCompile(`(?m)^State:\s+[RSD]`)
+)
+
+// Harm returns an error if the process is dead, or has a stopped or traced thread.
+func Harm(pid int) error {
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+	living := false
+	for _, file := range files {
+		status, _ := os.ReadFile(file) // a thread may end at any time
+		if line := stoppedOrTraced.Find(status); line != nil {
+			return fmt.Errorf("%s has %s", file, line)
+		}
+		living = living || alive.Match(status)
+	}
+	if !living {
+		return fmt.Errorf("process %d is dead", pid)
+	}
+	return nil
+}
+
+// Eventually waits until the condition holds, and fails the test if it never does.
+func Eventually(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	if !poll(patience, condition) {
+		t.Fatalf("gave up waiting until %s", what)
+	}
+}
+
+func poll(limit time.Duration, condition func() bool) bool {
+	for deadline := time.Now().Add(limit); !condition(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,77 @@
+package stacks
+
+import (
+	"io"
+	"time"
+)
+
+// Thread says whose stack a sample holds. Unknown values are "" or 0. A Thread never changes:
+// a thread that takes a new name gets a new one.
+type Thread struct {
+	PID, TID int
+	Name     string
+	// Process is the process's short name.
+	Process string
+}
+
+// State is what a thread was doing when it was sampled.
+type State uint8
+
+// The states of a thread.
+const (
+	// Unknown is the state of samples from files that do not tell.
+	Unknown State = iota
+	// Running is on a CPU or ready for one.
+	Running
+	// Waiting is asleep, blocked or stopped.
+	Waiting
+)
+
+// Sample is one thread's stack at one moment.
+type Sample struct {
+	// Thread is never nil.
+	Thread *Thread
+	Stack  *Stack
+	State  State
+	// Count is the sample's weight: 1 from an engine, any positive number from a file of sums.
+	Count float64
+	// Vars holds the captured values by name. It never changes, and lacks the values that could
+	// not be read.
+	Vars map[string]string
+	// Call is set when the sample is a traced call that was followed to its end.
+	Call *Call
+}
+
+// Call is how a traced call went. The time of its round is when it began.
+type Call struct {
+	// Depth counts the traced calls of the same thread that enclose this one.
+	Depth int
+	// Returned is false for a call that was left by longjmp, an exception or the end of its thread.
+	Returned bool
+	Duration time.Duration
+	// Overhead is the part of Duration that the breakpoints themselves cost.
+	Overhead time.Duration
+	// Value is the return value as text, or "" when there is none.
+	Value string
+}
+
+// Round is one sample of every selected thread. Whoever is handed a round may change Samples in
+// place, and must copy what it keeps: the slice is reused for the next round.
+type Round struct {
+	// Time counts from Info.Start. It is 0 throughout a file that has no times.
+	Time    time.Duration
+	Samples []Sample
+}
+
+// Stage changes or drops the samples of each round, in place. After an error the round holds the
+// samples that were finished before it.
+type Stage interface {
+	Apply(round *Round) error
+}
+
+// Writer gathers labelled rounds and writes them in one format.
+type Writer interface {
+	Add(round Round)
+	// Write writes all that was added so far. More may be added afterwards.
+	Write(w io.Writer, info Info) error
+}
