@@ -1,0 +1,193 @@
+package gdb
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/mi"
+)
+
+const (
+	// Patience is the deadline of a command that may have to read symbols, or fetch them.
+	Patience = 10 * time.Minute
+	// startPatience is the deadline of gdb's start.
+	startPatience = time.Minute
+)
+
+// Options says how to start gdb.
+type Options struct {
+	Program Program
+	// DebugDirs are searched for separate debug files, before the system's folder.
+	DebugDirs []string
+	// Debuginfod lets gdb ask the servers in $DEBUGINFOD_URLS.
+	Debuginfod bool
+	// Breakpoints lets gdb write to a process. Without it gdb cannot, whatever it is asked.
+	Breakpoints bool
+	// Notify gets gdb's events, and must not block.
+	Notify func(mi.Record)
+	// Files become gdb's file descriptors from 3 on.
+	Files []*os.File
+}
+
+// Session is a running gdb.
+type Session struct {
+	*mi.Client
+	Program Program
+	PID     int
+	// In and Out are our ends of gdb's standard input and output.
+	In, Out *os.File
+
+	process   *os.Process
+	exited    chan struct{}
+	debugDirs []string
+}
+
+// settings hold from gdb's start. No script or library that comes with a target is ever run.
+var settings = []string{
+	"auto-load off",
+	"auto-load libthread-db off",
+	"libthread-db-search-path /dev/null",
+	"may-call-functions off",
+	"confirm off",
+	"pagination off",
+	"width 0",
+	"charset UTF-8",
+	"backtrace past-main on",
+	"backtrace past-entry on",
+	"print frame-arguments none",
+	"print entry-values no",
+	"print thread-events off",
+	"print inferior-events off",
+	"print symbol-loading off",
+	"filename-display absolute",
+}
+
+// readOnly keeps gdb from planting its own breakpoint in the loader, which would kill the process
+// at its next dlopen if gdb died.
+var readOnly = []string{"may-insert-breakpoints off", "may-write-memory off"}
+
+// Start starts gdb, away from the terminal and its signals. gdb ends by itself when its input does.
+func Start(o Options) (*Session, error) {
+	args := []string{"-nx", "-q", "--interpreter=mi3"}
+	chosen := settings
+	if !o.Breakpoints {
+		chosen = slices.Concat(settings, readOnly)
+	}
+	for _, setting := range chosen {
+		args = append(args, "-iex", "set "+setting)
+	}
+	cmd := exec.Command(o.Program.Path, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.ExtraFiles = o.Files
+	cmd.Env = append(os.Environ(), "LC_ALL=C.UTF-8", "LANGUAGE=")
+	if !o.Debuginfod {
+		cmd.Env = append(cmd.Env, "DEBUGINFOD_URLS=")
+	}
+	s := &Session{Program: o.Program, exited: make(chan struct{})}
+	if err := s.spawn(cmd); err != nil {
+		return nil, fmt.Errorf("start %s: %w", o.Program.Path, err)
+	}
+	s.Client = mi.NewClient(s.Out, s.In, o.Notify)
+	if err := s.prepare(o); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("start %s: %w", o.Program.Path, err)
+	}
+	return s, nil
+}
+
+func (s *Session) spawn(cmd *exec.Cmd) error {
+	stdin, in, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer stdin.Close()
+	out, stdout, err := os.Pipe()
+	if err != nil {
+		return errors.Join(err, in.Close())
+	}
+	defer stdout.Close()
+	cmd.Stdin, cmd.Stdout = stdin, stdout
+	if err := cmd.Start(); err != nil {
+		return errors.Join(err, in.Close(), out.Close())
+	}
+	s.In, s.Out, s.process, s.PID = in, out, cmd.Process, cmd.Process.Pid
+	go func() {
+		_ = cmd.Wait() // the client reports gdb's end
+		close(s.exited)
+	}()
+	return nil
+}
+
+func (s *Session) prepare(o Options) error {
+	if !o.Breakpoints { // a command that gdb starts would inherit it
+		// Short of memory, the kernel should end gdb before any target.
+		_ = os.WriteFile(proc.Path(s.PID, "oom_score_adj"), []byte("1000"), 0)
+	}
+	shown, err := s.Do(startPatience, "-gdb-show debug-file-directory")
+	if err != nil {
+		return err
+	}
+	if o.Debuginfod {
+		s.Send("-gdb-set debuginfod enabled on") // older ones have no such switch, and ask anyway
+	}
+	for _, dir := range slices.Concat(o.DebugDirs, strings.Split(shown.Str("value"), ":"), []string{"/usr/lib/debug"}) {
+		if err := s.AddDebugDir(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AddDebugDir adds a folder to those searched for separate debug files.
+func (s *Session) AddDebugDir(dir string) error {
+	if dir == "" || slices.Contains(s.debugDirs, dir) {
+		return nil
+	}
+	if strings.ContainsAny(dir, ":\n") {
+		return fmt.Errorf("gdb cannot search %q, whose name holds a colon or a line break; link it under another name", dir)
+	}
+	s.debugDirs = append(s.debugDirs, dir)
+	return s.Set("debug-file-directory " + strings.Join(s.debugDirs, ":"))
+}
+
+// Set applies settings such as "non-stop on".
+func (s *Session) Set(settings ...string) error {
+	for _, setting := range settings {
+		if _, err := s.Console(Patience, "set "+setting); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// PassSignals makes gdb hand every signal straight on. "all" leaves out SIGINT and SIGTRAP.
+func (s *Session) PassSignals() error {
+	_, err := s.Console(Patience, "handle all SIGINT SIGTRAP nostop noprint pass")
+	return err
+}
+
+// Close kills gdb and waits for its end. A gdb that is attached must have detached first.
+func (s *Session) Close() {
+	_ = s.process.Kill()
+	<-s.exited
+	_ = s.In.Close()
+	_ = s.Out.Close()
+}
+
+// Refused says whether err is gdb's refusal of a command, after which it goes on working.
+func Refused(err error) bool {
+	_, refused := errors.AsType[*mi.Error](err)
+	return refused
+}
+
+// Word returns s as one argument of a console command that takes file names.
+func Word(s string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(s) + `"`
+}

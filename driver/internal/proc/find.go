@@ -1,0 +1,52 @@
+package proc
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Find returns the live process whose short name, program or first argument is name. With tree
+// set, a match whose parent matches too does not count, so a master stands for its workers.
+func Find(name string, tree bool) (int, error) {
+	parents := map[int]int{}
+	for _, pid := range numbersIn("/proc") {
+		status, err := ReadStatus(pid)
+		if err != nil || pid == os.Getpid() || status.Dead() && status.Threads <= 1 {
+			continue
+		}
+		if status.Name == name || runs(pid, name) {
+			parents[pid] = status.Parent
+		}
+	}
+	var pids []int
+	for pid, parent := range parents {
+		if _, child := parents[parent]; !tree || !child {
+			pids = append(pids, pid)
+		}
+	}
+	slices.Sort(pids)
+	switch len(pids) {
+	case 0:
+		return 0, fmt.Errorf("find %q: no process has that name; check it with ps, or use -p", name)
+	case 1:
+		return pids[0], nil
+	}
+	var list strings.Builder
+	for _, pid := range pids[:min(len(pids), 10)] {
+		fmt.Fprintf(&list, "\n  %7d  %.100q", pid, strings.Join(Command(pid), " "))
+	}
+	return 0, fmt.Errorf("find %q: %d processes have that name; pick with -p, or take a master and its workers with --children%s", name, len(pids), &list)
+}
+
+func runs(pid int, name string) bool {
+	program, _ := os.Readlink(Path(pid, "exe")) // unreadable for others' processes
+	program = strings.TrimSuffix(program, deletedMark)
+	if program != "" && (program == name || filepath.Base(program) == name) {
+		return true
+	}
+	command := Command(pid)
+	return len(command) > 0 && filepath.Base(command[0]) == name
+}

@@ -1,0 +1,150 @@
+// Package proc reads what /proc says of a process and its threads. Nothing here stops a thread.
+package proc
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Status is the part of /proc/ID/status that pmprof uses.
+type Status struct {
+	Name string
+	// State is the kernel's letter: R, S, D, T (stopped), t (stopped by a tracer), Z and so on.
+	State                byte
+	TGID, Parent, Tracer int
+	// InnerPID is the id in the process's own pid namespace.
+	InnerPID int
+	// UIDs and GIDs are the real, effective and saved ids.
+	UIDs, GIDs [3]int
+	// Pending has bit n-1 set when signal n is pending for this very thread, and SharedPending
+	// when it is for any thread of the process.
+	Pending, SharedPending uint64
+	// Capabilities is the effective set, and Permitted the set that it may have.
+	Capabilities, Permitted uint64
+	// Resident is in bytes, and Private is the part of it that is not backed by files.
+	Resident, Private uint64
+	Threads           int
+}
+
+// ReadStatus reads the status of a process or thread.
+func ReadStatus(id int) (Status, error) {
+	text, err := os.ReadFile(Path(id, "status"))
+	return parseStatus(string(text)), err
+}
+
+func parseStatus(text string) Status {
+	var s Status
+	for line := range strings.Lines(text) {
+		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":\t")
+		fields := strings.Fields(value)
+		if len(fields) == 0 {
+			continue
+		}
+		number, _ := strconv.Atoi(fields[0])
+		mask, _ := strconv.ParseUint(fields[0], 16, 64)
+		switch key {
+		case "Name":
+			s.Name = value
+		case "State":
+			s.State = fields[0][0]
+		case "Tgid":
+			s.TGID, s.InnerPID = number, number
+		case "NStgid":
+			s.InnerPID, _ = strconv.Atoi(fields[len(fields)-1])
+		case "PPid":
+			s.Parent = number
+		case "TracerPid":
+			s.Tracer = number
+		case "Uid":
+			_, _ = fmt.Sscan(value, &s.UIDs[0], &s.UIDs[1], &s.UIDs[2])
+		case "Gid":
+			_, _ = fmt.Sscan(value, &s.GIDs[0], &s.GIDs[1], &s.GIDs[2])
+		case "SigPnd":
+			s.Pending = mask
+		case "ShdPnd":
+			s.SharedPending = mask
+		case "CapEff":
+			s.Capabilities = mask
+		case "CapPrm":
+			s.Permitted = mask
+		case "VmRSS":
+			s.Resident = uint64(number) << 10
+		case "RssAnon":
+			s.Private = uint64(number) << 10
+		case "Threads":
+			s.Threads = number
+		}
+	}
+	return s
+}
+
+// Dead says whether the thread has exited and only waits to be reaped.
+func (s Status) Dead() bool { return s.State == 'Z' || s.State == 'X' }
+
+// StopPending says whether a SIGSTOP that was aimed at this very thread has not arrived yet.
+func (s Status) StopPending() bool { return s.Pending&(1<<(unix.SIGSTOP-1)) != 0 }
+
+// Path returns the path of a file of a process or thread.
+func Path(id int, file string) string { return "/proc/" + strconv.Itoa(id) + "/" + file }
+
+// Gone says whether an error means that the process or thread has ended.
+func Gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
+
+// Command returns the command line of a process, or nothing if it cannot be read.
+func Command(pid int) []string {
+	text, _ := os.ReadFile(Path(pid, "cmdline"))
+	if text = bytes.TrimRight(text, "\x00 "); len(text) == 0 {
+		return nil
+	}
+	return strings.Split(string(text), "\x00")
+}
+
+// ThreadIDs lists the threads of a process; there are none once it is gone.
+func ThreadIDs(pid int) []int { return numbersIn(Path(pid, "task")) }
+
+// Children lists the processes whose parent is the given thread.
+func Children(pid, tid int) []int {
+	text, _ := os.ReadFile(Path(pid, "task/"+strconv.Itoa(tid)+"/children"))
+	return numbers(strings.Fields(string(text)))
+}
+
+// LiveThread returns a thread that has not exited: the main one, if it lives. Once the main thread
+// has exited, the process's maps, memory and root are reached only through another.
+func LiveThread(pid int) (tid int, ok bool) {
+	if status, err := ReadStatus(pid); err != nil || !status.Dead() {
+		return pid, err == nil
+	}
+	for _, tid := range ThreadIDs(pid) {
+		if status, err := ReadStatus(tid); err == nil && !status.Dead() {
+			return tid, true
+		}
+	}
+	return 0, false
+}
+
+func numbersIn(folder string) []int {
+	dir, err := os.Open(folder)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0) // a folder that vanishes gives the names so far
+	return numbers(names)
+}
+
+func numbers(words []string) []int {
+	ids := make([]int, 0, len(words))
+	for _, word := range words {
+		if id, err := strconv.Atoi(word); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
