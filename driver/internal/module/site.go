@@ -1,0 +1,78 @@
+package module
+
+import (
+	"bytes"
+
+	"pmprof/driver/internal/unwind"
+	"pmprof/stacks"
+)
+
+// Site is a place in code at which a frame was seen. All processes that map a module share its
+// sites, so a *Site is the key under which a name is looked up once.
+type Site struct {
+	unwind.Place
+	// Module is nil for code that no ELF file backs; then Frame is all there is to know.
+	Module *Module
+	// Address is the module's address to look the name up at.
+	Address uint64
+	// Frame holds what is known without gdb.
+	Frame stacks.Frame
+}
+
+// Code that is entered by a return, not a call, and is known by its first instructions.
+var (
+	// signalReturn is "mov $15, %rax; syscall".
+	signalReturn = []byte{0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x00, 0x00, 0x0f, 0x05}
+	// contextStart is glibc's root of a makecontext coroutine: "mov %rbx, %rsp; mov (%rsp), %rdi".
+	contextStart = []byte{0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24}
+	branchTarget = []byte{0xf3, 0x0f, 0x1e, 0xfa}
+)
+
+// newSite reads the file, and at first all its CFI, so it can be slow.
+func (m *Module) newSite(pc unwind.PC) *Site {
+	s := &Site{Module: m, Address: pc.Within(), Frame: stacks.Frame{Module: m.Path, BuildID: m.BuildID}}
+	var code [16]byte
+	if m.IsAMD64() {
+		m.Read(pc.Address, code[:])
+	}
+	switch start := bytes.TrimPrefix(code[:], branchTarget); {
+	case bytes.HasPrefix(start, signalReturn):
+		s.Row, s.Frame.Name = unwind.SignalRow, stacks.SignalHandler
+		return s
+	case bytes.HasPrefix(start, contextStart):
+		s.Root, s.Address, s.Frame.Offset = true, pc.Address, pc.Address
+		return s
+	}
+	s.Frame.Offset = s.Address
+	for _, table := range m.tables() {
+		if s.Row = table.Row(s.Address); s.Row != nil {
+			s.Frame.Offset, _ = table.Function(s.Address)
+			s.Root = s.Row.Root()
+			break
+		}
+	}
+	if s.Row != nil && s.Row.Signal {
+		s.Frame.Name, s.Frame.Offset = stacks.SignalHandler, 0
+		return s
+	}
+	if s.Row == nil || m.isGo() {
+		m.applyLandmarks(s, pc)
+	}
+	return s
+}
+
+// entrySize is how far past a program's entry point its one call lies, at most.
+const entrySize = 64
+
+func (m *Module) applyLandmarks(s *Site, pc unwind.PC) {
+	if pc.Return && m.elf.Entry != 0 && s.Address-m.elf.Entry < entrySize && !m.isGo() {
+		s.Root = true
+	}
+	for _, mark := range m.landmarks() {
+		if s.Address-mark.start < mark.size {
+			s.Root, s.Switches = mark.role == root, mark.role == switches
+		}
+	}
+}
+
+func (m *Module) isGo() bool { return m.elf.Section(".go.buildinfo") != nil }

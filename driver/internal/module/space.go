@@ -1,0 +1,189 @@
+package module
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/unwind"
+	"pmprof/stacks"
+)
+
+// Mapping is a range of code in a process.
+type Mapping struct {
+	Start, End uint64
+	// Module is nil for code that no ELF file backs, and Bias is what the process adds to its addresses.
+	Module *Module
+	Bias   uint64
+	// path labels code without a module.
+	path string
+	// checked is the time of the last check that found the module in place.
+	checked int
+}
+
+// HeaderAddress returns where the process has the module's Header.
+func (m *Mapping) HeaderAddress() uint64 { return m.Bias + m.Module.Start }
+
+// Space is the code of one process. It implements unwind.Code.
+type Space struct {
+	// TID is a live thread of the process, through which it is read. Keep it current.
+	TID int
+
+	library *Library
+	// mappings is sorted by address, and replaced, not changed, so it may be handed out.
+	mappings []*Mapping
+	jit      perfMap
+	// period counts the calls of Tick, and reloadDebt is how far reloads are over their share of time.
+	period     int
+	reloaded   time.Time
+	reloadDebt time.Duration
+	header     [pageSize]byte
+}
+
+// reloadShare keeps reloads to one part in so many of the time, after a first burst. Reading maps
+// holds up the process's own mmap calls.
+const (
+	reloadShare = 20
+	reloadBurst = 20 * time.Millisecond
+)
+
+// NewSpace returns the space of the process that has the thread. It is empty until Reload.
+func (l *Library) NewSpace(tid int) *Space { return &Space{TID: tid, library: l, period: 1} }
+
+// Mappings returns the mappings by address. The slice does not change.
+func (s *Space) Mappings() []*Mapping { return s.mappings }
+
+// Tick makes the next InPlace look at the process again. Call it once a round.
+func (s *Space) Tick() { s.period++ }
+
+// Reload reads the process's mappings, unless that was done too much of late, and says if it did.
+func (s *Space) Reload() bool {
+	start := time.Now()
+	debt := max(0, s.reloadDebt-start.Sub(s.reloaded)/reloadShare)
+	if debt > reloadBurst {
+		return false
+	}
+	s.library.Slow(func() {
+		all, _ := proc.ReadMaps(s.TID) // a process that has ended keeps its last mappings
+		s.reloaded, s.reloadDebt = start, debt+time.Since(start)
+		s.mappings = merge(s.code(all), s.mappings)
+	})
+	return true
+}
+
+// code picks the executable mappings, and opens their modules.
+func (s *Space) code(all []proc.Mapping) []*Mapping {
+	var code []*Mapping
+	firsts := map[uint64]*proc.Mapping{}
+	for i, m := range all {
+		if m.Offset == 0 {
+			firsts[m.Inode] = &all[i]
+		}
+		if !m.Executable {
+			continue
+		}
+		mapping := &Mapping{Start: m.Start, End: m.End, path: "[jit]"}
+		if m.Inode != 0 || m.Path == vdso {
+			if found := s.library.module(s.TID, m, firsts[m.Inode]); found != nil {
+				if bias, ok := found.bias(m.Start, m.Offset, m.End-m.Start); ok {
+					mapping.Module, mapping.Bias = found, bias
+				}
+			} else if !strings.HasPrefix(m.Path, "/memfd:") && !strings.HasPrefix(m.Path, "/dev/") {
+				mapping.path = m.Path
+			}
+		}
+		code = append(code, mapping)
+	}
+	return code
+}
+
+// merge keeps the old modules that nothing has replaced: a copy taken just before a library was
+// unloaded still needs it, and InPlace tells whether it was there.
+func merge(fresh, old []*Mapping) []*Mapping {
+	merged := slices.Clone(fresh)
+	for _, m := range old {
+		i := sort.Search(len(fresh), func(i int) bool { return fresh[i].End > m.Start })
+		if m.Module != nil && (i == len(fresh) || fresh[i].Start >= m.End) {
+			merged = append(merged, m)
+		}
+	}
+	slices.SortFunc(merged, func(a, b *Mapping) int { return cmp.Compare(a.Start, b.Start) })
+	return merged
+}
+
+// Find returns the mapping that holds an address, or nil.
+func Find(mappings []*Mapping, address uint64) *Mapping {
+	i := sort.Search(len(mappings), func(i int) bool { return mappings[i].End > address })
+	if i == len(mappings) || mappings[i].Start > address {
+		return nil
+	}
+	return mappings[i]
+}
+
+// InPlace says whether the mapping's module is what the process has there, since another library
+// can be loaded at the same address. It goes by the copy, if that has the module's header, and
+// otherwise by the process's memory. Once the process has ended, nothing more is known.
+func (s *Space) InPlace(m *Mapping, copied unwind.Memory) bool {
+	if m.Module == nil {
+		return true
+	}
+	want := m.Module.Header
+	if header := copied.From(m.HeaderAddress()); len(header) >= len(want) {
+		return bytes.HasPrefix(header, want)
+	}
+	if m.checked != s.period {
+		header := s.header[:len(want)]
+		if proc.ReadMemory(s.TID, m.HeaderAddress(), header) < len(want) || !bytes.Equal(header, want) {
+			status, err := proc.ReadStatus(s.TID)
+			return err != nil || status.Resident == 0
+		}
+		m.checked = s.period
+	}
+	return true
+}
+
+// Site returns the site of a frame, or nil where there is no code.
+func (s *Space) Site(pc unwind.PC) *Site {
+	m := Find(s.mappings, pc.Within())
+	switch {
+	case m == nil:
+		return nil
+	case m.Module == nil:
+		return s.jit.site(s, stacks.Frame{Module: m.path}, pc.Within())
+	}
+	pc.Address -= m.Bias
+	site := m.Module.sites[pc]
+	if site == nil {
+		site = s.addSite(m.Module, pc)
+	}
+	return site
+}
+
+func (s *Space) addSite(m *Module, pc unwind.PC) *Site {
+	s.library.Slow(func() { m.sites[pc] = m.newSite(pc) })
+	return m.sites[pc]
+}
+
+// Place implements unwind.Code.
+func (s *Space) Place(pc unwind.PC) *unwind.Place {
+	if site := s.Site(pc); site != nil {
+		return &site.Place
+	}
+	return nil
+}
+
+// Bytes implements unwind.Code.
+func (s *Space) Bytes(address uint64, into []byte) bool {
+	switch m := Find(s.mappings, address); {
+	case m == nil:
+		return false
+	case m.Module == nil:
+		return proc.ReadMemory(s.TID, address, into) == len(into)
+	default:
+		return m.Module.Read(address-m.Bias, into)
+	}
+}

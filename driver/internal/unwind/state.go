@@ -1,0 +1,134 @@
+// Package unwind turns a copy of an x86-64 thread's registers and stack into the addresses of its
+// frames. It does no I/O and knows no names: the code and the memory are handed to it.
+package unwind
+
+import (
+	"encoding/binary"
+
+	"pmprof/driver/internal/cfi"
+)
+
+// The registers, by their DWARF numbers.
+const (
+	RAX = iota
+	RDX
+	RCX
+	RBX
+	RSI
+	RDI
+	RBP
+	RSP
+	R8
+	R9
+	R10
+	R11
+	R12
+	R13
+	R14
+	R15
+	RIP
+)
+
+// Registers holds the registers whose values are known.
+type Registers struct {
+	values [cfi.Columns]uint64
+	known  uint32
+}
+
+// Get returns a register, and whether it is known.
+func (r *Registers) Get(number uint8) (uint64, bool) {
+	if r.known&(1<<number) == 0 {
+		return 0, false
+	}
+	return r.values[number], true
+}
+
+// Set makes a register known.
+func (r *Registers) Set(number uint8, value uint64) {
+	r.values[number] = value
+	r.known |= 1 << number
+}
+
+// SP returns the stack pointer, which is always known.
+func (r *Registers) SP() uint64 { return r.values[RSP] }
+
+// PC returns the instruction pointer, which is always known.
+func (r *Registers) PC() uint64 { return r.values[RIP] }
+
+// Region is a copy of the memory at an address.
+type Region struct {
+	Address uint64
+	Data    []byte
+}
+
+// Memory is the regions that were copied from a process.
+type Memory []Region
+
+// From returns the copied bytes from an address on, or none.
+func (m Memory) From(address uint64) []byte {
+	for _, region := range m {
+		if offset := address - region.Address; offset < uint64(len(region.Data)) {
+			return region.Data[offset:]
+		}
+	}
+	return nil
+}
+
+// Word returns the eight bytes at an address, and whether they were copied.
+func (m Memory) Word(address uint64) (uint64, bool) {
+	if data := m.From(address); len(data) >= 8 {
+		return binary.LittleEndian.Uint64(data), true
+	}
+	return 0, false
+}
+
+// PC is where a frame is in its code.
+type PC struct {
+	Address uint64
+	// Return says that Address follows a call. Otherwise the frame was stopped or interrupted there.
+	Return bool
+}
+
+// Within returns an address inside the frame's current instruction. A return address itself can
+// belong to the next line, or after a call that never returns, to the next function.
+func (pc PC) Within() uint64 {
+	if pc.Return {
+		return pc.Address - 1
+	}
+	return pc.Address
+}
+
+// Place says how to get from a frame at one PC to its caller. The zero Place has no CFI.
+type Place struct {
+	Row *cfi.Row
+	// Root says that the frame has no caller.
+	Root bool
+	// Switches says that the function moves to another stack, which its CFI does not tell.
+	Switches bool
+}
+
+// Code is what a walk needs to know of a process's code.
+type Code interface {
+	// Place returns nil where there is no code.
+	Place(pc PC) *Place
+	// Bytes fills the buffer with the code at an address, and reports whether it could.
+	Bytes(address uint64, into []byte) bool
+}
+
+// SignalRow is the row of a signal trampoline, for those that come without CFI. The stack pointer
+// is at the kernel's ucontext, whose registers start 40 bytes in.
+var SignalRow = func() *cfi.Row {
+	const bregRSP, deref = 0x77, 0x06
+	at := func(index int) []byte {
+		offset := 40 + 8*index
+		return []byte{bregRSP, byte(offset) | 0x80, byte(offset >> 7)}
+	}
+	row := &cfi.Row{Signal: true}
+	for index, column := range []uint8{R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, RIP} {
+		row.Rules = append(row.Rules, cfi.Rule{Kind: cfi.AtExpression, Column: column, Expression: at(index)})
+		if column == RSP {
+			row.CFA = cfi.Rule{Kind: cfi.IsExpression, Expression: append(at(index), deref)}
+		}
+	}
+	return row
+}()

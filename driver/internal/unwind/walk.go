@@ -1,0 +1,171 @@
+package unwind
+
+import "pmprof/driver/internal/cfi"
+
+// MaxFrames is the depth at which a walk gives up.
+const MaxFrames = 1_000_000
+
+// maxStacks bounds how often a walk may move to another stack, and so ends one that goes in circles.
+const maxStacks = 64
+
+// End says why a walk ended.
+type End uint8
+
+// The ends of a walk. The frames found before any of them are right.
+const (
+	// Complete reached the root.
+	Complete End = iota
+	// LacksRegister needs a register that is not known.
+	LacksRegister
+	// LacksMemory needs the memory at Walk.Missing.
+	LacksMemory
+	// LacksCode found an address, Walk.Missing, at which there is no code.
+	LacksCode
+	// LacksRules met code that has neither CFI nor a frame pointer, or rules that make no sense.
+	LacksRules
+)
+
+// Frame is a physical frame.
+type Frame struct {
+	PC
+	// Slot is the address in memory from which PC was read, or 0.
+	Slot uint64
+}
+
+// Walk is a walk and its result. Running it again reuses its memory.
+type Walk struct {
+	// Frames is leaf first.
+	Frames  []Frame
+	End     End
+	Missing uint64
+	// Base is the lowest stack pointer on the stack that the walk ended on, and Top the highest
+	// on the stack that it began on. Moves counts the changes of stack.
+	Base, Top uint64
+	Moves     int
+
+	registers Registers
+	memory    Memory
+	code      Code
+}
+
+// Run walks from the registers to the root, or as far as it can.
+func (w *Walk) Run(registers Registers, memory Memory, code Code) {
+	*w = Walk{Frames: w.Frames[:0], Base: registers.SP(), Top: registers.SP(), registers: registers, memory: memory, code: code}
+	for frame := (Frame{PC: PC{Address: registers.PC()}}); ; {
+		place := code.Place(frame.PC)
+		if place == nil {
+			w.End, w.Missing = LacksCode, frame.Address
+			return
+		}
+		w.Frames = append(w.Frames, frame)
+		if place.Root {
+			w.End = Complete
+			return
+		}
+		var ok bool
+		if frame, ok = w.caller(frame.PC, place); !ok {
+			return
+		}
+	}
+}
+
+// caller moves the registers to the caller's frame.
+func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
+	row, sp := place.Row, w.registers.SP()
+	if row == nil || place.Switches {
+		if row = w.guessRow(pc, place); row == nil {
+			return Frame{}, false
+		}
+	}
+	slot, ok := w.apply(row)
+	if !ok {
+		return Frame{}, false
+	}
+	next := w.registers.SP()
+	// Only a frame that has popped its return address, as vfork does, is empty.
+	climbs := next > sp || next == sp && !pc.Return && slot == 0
+	const nearby = 64 << 10 // a signal frame with every vector register is smaller
+	if (row.Signal || place.Switches) && (!climbs || next-sp > nearby) {
+		w.Moves, w.Base, climbs = w.Moves+1, next, true
+	}
+	if !climbs || w.Moves > maxStacks || len(w.Frames) >= MaxFrames {
+		w.End = LacksRules
+		return Frame{}, false
+	}
+	if w.Moves == 0 {
+		w.Top = next
+	}
+	return Frame{PC{w.registers.PC(), !row.Signal}, slot}, true
+}
+
+// apply follows a row. A register that cannot be restored is lost, which matters only if a later
+// frame needs it.
+func (w *Walk) apply(row *cfi.Row) (slot uint64, ok bool) {
+	w.End = LacksRules // unless a read says what is missing
+	cfa, _, ok := w.value(&row.CFA, nil)
+	if !ok {
+		return 0, false
+	}
+	next := w.registers
+	next.known &^= 1 << RIP
+	next.Set(RSP, cfa)
+	for i := range row.Rules {
+		rule := &row.Rules[i]
+		value, from, ok := w.value(rule, []uint64{cfa})
+		switch {
+		case ok:
+			next.Set(rule.Column, value)
+		case rule.Column == RIP || rule.Column == RSP:
+			return 0, false
+		default:
+			next.known &^= 1 << rule.Column
+		}
+		if rule.Column == RIP {
+			slot = from
+		}
+	}
+	w.registers = next
+	_, ok = next.Get(RIP)
+	return slot, ok
+}
+
+// value follows one rule, and returns the address that it read, if any. cfa holds the CFA, unless
+// that is what the rule is for.
+func (w *Walk) value(rule *cfi.Rule, cfa []uint64) (value, from uint64, ok bool) {
+	switch rule.Kind {
+	case cfi.InRegister:
+		value, ok = w.Register(rule.Register)
+		return value + uint64(rule.Offset), 0, ok
+	case cfi.IsOffset:
+		return cfa[0] + uint64(rule.Offset), 0, true
+	case cfi.IsExpression:
+		value, ok = cfi.Evaluate(rule.Expression, w, cfa...)
+		return value, 0, ok
+	case cfi.AtOffset:
+		from, ok = cfa[0]+uint64(rule.Offset), true
+	case cfi.AtExpression:
+		from, ok = cfi.Evaluate(rule.Expression, w, cfa...)
+	}
+	if ok {
+		value, ok = w.Word(from)
+	}
+	return value, from, ok
+}
+
+// Register implements cfi.Frame.
+func (w *Walk) Register(number uint8) (uint64, bool) {
+	value, ok := w.registers.Get(number)
+	if !ok {
+		w.End = LacksRegister
+	}
+	return value, ok
+}
+
+// Word implements cfi.Frame.
+func (w *Walk) Word(address uint64) (uint64, bool) {
+	value, ok := w.memory.Word(address)
+	if !ok {
+		w.End, w.Missing = LacksMemory, address
+	}
+	return value, ok
+}
