@@ -1,0 +1,153 @@
+package scripts
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"pmprof/stacks"
+)
+
+// maxCacheBytes is about how large a rule's cache grows before it starts afresh.
+const maxCacheBytes = 32 << 20
+
+// cache remembers each stack's relabelled frames and, for a pure rule, its results.
+type cache struct {
+	stacks map[*stacks.Stack]*knownStack
+	bytes  int
+	// recent holds the last answer at each place of a round. Most threads keep their place and
+	// their stack, and so need not even a look-up.
+	recent []answer
+	key    []byte
+	names  []string
+}
+
+type answer struct {
+	stack  *stacks.Stack
+	thread *stacks.Thread
+	state  stacks.State
+	result *stacks.Stack
+	// reusable says that the result follows from the first three fields.
+	reusable bool
+}
+
+func (a *answer) answers(s *stacks.Sample) bool {
+	return a.stack == s.Stack && a.thread == s.Thread && a.state == s.State && a.reusable
+}
+
+type knownStack struct {
+	frames []*frame
+	// reads is every field that the rule has read of any sample with this stack.
+	reads fieldSet
+	// The result is in only while the rule has read nothing, and in results, by key, after that.
+	only    *stacks.Stack
+	hasOnly bool
+	results map[string]*stacks.Stack
+}
+
+func (c *cache) recentFor(samples int) []answer {
+	if missing := samples - len(c.recent); missing > 0 {
+		c.recent = append(c.recent, make([]answer, missing)...)
+	}
+	return c.recent
+}
+
+// reserve makes room for an entry that holds so many bytes.
+func (c *cache) reserve(bytes int) {
+	const overhead = 100
+	if c.stacks == nil || c.bytes > maxCacheBytes {
+		c.stacks, c.bytes = map[*stacks.Stack]*knownStack{}, 0
+	}
+	c.bytes += overhead + bytes
+}
+
+func (c *cache) add(stack *stacks.Stack, frames []*frame) *knownStack {
+	c.reserve(8 * cap(frames))
+	known := &knownStack{frames: frames}
+	c.stacks[stack] = known
+	return known
+}
+
+func (c *cache) lookup(known *knownStack, s *stacks.Sample) (result *stacks.Stack, found bool) {
+	if known.results == nil {
+		return known.only, known.hasOnly
+	}
+	result, found = known.results[string(c.keyOf(s, known.reads))]
+	return result, found
+}
+
+func (c *cache) store(known *knownStack, s *stacks.Sample, reads fieldSet, result *stacks.Stack) {
+	if reads&^known.reads != 0 { // the old keys lack a field
+		*known = knownStack{frames: known.frames, reads: known.reads | reads}
+	}
+	switch {
+	case known.reads == 0:
+		known.only, known.hasOnly = result, true
+	case reads&fleetingFields == 0:
+		if known.results == nil {
+			known.results = map[string]*stacks.Stack{}
+			c.reserve(200)
+		}
+		key := c.keyOf(s, known.reads)
+		c.reserve(len(key))
+		known.results[string(key)] = result
+	}
+}
+
+// keyOf encodes those fields of a sample, less the fleeting ones. It is good until the next call.
+func (c *cache) keyOf(s *stacks.Sample, fields fieldSet) []byte {
+	c.key = c.key[:0]
+	if fields&fieldThread != 0 {
+		c.addText(s.Thread.Name)
+	}
+	if fields&fieldTID != 0 {
+		c.addNumber(uint64(s.Thread.TID))
+	}
+	if fields&fieldPID != 0 {
+		c.addNumber(uint64(s.Thread.PID))
+	}
+	if fields&fieldRunning != 0 {
+		c.addNumber(uint64(s.State))
+	}
+	if fields&fieldCount != 0 {
+		c.addNumber(math.Float64bits(s.Count))
+	}
+	if fields&fieldDepth != 0 && c.addFlag(s.Call != nil) {
+		c.addNumber(uint64(s.Call.Depth))
+	}
+	if fields&fieldReturned != 0 && c.addFlag(s.Call != nil && s.Call.Returned) {
+		c.addText(s.Call.Value)
+	}
+	if fields&fieldVars != 0 {
+		c.addVars(s.Vars)
+	}
+	return c.key
+}
+
+func (c *cache) addVars(vars map[string]string) {
+	c.names = c.names[:0]
+	for name := range vars {
+		c.names = append(c.names, name)
+	}
+	slices.Sort(c.names)
+	for _, name := range c.names {
+		c.addText(name)
+		c.addText(vars[name])
+	}
+}
+
+func (c *cache) addNumber(n uint64) { c.key = binary.AppendUvarint(c.key, n) }
+
+func (c *cache) addText(text string) {
+	c.addNumber(uint64(len(text)))
+	c.key = append(c.key, text...)
+}
+
+func (c *cache) addFlag(set bool) bool {
+	if set {
+		c.addNumber(1)
+	} else {
+		c.addNumber(0)
+	}
+	return set
+}

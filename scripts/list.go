@@ -1,0 +1,164 @@
+package scripts
+
+import (
+	lua "github.com/yuin/gopher-lua"
+
+	"pmprof/scripts/internal/lua51"
+	"pmprof/stacks"
+)
+
+// list is what stands behind an s, a part of one, or a row. Lua sees a table of nothing but labels;
+// the other fields come through __index, which costs nothing until they are read, and tells which were.
+//
+// Each such table has a metatable of its own, hidden from Lua: a shallow copy of the rule's model,
+// whose otherwise unused Metatable field points back here.
+type list struct {
+	meta   lua.LTable
+	frames []*frame
+	// moment is nil for a row.
+	moment      *moment
+	framesTable *lua.LTable
+}
+
+func (*list) String() string       { return "list" }
+func (*list) Type() lua.LValueType { return lua.LTUserData }
+
+// listOf returns nil for a table that the rule made itself.
+func listOf(t *lua.LTable) *list {
+	if meta, ok := t.Metatable.(*lua.LTable); ok {
+		l, _ := meta.Metatable.(*list)
+		return l
+	}
+	return nil
+}
+
+func (r *rule) newList(frames []*frame, m *moment) *lua.LTable {
+	t := r.vm.L.CreateTable(min(len(frames), lua.MaxArrayIndex), 0)
+	for i, f := range frames {
+		t.RawSetInt(i+1, f.label)
+	}
+	l := &list{meta: *r.listMeta, frames: frames, moment: m}
+	l.meta.Metatable, t.Metatable = l, &l.meta
+	return t
+}
+
+func (r *rule) newListMeta() *lua.LTable {
+	L := r.vm.L
+	methods := L.SetFuncs(L.NewTable(), map[string]lua.LGFunction{
+		"find": r.find, "from": r.from, "upto": r.upto, "sub": r.sub, "squash": r.squash,
+	})
+	meta := L.NewTable()
+	meta.RawSetString("__metatable", lua.LFalse)
+	meta.RawSetString("__index", L.NewFunction(func(L *lua.LState) int {
+		key, _ := L.Get(2).(lua.LString)
+		value := methods.RawGetString(string(key))
+		if value == lua.LNil {
+			value = r.field(listOf(L.CheckTable(1)), string(key))
+		}
+		L.Push(value)
+		return 1
+	}))
+	return meta
+}
+
+func (r *rule) field(l *list, name string) lua.LValue {
+	L := r.vm.L
+	if name == "frames" {
+		if l.framesTable == nil {
+			l.framesTable = L.CreateTable(min(len(l.frames), lua.MaxArrayIndex), 0)
+			for i, f := range l.frames {
+				l.framesTable.RawSetInt(i+1, f.toLua(L))
+			}
+		}
+		return l.framesTable
+	}
+	field, known := fieldsByName[name]
+	if !known || l.moment == nil {
+		return lua.LNil
+	}
+	r.reads |= field
+	return l.moment.get(L, field)
+}
+
+// receiver returns the frames for the labels that a method's list holds now, and its sample.
+func (r *rule) receiver(L *lua.LState) ([]*frame, *moment) {
+	t, ok := L.Get(1).(*lua.LTable)
+	if !ok {
+		L.RaiseError("call the methods of a stack with a colon, as in s:find(pattern)")
+	}
+	l := listOf(t)
+	if l == nil {
+		l = &list{}
+	}
+	if l.unchanged(t) {
+		return l.frames, l.moment
+	}
+	origin := origin{frames: l.frames}
+	frames := make([]*frame, lua51.Len(t))
+	for i := range frames {
+		label, ok := lua51.At(t, i+1).(lua.LString)
+		if !ok {
+			L.RaiseError("item %d of the stack is a %s, not a string", i+1, lua51.At(t, i+1).Type())
+		}
+		if frames[i] = origin.find(string(label)); frames[i] == nil {
+			frames[i] = &frame{Frame: &stacks.Frame{Label: string(label)}, label: label, loose: true}
+		}
+	}
+	return frames, l.moment
+}
+
+// unchanged says whether the table still holds just the labels that it was made with.
+func (l *list) unchanged(t *lua.LTable) bool {
+	for i, f := range l.frames {
+		if label, ok := lua51.At(t, i+1).(lua.LString); !ok || string(label) != f.Label {
+			return false
+		}
+	}
+	return lua51.Len(t) == len(l.frames)
+}
+
+// search gives what found makes of the outermost frame that matches the pattern, or nil.
+func (r *rule) search(L *lua.LState, found func(frames []*frame, i int, m *moment) lua.LValue) int {
+	frames, m := r.receiver(L)
+	pattern := L.CheckString(2)
+	result := lua.LNil
+	for i, f := range frames {
+		if r.vm.Matches(L, f.Label, pattern) {
+			result = found(frames, i, m)
+			break
+		}
+	}
+	L.Push(result)
+	return 1
+}
+
+func (r *rule) find(L *lua.LState) int {
+	return r.search(L, func(_ []*frame, i int, _ *moment) lua.LValue { return lua.LNumber(i + 1) })
+}
+
+func (r *rule) from(L *lua.LState) int {
+	return r.search(L, func(frames []*frame, i int, m *moment) lua.LValue { return r.newList(frames[i:], m) })
+}
+
+func (r *rule) upto(L *lua.LState) int {
+	return r.search(L, func(frames []*frame, i int, m *moment) lua.LValue { return r.newList(frames[:i+1], m) })
+}
+
+func (r *rule) sub(L *lua.LState) int {
+	frames, m := r.receiver(L)
+	from, to := lua51.Span(L, len(frames))
+	L.Push(r.newList(frames[from:to], m))
+	return 1
+}
+
+func (r *rule) squash(L *lua.LState) int {
+	frames, m := r.receiver(L)
+	var kept []*frame
+	for i, f := range frames {
+		if i == 0 || f.Label != frames[i-1].Label {
+			kept = append(kept, f)
+		}
+	}
+	L.Push(r.newList(kept, m))
+	return 1
+}

@@ -1,0 +1,134 @@
+// Package scripts runs Lua rules over rounds of stacks. It is the only package that knows Lua;
+// docs/lua.md describes what a rule sees.
+package scripts
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"pmprof/scripts/internal/lua51"
+	"pmprof/stacks"
+)
+
+// Rules is a chain of rules, and a stacks.Stage for labelled stacks. Any goroutine may use it.
+type Rules struct {
+	watch    *lua51.Watch
+	captures []stacks.Capture
+	reporter *rule
+	// stderr gets what rules print outside report.
+	stderr io.Writer
+	// patience is how long one call of a hook, or the top of a script, may take.
+	patience time.Duration
+
+	mu    sync.Mutex
+	chain []*rule
+	// dropped is the weight of the samples that rules have dropped.
+	dropped float64
+}
+
+// Load runs the top of each rule, in order. A name with "/" or ".lua" in it is a file, and any
+// other is a built-in rule. Each rule gets the args as its table "args".
+func Load(names []string, args map[string]string) (*Rules, error) {
+	r := &Rules{stderr: os.Stderr, patience: 3 * time.Second}
+	if err := r.load(names, args); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *Rules) load(names []string, args map[string]string) error {
+	r.watch = lua51.NewWatch()
+	for _, name := range names {
+		if err := r.add(name, args); err != nil {
+			r.Close()
+			return fmt.Errorf("load rule: %w", err)
+		}
+	}
+	return nil
+}
+
+func (r *Rules) add(name string, args map[string]string) error {
+	source, err := readSource(name)
+	if err != nil {
+		return err
+	}
+	added, err := newRule(r, name, source, args)
+	if err != nil {
+		return err
+	}
+	if added.report != nil {
+		if r.reporter != nil {
+			return fmt.Errorf("both %s and %s define report; use one of them", r.reporter.name, name)
+		}
+		r.reporter = added
+	}
+	r.chain = append(r.chain, added)
+	return nil
+}
+
+func readSource(name string) (string, error) {
+	if !strings.Contains(name, "/") && !strings.Contains(name, ".lua") {
+		source, err := Source(name)
+		if err != nil {
+			return "", fmt.Errorf("%w; the name of a file needs a / or .lua in it", err)
+		}
+		return source, nil
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	source, err := io.ReadAll(io.LimitReader(file, lua51.MaxSource+1))
+	return string(source), err
+}
+
+// Apply passes the samples through the rules. An error names the script and the line, and leaves
+// in the round the samples that had passed every rule.
+func (r *Rules) Apply(round *stacks.Round) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.chain) == 0 {
+		return nil
+	}
+	var failure error
+	if cause := r.watch.Take(); cause != nil {
+		failure = fmt.Errorf("%s %w", r.chain[0].position(), cause)
+		round.Samples = round.Samples[:0]
+	}
+	for _, rule := range r.chain {
+		failure = cmp.Or(failure, rule.apply(round))
+	}
+	if failure != nil {
+		return fmt.Errorf("run rule: %w", failure)
+	}
+	return nil
+}
+
+// Captures returns what the rules declared with capture.
+func (r *Rules) Captures() []stacks.Capture { return slices.Clone(r.captures) }
+
+// Interrupt makes the running or next Apply or report fail with the cause. The one after that runs
+// as usual, so that what was sampled can still be reported.
+func (r *Rules) Interrupt(cause error) { r.watch.Interrupt(cmp.Or(cause, context.Canceled)) }
+
+// Close releases the rules. They must not be used afterwards.
+func (r *Rules) Close() { r.watch.Close() }
+
+// printable replaces whatever a terminal would act on, since rules print names from the target.
+func printable(line string) string {
+	return strings.Map(func(r rune) rune {
+		if r != '\n' && r != '\t' && !unicode.IsGraphic(r) {
+			return '?'
+		}
+		return r
+	}, line) + "\n"
+}
