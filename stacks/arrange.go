@@ -1,0 +1,92 @@
+package stacks
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// noFrames stands for a stack whose frames were all hidden, so that its samples still count.
+const noFrames = "[no frames]"
+
+// Arranger is the last stage. It puts root frames under each stack, in the order of its fields,
+// and leaves no stack empty.
+type Arranger struct {
+	// Processes and Threads add a frame such as "nginx (4121)".
+	Processes, Threads bool
+	// Vars names the captured values that become a frame each.
+	Vars []string
+	// Reverse puts the leaf first, after the root frames.
+	Reverse bool
+
+	table  Table
+	roots  memo[*Thread, *Stack]
+	stacks memo[graft, *Stack]
+}
+
+type graft struct{ root, stack *Stack }
+
+// Apply arranges a labelled round. It never fails.
+func (a *Arranger) Apply(round *Round) error {
+	plain := !a.Processes && !a.Threads && len(a.Vars) == 0 && !a.Reverse
+	for i := range round.Samples {
+		sample := &round.Samples[i]
+		if plain && sample.Stack != nil {
+			continue
+		}
+		root := a.roots.get(sample.Thread, a.threadRoot)
+		for _, name := range a.Vars {
+			root = a.push(root, varLabel(sample.Vars, name))
+		}
+		sample.Stack = a.stacks.get(graft{root, sample.Stack}, a.graft)
+	}
+	return nil
+}
+
+func (a *Arranger) threadRoot(t *Thread) *Stack {
+	var root *Stack
+	if a.Processes {
+		root = a.push(root, numbered("process", t.Process, t.PID))
+	}
+	if a.Threads {
+		root = a.push(root, numbered("thread", t.Name, t.TID))
+	}
+	return root
+}
+
+func (a *Arranger) graft(g graft) *Stack {
+	if g.stack == nil {
+		return a.push(g.root, noFrames)
+	}
+	frames := g.stack.Frames()
+	if a.Reverse {
+		slices.Reverse(frames)
+	}
+	s := g.root
+	for _, f := range frames {
+		s = a.table.Push(s, f)
+	}
+	return s
+}
+
+func (a *Arranger) push(s *Stack, label string) *Stack {
+	return a.table.Push(s, a.table.Frame(Frame{Label: label}))
+}
+
+func numbered(kind, name string, id int) string {
+	if id == 0 {
+		return cmp.Or(name, "[unknown "+kind+"]")
+	}
+	return fmt.Sprintf("%s (%d)", cmp.Or(name, kind), id)
+}
+
+func varLabel(vars map[string]string, name string) string {
+	switch value, ok := vars[name]; {
+	case !ok:
+		return "[no " + name + "]"
+	case value == "":
+		return "[empty " + name + "]"
+	default:
+		return value
+	}
+}

@@ -1,0 +1,116 @@
+package stacks
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"strings"
+	"unicode"
+)
+
+// Labeler is the stage that gives each frame its label. A frame that has one, as those of a folded
+// file do, keeps it.
+type Labeler struct {
+	// FullNames keeps names whole; otherwise a label is the frame's ShortName.
+	FullNames bool
+	// Lines adds the place in the source: "parse (json.c:120)".
+	Lines bool
+	// Addresses labels a frame without a name "libz.so.1+0x4a10" in place of "[libz.so.1]".
+	Addresses bool
+
+	table  Table
+	frames memo[*Frame, *Frame]
+	stacks memo[*Stack, *Stack]
+}
+
+// Apply labels the round's stacks. It never fails.
+func (l *Labeler) Apply(round *Round) error {
+	for i := range round.Samples {
+		round.Samples[i].Stack = l.stack(round.Samples[i].Stack)
+	}
+	return nil
+}
+
+func (l *Labeler) stack(s *Stack) *Stack {
+	if s == nil {
+		return nil
+	}
+	return l.stacks.get(s, func(s *Stack) *Stack {
+		return l.table.Push(l.stack(s.parent), l.frames.get(s.frame, l.frame))
+	})
+}
+
+func (l *Labeler) frame(f *Frame) *Frame {
+	labelled := *f
+	if f.Label == "" {
+		labelled.Label = l.function(f)
+		if l.Lines && f.File != "" {
+			labelled.Label += " (" + f.Source() + ")"
+		}
+	}
+	return l.table.Frame(labelled)
+}
+
+func (l *Labeler) function(f *Frame) string {
+	switch {
+	case f.Name != "" && l.FullNames:
+		return f.Name
+	case f.Name != "":
+		return cmp.Or(f.ShortName(), f.Name)
+	case f.Module == "":
+		return "[unknown]"
+	case l.Addresses && f.Offset != 0:
+		return fmt.Sprintf("%s+%#x", f.ModuleName(), f.Offset)
+	case strings.HasPrefix(f.Module, "["):
+		return f.Module
+	}
+	return "[" + f.ModuleName() + "]"
+}
+
+// ModuleName returns the module without its folder, or "".
+func (f *Frame) ModuleName() string {
+	if f.Module == "" || f.Module[0] == '[' {
+		return f.Module
+	}
+	return path.Base(strings.TrimSuffix(f.Module, " (deleted)"))
+}
+
+// Source returns the file, without its folder, and the line, as far as they are known: "json.c:120".
+func (f *Frame) Source() string {
+	switch {
+	case f.File == "":
+		return ""
+	case f.Line == 0:
+		return path.Base(f.File)
+	}
+	return fmt.Sprintf("%s:%d", path.Base(f.File), f.Line)
+}
+
+// Printable returns text that is safe on one line of a terminal or a file: white space of any kind
+// becomes a space, other invisible characters become '?', and invalid UTF-8 becomes U+FFFD.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case !unicode.IsGraphic(r):
+			return '?'
+		}
+		return r
+	}, text)
+}
+
+// memo remembers the results of a function. Its zero value is ready.
+type memo[K comparable, V any] map[K]V
+
+func (m *memo[K, V]) get(key K, compute func(K) V) V {
+	value, known := (*m)[key]
+	if !known {
+		value = compute(key)
+		if *m == nil {
+			*m = memo[K, V]{}
+		}
+		(*m)[key] = value
+	}
+	return value
+}

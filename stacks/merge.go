@@ -1,0 +1,99 @@
+package stacks
+
+import "slices"
+
+// Merger makes the rounds of several files look like those of one: equal stacks and threads become
+// the same pointers, so that later caches grow with the distinct stacks and not with the files.
+// Its zero value is ready.
+type Merger struct {
+	table   Table
+	threads memo[Thread, *Thread]
+
+	fileStacks  memo[*Stack, *Stack]
+	fileThreads memo[*Thread, *Thread]
+}
+
+// NextFile lets go of the stacks and threads of the file before.
+func (m *Merger) NextFile() { m.fileStacks, m.fileThreads = nil, nil }
+
+// Merge replaces the round's stacks and threads in place.
+func (m *Merger) Merge(round Round) {
+	for i := range round.Samples {
+		sample := &round.Samples[i]
+		sample.Stack, sample.Thread = m.stack(sample.Stack), m.fileThreads.get(sample.Thread, m.thread)
+	}
+}
+
+func (m *Merger) thread(t *Thread) *Thread {
+	return m.threads.get(*t, func(Thread) *Thread { return t })
+}
+
+func (m *Merger) stack(s *Stack) *Stack {
+	if s == nil {
+		return nil
+	}
+	return m.fileStacks.get(s, func(s *Stack) *Stack {
+		return m.table.Push(m.stack(s.parent), m.table.Frame(*s.frame))
+	})
+}
+
+// MergeInfo returns the info of several runs taken as one. Durations and counts add up. Start is
+// the earliest, or zero if any run has none; Captures are those that all runs have; the median,
+// longest and share of the pauses are the worst.
+func MergeInfo(infos ...Info) Info {
+	if len(infos) == 0 {
+		return Info{}
+	}
+	all := infos[0]
+	all.Processes, all.Captures, all.Notes = slices.Clone(all.Processes), slices.Clone(all.Captures), slices.Clone(all.Notes)
+	hosts := []string{all.Host}
+	for _, info := range infos[1:] {
+		if info.Host != "" && !slices.Contains(hosts, info.Host) {
+			hosts = append(hosts, info.Host)
+		}
+		all.add(info)
+	}
+	for _, host := range hosts[1:] {
+		if all.Host != "" {
+			all.Host += ", "
+		}
+		all.Host += host
+	}
+	return all
+}
+
+func (all *Info) add(info Info) {
+	if info.Start.Before(all.Start) { // the zero time is before any other
+		all.Start = info.Start
+	}
+	if !slices.Equal(all.Command, info.Command) {
+		all.Command = nil
+	}
+	if all.Engine != info.Engine {
+		all.Engine = ""
+	}
+	if all.Rate != info.Rate {
+		all.Rate = 0
+	}
+	all.Ended = info.Ended
+	all.Duration += info.Duration
+	all.Rounds += info.Rounds
+	all.Samples += info.Samples
+	all.Truncated += info.Truncated
+	all.Pause.Stops += info.Pause.Stops
+	all.Pause.Interrupted += info.Pause.Interrupted
+	all.Pause.Median = max(all.Pause.Median, info.Pause.Median)
+	all.Pause.Max = max(all.Pause.Max, info.Pause.Max)
+	all.Pause.Share = max(all.Pause.Share, info.Pause.Share)
+	all.Captures = slices.DeleteFunc(all.Captures, func(c Capture) bool { return !slices.Contains(info.Captures, c) })
+	for _, process := range info.Processes {
+		if !slices.ContainsFunc(all.Processes, func(p Process) bool { return p.PID == process.PID && p.Name == process.Name }) {
+			all.Processes = append(all.Processes, process)
+		}
+	}
+	for _, note := range info.Notes {
+		if !slices.Contains(all.Notes, note) {
+			all.Notes = append(all.Notes, note)
+		}
+	}
+}

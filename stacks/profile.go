@@ -1,0 +1,72 @@
+package stacks
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+)
+
+// Profile is counts per list of labels. Its zero value is empty and ready.
+type Profile struct {
+	table  Table // of frames that have nothing but a label
+	merged memo[*Stack, *Stack]
+	tally  memo[*Stack, *float64] // by the stack of a sample
+	counts memo[*Stack, *float64] // by merged stack
+	total  float64
+}
+
+// Row is a list of labels, root first, and the weight of the samples that had it.
+type Row struct {
+	Labels []string
+	Count  float64
+}
+
+// Add counts the samples of a labelled round.
+func (p *Profile) Add(round Round) {
+	for i := range round.Samples {
+		sample := &round.Samples[i]
+		*p.tally.get(sample.Stack, p.counter) += sample.Count
+		p.total += sample.Count
+	}
+}
+
+func (p *Profile) counter(s *Stack) *float64 {
+	return p.counts.get(p.merge(s), func(*Stack) *float64 { return new(float64) })
+}
+
+func (p *Profile) merge(s *Stack) *Stack {
+	if s == nil {
+		return nil
+	}
+	return p.merged.get(s, func(s *Stack) *Stack {
+		return p.table.Push(p.merge(s.parent), p.table.Frame(Frame{Label: s.frame.Label}))
+	})
+}
+
+// Total returns the weight of all samples.
+func (p *Profile) Total() float64 { return p.total }
+
+// Rows returns a new row for each distinct list of labels: the largest count first, and equal
+// counts in the order of their labels.
+func (p *Profile) Rows() []Row {
+	rows := make([]Row, 0, len(p.counts))
+	for s, count := range p.counts {
+		rows = append(rows, Row{s.Labels(), *count})
+	}
+	slices.SortFunc(rows, func(a, b Row) int {
+		if order := cmp.Compare(b.Count, a.Count); order != 0 {
+			return order
+		}
+		return slices.Compare(a.Labels, b.Labels)
+	})
+	return rows
+}
+
+// FormatCount writes a count in plain decimals, without the noise that summing fractions leaves.
+func FormatCount(count float64) string {
+	if count != math.Trunc(count) {
+		count, _ = strconv.ParseFloat(strconv.FormatFloat(count, 'e', 12, 64), 64)
+	}
+	return strconv.FormatFloat(count, 'f', -1, 64)
+}
