@@ -1,0 +1,281 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"pmprof/stacks"
+)
+
+// pipelineFlags say what becomes of rounds: the stages, the output, and a recording.
+type pipelineFlags struct {
+	stageFlags
+	output, format, sort string
+	defaultFormat        string
+
+	save  string
+	every periodFlag
+	keep  int
+}
+
+// register adds the flags. A live command also gets those that make a recording.
+func (f *pipelineFlags) register(cmd *cobra.Command, defaultFormat string, live bool) {
+	f.stageFlags.register(cmd)
+	f.defaultFormat = defaultFormat
+	flags := cmd.Flags()
+	flags.StringVarP(&f.output, "output", "o", "", "write to `FILE` in place of stdout; its extension picks the format")
+	flags.StringVarP(&f.format, "format", "f", "", "`FORMAT` of the output: "+strings.Join(formatNames(), ", ")+" (default "+defaultFormat+")")
+	flags.StringVar(&f.sort, "sort", "self", "`ORDER` of -f flat: self or total")
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(formatNames(), cobra.ShellCompDirectiveNoFileComp))
+	if live {
+		flags.StringVar(&f.save, "save", "", "also write a recording to `FILE`, for 'pmprof report'")
+		flags.Var(&f.every, "every", "start new -o and --save files after each `PERIOD`, such as 60s")
+		flags.IntVar(&f.keep, "keep", 0, "with --every, keep only the files of the last `N` periods")
+	}
+}
+
+func (f *pipelineFlags) toStdout() bool { return namesStdout(f.output) }
+
+func (f *pipelineFlags) check() error {
+	switch {
+	case !slices.Contains([]string{"", "self", "total"}, f.sort):
+		return misuse("--sort %s: choose self or total", f.sort)
+	case f.save != "" && namesStdout(f.save):
+		return misuse("--save needs a file of its own; stdout is for the output")
+	case f.every > 0 && f.toStdout() && f.save == "":
+		return misuse("--every starts new files, so it needs -o or --save")
+	case f.keep < 0:
+		return misuse("--keep %d: give a number of periods", f.keep)
+	case f.keep > 0 && f.every == 0:
+		return misuse("--keep counts the periods of --every; give that too")
+	}
+	return nil
+}
+
+// chooseFormat returns the format, and whether -f or the extension of -o asked for it.
+func (f *pipelineFlags) chooseFormat() (chosen format, asked bool, err error) {
+	if f.format == "" {
+		if chosen, ending := formatOfPath(f.output); ending != "" {
+			return chosen, true, nil
+		}
+		if ending := strings.ToLower(filepath.Ext(f.output)); slices.Contains([]string{".svg", ".png", ".pdf"}, ending) {
+			return format{}, false, misuse("pmprof writes no %s files; for a flame graph use -o FILE.html, or pipe the output into flamegraph.pl", ending)
+		}
+	}
+	chosen, err = formatNamed(cmp.Or(f.format, f.defaultFormat, "folded"))
+	return chosen, f.format != "", err
+}
+
+// open checks the flags, loads the rules and opens the outputs, leaving what they hold as it is.
+// The caller must end the pipeline with Close or Abort.
+func (f *pipelineFlags) open() (*pipeline, error) {
+	if err := f.check(); err != nil {
+		return nil, err
+	}
+	chosen, asked, err := f.chooseFormat()
+	if err != nil {
+		return nil, err
+	}
+	s, err := f.stageFlags.open()
+	if err != nil {
+		return nil, err
+	}
+	p := &pipeline{stages: s, flags: f, format: chosen, info: func() stacks.Info { return stacks.Info{} }}
+	if !asked {
+		p.reporter = s.reporter()
+	}
+	if err := p.openOutputs(); err != nil {
+		p.Abort()
+		return nil, err
+	}
+	return p, nil
+}
+
+// pipeline takes rounds to the output and the recording. One goroutine uses it, but for Interrupt.
+type pipeline struct {
+	*stages
+	flags  *pipelineFlags
+	format format
+	info   func() stacks.Info
+
+	result   formatted
+	reporter stacks.Writer // a rule's report, which replaces the result
+	saver    *saver        // nil without --save
+	periods  *periods      // nil without --every
+
+	// whyNoSamples is what a command knows of why it may have added no sample.
+	whyNoSamples string
+	ruleErr      error
+	ended        bool
+}
+
+// formatted is a format's writer and the file that it goes to.
+type formatted struct {
+	writer stacks.Writer
+	file   *outputFile
+}
+
+func (r formatted) write(info stacks.Info) error {
+	return r.file.write(func(w io.Writer) error { return r.writer.Write(w, info) })
+}
+
+func (p *pipeline) openOutputs() (err error) {
+	output, save := p.flags.output, p.flags.save
+	if p.flags.every > 0 {
+		if p.reporter != nil && !p.flags.toStdout() {
+			return misuse("a rule's report runs once, so --every cannot write it; ask for a format with -f")
+		}
+		if p.periods, err = newPeriods(p.flags); err != nil {
+			return err
+		}
+		output, save = p.periods.paths(time.Now())
+	}
+	if p.result, err = p.openResult(output); err != nil || save == "" {
+		return err
+	}
+	if p.result.file.isFile(save) {
+		return misuse("the output and --save are the same file, %s; give each its own", save)
+	}
+	p.saver, err = openSaver(save)
+	return err
+}
+
+func (p *pipeline) openResult(path string) (formatted, error) {
+	file, err := openOutput(path, 0o666)
+	if err != nil {
+		return formatted{}, err
+	}
+	var writer stacks.Writer
+	if p.format.binary && file.isTerminal() {
+		err = misuse("the %s format is binary, and would garble the terminal; use -o FILE", p.format.name)
+	} else {
+		writer, err = p.format.open(formatOptions{
+			color: file.wantsColor(), sort: cmp.Or(p.flags.sort, "self"), focus: p.filter.Focus, reverse: p.flags.reverse,
+		})
+	}
+	if err != nil {
+		file.abort()
+		return formatted{}, err
+	}
+	return formatted{writer, file}, nil
+}
+
+// Begin gives a live run's info so far, which any goroutine may ask for. Call it before the first Add.
+func (p *pipeline) Begin(info func() stacks.Info) {
+	p.info = func() stacks.Info { return p.complete(info()) }
+}
+
+func (p *pipeline) complete(info stacks.Info) stacks.Info {
+	if len(info.Captures) == 0 {
+		info.Captures = p.captures
+	}
+	return info
+}
+
+// Add saves a round and passes it through the stages. An error ends the run; Close still writes
+// what was taken. After a rule has failed, rounds are only saved.
+func (p *pipeline) Add(round stacks.Round) error {
+	var fileErr error
+	if p.periods.isOver(round.Time) {
+		fileErr = p.nextPeriod(round.Time)
+	}
+	p.periods.count(round)
+	if p.saver != nil {
+		fileErr = cmp.Or(fileErr, p.saver.add(p.periods.rebase(round), p.periods.view(p.info)))
+	}
+	if p.ruleErr == nil {
+		p.ruleErr = p.Apply(&round)
+		if p.reporter != nil {
+			p.reporter.Add(round)
+		}
+		p.result.writer.Add(p.outputPeriods().rebase(round))
+	}
+	return cmp.Or(p.ruleErr, fileErr)
+}
+
+// outputPeriods is nil when the output covers the whole run, as stdout always does.
+func (p *pipeline) outputPeriods() *periods {
+	if p.flags.toStdout() {
+		return nil
+	}
+	return p.periods
+}
+
+// Close writes the result, and says why if it is empty. It does not repeat an error of Add.
+func (p *pipeline) Close(info stacks.Info) error {
+	if p.ended {
+		return nil
+	}
+	p.ended = true
+	info = p.complete(info)
+	var saveErr error
+	if p.saver != nil {
+		saveErr = p.saver.close(p.periods.clip(info))
+	}
+	err := errors.Join(saveErr, p.writeResult(info), p.periods.wait())
+	p.stages.Close()
+	if p.kept == 0 && p.ruleErr == nil {
+		warnf("the profile is empty: %s", p.whyEmpty(info))
+	}
+	return err
+}
+
+// writeResult writes a rule's report if there is one. Should the rule fail, the samples are
+// written in the command's own format, so that they are not lost.
+func (p *pipeline) writeResult(info stacks.Info) error {
+	var ruleErr error
+	if p.reporter != nil && p.ruleErr == nil {
+		var report bytes.Buffer
+		if ruleErr = p.reporter.Write(&report, info); ruleErr == nil {
+			return p.result.file.write(func(w io.Writer) error { _, err := report.WriteTo(w); return err })
+		}
+	}
+	return errors.Join(ruleErr, p.result.write(p.outputPeriods().clip(info)))
+}
+
+func (p *pipeline) whyEmpty(info stacks.Info) string {
+	switch {
+	case p.filtered > 0:
+		return "the rules dropped " + allSamples(p.filtered)
+	case p.taken > 0:
+		return "the filters dropped " + allSamples(p.taken)
+	case p.whyNoSamples != "":
+		return p.whyNoSamples
+	case info.Engine == "trace":
+		return "no breakpoint was hit"
+	case info.Rounds > 0:
+		return "no thread was selected in any round; check --tid, --thread-name, --on-cpu and --off-cpu"
+	}
+	return "the run ended before its first round (" + cmp.Or(info.Ended, "no reason is known") + ")"
+}
+
+func allSamples(n int) string {
+	if n == 1 {
+		return "the only sample"
+	}
+	return "all " + stacks.FormatCount(float64(n)) + " samples"
+}
+
+// Abort ends a run that never began, and leaves existing files as they were. After Close it does nothing.
+func (p *pipeline) Abort() {
+	if p.ended {
+		return
+	}
+	p.ended = true
+	if p.result.file != nil {
+		p.result.file.abort()
+	}
+	if p.saver != nil {
+		p.saver.abort()
+	}
+	p.patterns = nil // a run that failed says nothing of its filters
+	p.stages.Close()
+}

@@ -1,0 +1,230 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"pmprof/stacks"
+)
+
+// periodFlag is the value of --every.
+type periodFlag time.Duration
+
+func (f *periodFlag) Type() string { return "duration" }
+
+func (f *periodFlag) String() string {
+	if *f == 0 {
+		return ""
+	}
+	return time.Duration(*f).String()
+}
+
+func (f *periodFlag) Set(text string) error {
+	length, ok := parseSpan(text)
+	if !ok || length < time.Second { // files are named by the second
+		return errors.New("give a period of a second or more, such as 60s or 1h")
+	}
+	*f = periodFlag(length)
+	return nil
+}
+
+// parseSpan reads a length of time. A bare number is seconds.
+func parseSpan(text string) (time.Duration, bool) {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	length, err := time.ParseDuration(text)
+	return length, err == nil && length >= 0
+}
+
+// periods divides a run for --every. A nil *periods is one period, the whole run.
+type periods struct {
+	flags   *pipelineFlags
+	current span
+	named   time.Time  // the time in the newest names
+	files   [][]string // of the periods that are kept, oldest first
+	written chan error // of the period before, which is written while sampling goes on
+	failed  bool
+}
+
+// span is a part of a run, and what it holds.
+type span struct {
+	start                      time.Duration
+	rounds, samples, truncated int
+	before                     stacks.Pause
+}
+
+func newPeriods(f *pipelineFlags) (*periods, error) {
+	for _, path := range []string{f.output, f.save} {
+		if stat, err := os.Stat(path); !namesStdout(path) && err == nil && !stat.Mode().IsRegular() {
+			return nil, misuse("--every makes a file for each period, and %s is not a file's name", path)
+		}
+	}
+	return &periods{flags: f}, nil
+}
+
+// paths names the files of a period that starts at a time: app.folded gives app-20260131T120000Z.folded.
+func (p *periods) paths(start time.Time) (output, save string) {
+	if start = start.Truncate(time.Second); !start.After(p.named) {
+		start = p.named.Add(time.Second)
+	}
+	p.named = start
+	var files []string
+	stamp := func(path string) string {
+		if namesStdout(path) {
+			return path
+		}
+		_, ending := formatOfPath(path)
+		at := len(path) - len(cmp.Or(ending, filepath.Ext(path)))
+		files = append(files, path[:at]+start.UTC().Format("-20060102T150405Z")+path[at:])
+		return files[len(files)-1]
+	}
+	output, save = stamp(p.flags.output), stamp(p.flags.save)
+	p.files = append(p.files, files)
+	return output, save
+}
+
+func (p *periods) isOver(now time.Duration) bool {
+	return p != nil && !p.failed && now >= p.current.start+time.Duration(p.flags.every)
+}
+
+func (p *periods) count(round stacks.Round) {
+	if p != nil {
+		p.current.count(round)
+	}
+}
+
+func (s *span) count(round stacks.Round) {
+	s.rounds++
+	s.samples += len(round.Samples)
+	for _, sample := range round.Samples {
+		if isTruncated(sample.Stack) {
+			s.truncated++
+		}
+	}
+}
+
+func isTruncated(s *stacks.Stack) bool {
+	for s.Depth() > 1 {
+		s = s.Parent()
+	}
+	return s != nil && s.Leaf().Name == stacks.Truncated
+}
+
+// clip turns the info of the run so far into that of the span. The median, longest and share of
+// the pauses stay those of the run.
+func (s span) clip(info stacks.Info) stacks.Info {
+	info.Start, info.Duration = info.Start.Add(s.start), max(0, info.Duration-s.start)
+	info.Rounds, info.Samples, info.Truncated = s.rounds, s.samples, s.truncated
+	info.Pause.Stops -= s.before.Stops
+	info.Pause.Interrupted -= s.before.Interrupted
+	return info
+}
+
+func (p *periods) clip(info stacks.Info) stacks.Info {
+	if p == nil {
+		return info
+	}
+	return p.current.clip(info)
+}
+
+// view is clip for another goroutine, which sees no counts that change after the call.
+func (p *periods) view(info func() stacks.Info) func() stacks.Info {
+	if p == nil {
+		return info
+	}
+	current := p.current
+	return func() stacks.Info { return current.clip(info()) }
+}
+
+func (p *periods) rebase(round stacks.Round) stacks.Round {
+	if p != nil {
+		round.Time -= p.current.start
+	}
+	return round
+}
+
+// wait returns when the periods that are over have been written.
+func (p *periods) wait() error {
+	if p == nil || p.written == nil {
+		return nil
+	}
+	err := <-p.written
+	p.written = nil
+	return err
+}
+
+// nextPeriod moves the pipeline on to the files of the period that holds now. If they cannot be
+// opened, it stays with the old ones.
+func (p *pipeline) nextPeriod(now time.Duration) error {
+	every, run := time.Duration(p.flags.every), p.info()
+	start := now.Truncate(every)
+	result, saver, err := p.openPeriod(run.Start.Add(start))
+	if err != nil {
+		p.periods.failed = true
+		return err
+	}
+	over := p.periods.clip(run)
+	over.Duration, over.Ended = every, "the period ended"
+	oldResult, oldSaver, expired := p.result, p.saver, p.periods.expire()
+	p.result, p.saver, p.periods.current = result, saver, span{start: start, before: run.Pause}
+
+	err = p.periods.wait()
+	written := make(chan error, 1)
+	p.periods.written = written
+	go func() {
+		var saveErr, writeErr error
+		if oldSaver != nil {
+			saveErr = oldSaver.close(over)
+		}
+		if oldResult.file != result.file {
+			writeErr = oldResult.write(over)
+		}
+		written <- errors.Join(saveErr, writeErr, removeExpired(expired))
+	}()
+	return err
+}
+
+func (p *pipeline) openPeriod(start time.Time) (result formatted, s *saver, err error) {
+	output, save := p.periods.paths(start)
+	if save != "" {
+		if s, err = openSaver(save); err != nil {
+			return result, nil, err
+		}
+	}
+	if p.flags.toStdout() {
+		return p.result, s, nil
+	}
+	if result, err = p.openResult(output); err != nil && s != nil {
+		s.abort()
+	}
+	return result, s, err
+}
+
+// expire returns the files that --keep no longer allows. They are all of this run's making.
+func (p *periods) expire() []string {
+	if p.flags.keep == 0 {
+		p.files = nil
+		return nil
+	}
+	excess := max(0, len(p.files)-p.flags.keep)
+	expired := slices.Concat(p.files[:excess]...)
+	p.files = p.files[excess:]
+	return expired
+}
+
+func removeExpired(paths []string) error {
+	for _, path := range paths {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("--keep: %w", err)
+		}
+	}
+	return nil
+}

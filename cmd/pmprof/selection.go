@@ -1,0 +1,56 @@
+package main
+
+import (
+	"regexp"
+
+	"github.com/spf13/cobra"
+
+	"pmprof/stacks"
+)
+
+// selectionFlags choose the threads to sample or to report.
+type selectionFlags struct {
+	tids          []int
+	threadName    string
+	onCPU, offCPU bool
+}
+
+func (f *selectionFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.IntSliceVar(&f.tids, "tid", nil, "only the threads with these `IDS`, separated by commas")
+	flags.StringVar(&f.threadName, "thread-name", "", "only the threads whose name matches `REGEX`")
+	flags.BoolVar(&f.onCPU, "on-cpu", false, "only threads that are running or ready to run")
+	flags.BoolVar(&f.offCPU, "off-cpu", false, "only threads that are waiting")
+}
+
+func (f *selectionFlags) selection() (stacks.Selection, error) {
+	s := stacks.Selection{TIDs: f.tids}
+	for _, tid := range f.tids {
+		if tid <= 0 {
+			return s, misuse("--tid %d: a thread id is a positive number", tid)
+		}
+	}
+	switch {
+	case f.onCPU && f.offCPU:
+		return s, misuse("--on-cpu and --off-cpu exclude each other; give neither to see both")
+	case f.onCPU:
+		s.State = stacks.Running
+	case f.offCPU:
+		s.State = stacks.Waiting
+	}
+	var err error
+	s.Name, err = flagPattern("--thread-name", f.threadName)
+	return s, err
+}
+
+// flagPattern compiles a flag's regular expression. It returns nil for a flag that was not given.
+func flagPattern(flag, text string) (*regexp.Regexp, error) {
+	if text == "" {
+		return nil, nil
+	}
+	pattern, err := regexp.Compile(text)
+	if err != nil {
+		return nil, misuse("%s: %w; to match the text as it is, write '%s'", flag, err, regexp.QuoteMeta(text))
+	}
+	return pattern, nil
+}
