@@ -50,6 +50,9 @@ func (m *moment) get(L *lua.LState, field fieldSet) lua.LValue {
 	case fieldPID:
 		return lua.LNumber(m.Thread.PID)
 	case fieldRunning:
+		if m.State == stacks.Unknown {
+			return lua.LNil
+		}
 		return lua.LBool(m.State == stacks.Running)
 	case fieldCount:
 		return lua.LNumber(m.Count)

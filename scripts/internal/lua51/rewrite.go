@@ -9,8 +9,12 @@ import (
 	"github.com/yuin/gopher-lua/parse"
 )
 
-// maxSyntaxDepth keeps this walk and the compiler's within Go's stack.
-const maxSyntaxDepth = 1000
+const (
+	// maxSyntaxDepth keeps this walk and the compiler's within Go's stack.
+	maxSyntaxDepth = 1000
+	// maxItems keeps a constructor's list below the 25,550 items that the compiler can count.
+	maxItems = 25000
+)
 
 // rewriter replaces what gopher-lua compiles wrongly with code that means the same.
 type rewriter struct {
@@ -218,7 +222,7 @@ func (r *rewriter) expr(expr ast.Expr) ast.Expr {
 }
 
 // table mends constructors. The compiler spreads the results of "key = f()" over the list, and
-// loses count when anything follows a full batch of items, so long lists get explicit keys.
+// loses count when a key or a call follows a full batch of items.
 func (r *rewriter) table(e *ast.TableExpr) ast.Expr {
 	var items []*ast.Field
 	for _, field := range e.Fields {
@@ -232,16 +236,20 @@ func (r *rewriter) table(e *ast.TableExpr) ast.Expr {
 	if len(items) < lua.FieldsPerFlush {
 		return e
 	}
-	last := e.Fields[len(e.Fields)-1]
-	open := last.Key == nil
-	for i, item := range items {
-		item.Key = number(item.Value, i+1)
+	if len(items) > maxItems {
+		r.refuse(e, "{", "constructor has more than "+strconv.Itoa(maxItems)+" items")
 	}
-	if !open {
-		return e
+	var result ast.Expr = e
+	if last := e.Fields[len(e.Fields)-1]; last.Key == nil {
+		e.Fields, items = e.Fields[:len(e.Fields)-1], items[:len(items)-1]
+		result = helper(e, appendHelper, e, number(e, len(items)), last.Value)
 	}
-	e.Fields = e.Fields[:len(e.Fields)-1]
-	return helper(e, appendHelper, e, number(e, len(items)-1), last.Value)
+	if len(items) < len(e.Fields) {
+		for i, item := range items {
+			item.Key = number(item.Value, i+1)
+		}
+	}
+	return result
 }
 
 // single cuts an expression to one value, as parentheses do.
