@@ -38,6 +38,28 @@ var formats = []format{
 	{name: "folded", extensions: []string{".folded", ".collapsed"},
 		open: func(formatOptions) (stacks.Writer, error) { return new(folded.Writer), nil }},
 	{name: "text", open: func(o formatOptions) (stacks.Writer, error) { return &report.Text{Color: o.color}, nil }},
+	{name: "flat", open: openFlat},
+	{name: "tree", open: func(o formatOptions) (stacks.Writer, error) { return &report.Tree{Color: o.color}, nil }},
+	{name: "callers", open: openCallers},
+	{name: "info", open: func(formatOptions) (stacks.Writer, error) { return new(report.Info), nil }},
+	{name: "pt-pmp", open: func(formatOptions) (stacks.Writer, error) { return new(report.PtPmp), nil }},
+}
+
+func openFlat(o formatOptions) (stacks.Writer, error) {
+	if o.reverse {
+		return nil, misuse("--reverse would make -f flat count roots as self; for the callers of each leaf use -f tree --reverse")
+	}
+	return &report.Flat{ByTotal: o.sort == "total", Color: o.color}, nil
+}
+
+func openCallers(o formatOptions) (stacks.Writer, error) {
+	switch {
+	case o.focus == nil:
+		return nil, misuse("-f callers needs a function; name it with --focus REGEX")
+	case o.reverse:
+		return nil, misuse("-f callers shows both directions already; leave out --reverse")
+	}
+	return &report.Callers{Focus: o.focus, Color: o.color}, nil
 }
 
 func formatNames() []string {

@@ -17,6 +17,8 @@ import (
 	"golang.org/x/text/transform"
 
 	"pmprof/stacks"
+	"pmprof/stacks/backtrace"
+	"pmprof/stacks/folded"
 	"pmprof/stacks/recording"
 )
 
@@ -42,7 +44,7 @@ type inputKind struct {
 var inputKinds = []inputKind{{"recording", recording.Matches, recording.Read}}
 
 // textKinds are tried after inputKinds, since a binary file can hold any line of text.
-var textKinds = []inputKind{}
+var textKinds = []inputKind{{"backtrace", backtrace.Matches, backtrace.Read}, {"folded", folded.Matches, folded.Read}}
 
 // readFiles hands the rounds of the files to each as one run, and returns that run's info. The
 // path "-" is stdin.
@@ -59,8 +61,8 @@ type inputs []*input
 
 type input struct {
 	path string
-	// head is the info as the file has it at its first round.
-	head stacks.Info
+	// info is whole once the file is read. Before, it is what the file says by its first round.
+	info stacks.Info
 	// replay is set for a pipe, which cannot be opened again: what was read of it, then the rest.
 	replay io.Reader
 }
@@ -78,27 +80,24 @@ func openInputs(paths []string) (inputs, error) {
 		}
 		in = append(in, file)
 	}
-	if !in.head().Start.IsZero() {
-		slices.SortStableFunc(in, func(a, b *input) int { return a.head.Start.Compare(b.head.Start) })
+	if !in.info().Start.IsZero() {
+		slices.SortStableFunc(in, func(a, b *input) int { return a.info.Start.Compare(b.info.Start) })
 	}
 	return in, nil
 }
 
-// head returns the start and the captures that the files have together.
-func (in inputs) head() stacks.Info {
+// info is that of the files together. Until they are read, only Start and Captures can be trusted.
+func (in inputs) info() stacks.Info {
 	infos := make([]stacks.Info, len(in))
 	for i, file := range in {
-		infos[i] = file.head
+		infos[i] = file.info
 	}
 	return stacks.MergeInfo(infos...)
 }
 
 func (in inputs) read(each func(stacks.Round) error) (stacks.Info, error) {
-	start := in.head().Start
-	var (
-		infos  []stacks.Info
-		merger stacks.Merger
-	)
+	start := in.info().Start
+	var merger stacks.Merger
 	for _, file := range in {
 		var eachErr error
 		merger.NextFile()
@@ -106,18 +105,18 @@ func (in inputs) read(each func(stacks.Round) error) (stacks.Info, error) {
 			if len(in) > 1 {
 				merger.Merge(round)
 			}
-			round.Time = shift(round.Time, file.head.Start, start)
+			round.Time = shift(round.Time, file.info.Start, start)
 			eachErr = each(round)
 			return eachErr
 		})
-		infos = append(infos, info)
+		file.info = info
 		if warning, ok := errors.AsType[stacks.ReadWarning](err); ok {
 			warnf("%s: %v", file.name(), warning)
 		} else if err != nil {
-			return stacks.MergeInfo(infos...), cmp.Or(eachErr, file.failure(err))
+			return in.info(), cmp.Or(eachErr, file.failure(err))
 		}
 	}
-	return stacks.MergeInfo(infos...), nil
+	return in.info(), nil
 }
 
 // shift turns a time since a file's start into one since the start of all, if that is known.
@@ -146,7 +145,7 @@ func (f *input) peek() error {
 		source, f.replay = io.TeeReader(file, seen), io.MultiReader(seen, file)
 	}
 	var err error
-	f.head, err = readContent(source, func(stacks.Round) error { return errPeeked })
+	f.info, err = readContent(source, func(stacks.Round) error { return errPeeked })
 	if _, warned := errors.AsType[stacks.ReadWarning](err); warned || errors.Is(err, errPeeked) {
 		return nil
 	}
@@ -175,6 +174,9 @@ func (f *input) name() string {
 func (f *input) failure(err error) error {
 	if _, corrupt := errors.AsType[flate.CorruptInputError](err); corrupt || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader) {
 		return fmt.Errorf("read %s: the file is damaged (%w)", f.name(), err)
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("read %s: the file is cut short", f.name())
 	}
 	return fmt.Errorf("read %s: %w", f.name(), withoutPath(err))
 }

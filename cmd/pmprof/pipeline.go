@@ -88,10 +88,7 @@ func (f *pipelineFlags) open() (*pipeline, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pipeline{stages: s, flags: f, format: chosen, info: func() stacks.Info { return stacks.Info{} }}
-	if !asked {
-		p.reporter = s.reporter()
-	}
+	p := &pipeline{stages: s, flags: f, format: chosen, formatAsked: asked, info: func() stacks.Info { return stacks.Info{} }}
 	if err := p.openOutputs(); err != nil {
 		p.Abort()
 		return nil, err
@@ -104,12 +101,13 @@ type pipeline struct {
 	*stages
 	flags  *pipelineFlags
 	format format
-	info   func() stacks.Info
+	// formatAsked says that the format goes before a rule's report.
+	formatAsked bool
+	info        func() stacks.Info
 
-	result   formatted
-	reporter stacks.Writer // a rule's report, which replaces the result
-	saver    *saver        // nil without --save
-	periods  *periods      // nil without --every
+	result  formatted
+	saver   *saver   // nil without --save
+	periods *periods // nil without --every
 
 	// whyNoSamples is what a command knows of why it may have added no sample.
 	whyNoSamples string
@@ -117,22 +115,38 @@ type pipeline struct {
 	ended        bool
 }
 
-// formatted is a format's writer and the file that it goes to.
+// formatted gathers rounds for one output file.
 type formatted struct {
-	writer stacks.Writer
 	file   *outputFile
+	writer stacks.Writer
+	// reporter, if not nil, runs a rule's report, which takes the writer's place.
+	reporter stacks.Writer
 }
 
-func (r formatted) write(info stacks.Info) error {
-	return r.file.write(func(w io.Writer) error { return r.writer.Write(w, info) })
+func (r formatted) add(round stacks.Round) {
+	r.writer.Add(round)
+	if r.reporter != nil {
+		r.reporter.Add(round)
+	}
+}
+
+// finish runs the rule's report, and returns the rest of the work, which any goroutine may do.
+// Should the rule fail, the writer's output is written, so that the samples are not lost.
+func (r formatted) finish(info stacks.Info) (write func() error) {
+	produce := func(w io.Writer) error { return r.writer.Write(w, info) }
+	var ruleErr error
+	if r.reporter != nil {
+		var report bytes.Buffer
+		if ruleErr = r.reporter.Write(&report, info); ruleErr == nil {
+			produce = func(w io.Writer) error { _, err := report.WriteTo(w); return err }
+		}
+	}
+	return func() error { return errors.Join(ruleErr, r.file.write(produce)) }
 }
 
 func (p *pipeline) openOutputs() (err error) {
 	output, save := p.flags.output, p.flags.save
 	if p.flags.every > 0 {
-		if p.reporter != nil && !p.flags.toStdout() {
-			return misuse("a rule's report runs once, so --every cannot write it; ask for a format with -f")
-		}
 		if p.periods, err = newPeriods(p.flags); err != nil {
 			return err
 		}
@@ -165,7 +179,10 @@ func (p *pipeline) openResult(path string) (formatted, error) {
 		file.abort()
 		return formatted{}, err
 	}
-	return formatted{writer, file}, nil
+	if p.formatAsked {
+		return formatted{file, writer, nil}, nil
+	}
+	return formatted{file, writer, p.reporter()}, nil
 }
 
 // Begin gives a live run's info so far, which any goroutine may ask for. Call it before the first Add.
@@ -193,10 +210,7 @@ func (p *pipeline) Add(round stacks.Round) error {
 	}
 	if p.ruleErr == nil {
 		p.ruleErr = p.Apply(&round)
-		if p.reporter != nil {
-			p.reporter.Add(round)
-		}
-		p.result.writer.Add(p.outputPeriods().rebase(round))
+		p.result.add(p.outputPeriods().rebase(round))
 	}
 	return cmp.Or(p.ruleErr, fileErr)
 }
@@ -220,25 +234,13 @@ func (p *pipeline) Close(info stacks.Info) error {
 	if p.saver != nil {
 		saveErr = p.saver.close(p.periods.clip(info))
 	}
-	err := errors.Join(saveErr, p.writeResult(info), p.periods.wait())
+	write := p.result.finish(p.outputPeriods().clip(info))
+	err := errors.Join(saveErr, write(), p.periods.wait())
 	p.stages.Close()
 	if p.kept == 0 && p.ruleErr == nil {
 		warnf("the profile is empty: %s", p.whyEmpty(info))
 	}
 	return err
-}
-
-// writeResult writes a rule's report if there is one. Should the rule fail, the samples are
-// written in the command's own format, so that they are not lost.
-func (p *pipeline) writeResult(info stacks.Info) error {
-	var ruleErr error
-	if p.reporter != nil && p.ruleErr == nil {
-		var report bytes.Buffer
-		if ruleErr = p.reporter.Write(&report, info); ruleErr == nil {
-			return p.result.file.write(func(w io.Writer) error { _, err := report.WriteTo(w); return err })
-		}
-	}
-	return errors.Join(ruleErr, p.result.write(p.outputPeriods().clip(info)))
 }
 
 func (p *pipeline) whyEmpty(info stacks.Info) string {

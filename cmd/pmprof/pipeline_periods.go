@@ -173,23 +173,32 @@ func (p *pipeline) nextPeriod(now time.Duration) error {
 	}
 	over := p.periods.clip(run)
 	over.Duration, over.Ended = every, "the period ended"
-	oldResult, oldSaver, expired := p.result, p.saver, p.periods.expire()
+	var chores []func() error
+	if old := p.saver; old != nil {
+		chores = append(chores, func() error { return old.close(over) })
+	}
+	if !p.flags.toStdout() {
+		chores = append(chores, p.result.finish(over))
+	}
+	expired := p.periods.expire()
+	chores = append(chores, func() error { return removeExpired(expired) })
 	p.result, p.saver, p.periods.current = result, saver, span{start: start, before: run.Pause}
+	return p.periods.inBackground(chores)
+}
 
-	err = p.periods.wait()
-	written := make(chan error, 1)
-	p.periods.written = written
+// inBackground does the chores of a period that is over while sampling goes on. It returns the
+// errors of the period before.
+func (p *periods) inBackground(chores []func() error) error {
+	earlier, written := p.wait(), make(chan error, 1)
+	p.written = written
 	go func() {
-		var saveErr, writeErr error
-		if oldSaver != nil {
-			saveErr = oldSaver.close(over)
+		var err error
+		for _, chore := range chores {
+			err = errors.Join(err, chore())
 		}
-		if oldResult.file != result.file {
-			writeErr = oldResult.write(over)
-		}
-		written <- errors.Join(saveErr, writeErr, removeExpired(expired))
+		written <- err
 	}()
-	return err
+	return earlier
 }
 
 func (p *pipeline) openPeriod(start time.Time) (result formatted, s *saver, err error) {

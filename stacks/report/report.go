@@ -21,6 +21,10 @@ func newPage(w io.Writer, coloured bool) page { return page{bufio.NewWriter(w), 
 
 func (p page) printf(format string, args ...any) { fmt.Fprintf(p.out, format, args...) }
 
+func (p page) heading(format string, args ...any) {
+	p.printf("%s\n", p.paint(fmt.Sprintf(format, args...), color.Bold))
+}
+
 func (p page) flush() error { return p.out.Flush() }
 
 // paint returns text in a style, if the page is in colour.

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"pmprof/stacks"
+)
+
+// windowFlags choose a part of the files' time.
+type windowFlags struct{ since, until string }
+
+func (f *windowFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.since, "since", "", "only the samples from `TIME` on: 90s after the start, 14:05, or '2026-01-31 14:05:30'")
+	cmd.Flags().StringVar(&f.until, "until", "", "only the samples before `TIME`")
+}
+
+// window is the rounds from its start up to, but without, its end. A nil *window is all of them.
+type window struct {
+	span
+	end    time.Duration
+	origin time.Time
+	// last is the time of the latest round, in the window or not.
+	last time.Duration
+}
+
+// open returns the window in files that start at origin.
+func (f *windowFlags) open(origin time.Time) (*window, error) {
+	if f.since == "" && f.until == "" {
+		return nil, nil
+	}
+	w := &window{origin: origin, end: math.MaxInt64}
+	var err error
+	if f.since != "" {
+		if w.start, err = parseMoment("--since", f.since, origin, origin); err != nil {
+			return nil, err
+		}
+	}
+	if f.until != "" {
+		if w.end, err = parseMoment("--until", f.until, origin, origin.Add(w.start)); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case origin.IsZero():
+		return nil, errors.New("--since and --until need times in every file; only recordings and pt-pmp's saved samples have them")
+	case f.since != "" && w.end <= w.start:
+		return nil, misuse("--until %s is not after --since %s", f.until, f.since)
+	}
+	w.start = max(0, w.start)
+	return w, nil
+}
+
+// nearMidnight is how far before a start a time of day may lie, and still mean the same day.
+const nearMidnight = 6 * time.Hour
+
+// parseMoment returns a time as the span since origin. A time without a zone is in origin's, which
+// is where the recording was made. A time of day is the first such time from a little before near.
+func parseMoment(flag, text string, origin, near time.Time) (time.Duration, error) {
+	if length, ok := parseSpan(text); ok {
+		return length, nil
+	}
+	for _, layout := range []string{
+		time.RFC3339, "2006-01-02 15:04:05 Z07:00", time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", "2006-01-02T15:04", time.DateOnly,
+	} {
+		if at, err := time.ParseInLocation(layout, text, origin.Location()); err == nil {
+			return at.Sub(origin), nil
+		}
+	}
+	for _, layout := range []string{time.TimeOnly, "15:04"} {
+		if clock, err := time.Parse(layout, text); err == nil {
+			earliest := near.Add(-nearMidnight)
+			year, month, day := earliest.Date()
+			at := time.Date(year, month, day, clock.Hour(), clock.Minute(), clock.Second(), clock.Nanosecond(), origin.Location())
+			if at.Before(earliest) {
+				at = at.AddDate(0, 0, 1)
+			}
+			return at.Sub(origin), nil
+		}
+	}
+	return 0, misuse("%s %q: give a time since the start such as 90s, a time of day such as 14:05, or '2026-01-31 14:05:30'", flag, text)
+}
+
+// admit reports whether the round is in the window, and if so counts its time from the window's start.
+func (w *window) admit(round *stacks.Round) bool {
+	if w == nil {
+		return true
+	}
+	w.last = max(w.last, round.Time)
+	if round.Time < w.start || round.Time >= w.end {
+		return false
+	}
+	round.Time -= w.start
+	w.count(*round)
+	return true
+}
+
+// clip turns the info of the files, which were read, into that of the window.
+func (w *window) clip(info stacks.Info, in inputs) stacks.Info {
+	if w == nil {
+		return info
+	}
+	info = w.span.clip(info)
+	info.Duration = 0
+	for _, file := range in { // they may overlap, or have gaps between them
+		start := file.info.Start.Sub(w.origin)
+		info.Duration += max(0, min(w.end, start+file.info.Duration)-max(w.start, start))
+	}
+	return info
+}
+
+func (w *window) whyEmpty() string {
+	return fmt.Sprintf("no sample lies between --since and --until; the files run for %v from %s",
+		w.last.Round(time.Millisecond), w.origin.Format("2006-01-02 15:04:05 -07:00"))
+}

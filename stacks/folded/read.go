@@ -1,0 +1,121 @@
+package folded
+
+import (
+	"bytes"
+	"io"
+	"math"
+	"strconv"
+
+	"pmprof/stacks"
+	"pmprof/stacks/internal/lines"
+)
+
+const (
+	// maxCount keeps every sum finite.
+	maxCount = 1e18
+	// batch is how many lines make a round, since the file has none of its own.
+	batch = 1024
+)
+
+// Matches reports whether a file that starts with head holds folded stacks: half of its lines end
+// in a count, or a tenth of them do and have several frames.
+func Matches(head []byte) bool {
+	var all, counted, deep int
+	for in := lines.NewScanner(bytes.NewReader(head)); in.Scan(); {
+		if isComment(in.Line) {
+			continue
+		}
+		all++
+		if stack, _, ok := split(in.Line); ok && bytes.IndexByte(stack, 0) < 0 {
+			counted++
+			deep += min(1, bytes.Count(stack, []byte(";")))
+		}
+	}
+	return all > 0 && (2*counted >= all || 10*deep >= all)
+}
+
+// Read hands the stacks to each, and stops at its first error. The frames have their labels, just
+// as the file gives them. If lines were left out, the error is a stacks.ReadWarning.
+func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
+	var (
+		in                = lines.NewScanner(r)
+		known             = interner{frames: map[string]*stacks.Frame{}}
+		thread            = new(stacks.Thread)
+		samples           []stacks.Sample
+		total             float64
+		read, twoNumbered int
+	)
+	for in.Scan() {
+		if isComment(in.Line) {
+			continue
+		}
+		text, count, ok := split(in.Line)
+		if !ok {
+			in.Skip()
+			continue
+		}
+		if bytes.Count(text, []byte(";")) >= lines.MaxDepth {
+			return stacks.Info{}, in.TooDeep()
+		}
+		read++
+		if _, _, ok := split(text); ok {
+			twoNumbered++
+		}
+		if count > 0 {
+			samples = append(samples, stacks.Sample{Thread: thread, Stack: known.stack(text), Count: count})
+			total += count
+		}
+		if len(samples) == batch {
+			if err := each(stacks.Round{Samples: samples}); err != nil {
+				return stacks.Info{}, err
+			}
+			samples = samples[:0]
+		}
+	}
+	err := in.Err()
+	if err == nil && len(samples) > 0 {
+		err = each(stacks.Round{Samples: samples})
+	}
+	if err == nil {
+		err = in.Verdict(total > 0)
+	}
+	if err == nil && twoNumbered == read {
+		err = stacks.ReadWarning("every line ends in two numbers, as in a differential; " +
+			"the second was taken for the count, and the first for a part of the name")
+	}
+	return stacks.Info{Samples: int(math.Round(min(total, maxCount)))}, err
+}
+
+func isComment(line []byte) bool { return string(line) == "#" || bytes.HasPrefix(line, []byte("# ")) }
+
+// split takes the count off a line such as "main;parse 1.5".
+func split(line []byte) (stack []byte, count float64, ok bool) {
+	at := bytes.LastIndexAny(line, " \t")
+	if at < 0 || at == len(line)-1 || len(bytes.Trim(line[at+1:], "0123456789.eE+-")) > 0 {
+		return nil, 0, false
+	}
+	count, err := strconv.ParseFloat(string(line[at+1:]), 64)
+	return bytes.TrimSpace(line[:at]), count, err == nil && 0 <= count && count <= maxCount
+}
+
+type interner struct {
+	table  stacks.Table
+	frames map[string]*stacks.Frame
+}
+
+func (t *interner) stack(text []byte) *stacks.Stack {
+	var s *stacks.Stack
+	for name := range bytes.SplitSeq(text, []byte(";")) {
+		if name = bytes.TrimSpace(name); len(name) == 0 {
+			continue
+		}
+		frame := t.frames[string(name)]
+		if frame == nil {
+			label := string(name)
+			frame = &stacks.Frame{Label: label, Name: label}
+			t.frames[label] = frame
+		}
+		s = t.table.Push(s, frame)
+	}
+	return s
+}
