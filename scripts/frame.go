@@ -2,8 +2,6 @@ package scripts
 
 import (
 	"fmt"
-	"path"
-	"strings"
 
 	lua "github.com/yuin/gopher-lua"
 
@@ -37,12 +35,8 @@ func (r *rule) intern(f stacks.Frame) *frame {
 // toLua returns the frame as an f. The table is used again for as long as no rule changes it.
 func (f *frame) toLua(L *lua.LState) *lua.LTable {
 	if f.values == nil {
-		module := strings.TrimSuffix(f.Module, " (deleted)")
-		if module != "" {
-			module = path.Base(module)
-		}
 		f.values = []lua.LValue{
-			lua.LString(f.Name), f.label, lua.LString(module), lua.LString(f.File), lua.LNumber(f.Line), lua.LBool(f.Inlined),
+			lua.LString(f.Name), f.label, lua.LString(f.ModuleName()), lua.LString(f.File), lua.LNumber(f.Line), lua.LBool(f.Inlined),
 		}
 	} else if f.intact() {
 		return f.table

@@ -2,10 +2,8 @@ package scripts
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	lua "github.com/yuin/gopher-lua"
@@ -28,50 +26,13 @@ func (r *Rules) Reporter() stacks.Writer {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return &reporter{rules: r, counts: map[*stacks.Stack]*row{}, droppedBefore: r.dropped}
+	return &reporter{rules: r, droppedBefore: r.dropped}
 }
 
 type reporter struct {
+	stacks.Profile
 	rules         *Rules
-	counts        map[*stacks.Stack]*row
-	seen          []*row
 	droppedBefore float64
-}
-
-type row struct {
-	stack  *stacks.Stack
-	labels []string
-	count  float64
-}
-
-func (w *reporter) Add(round stacks.Round) {
-	for _, s := range round.Samples {
-		known := w.counts[s.Stack]
-		if known == nil {
-			known = &row{stack: s.Stack}
-			w.counts[s.Stack], w.seen = known, append(w.seen, known)
-		}
-		known.count += s.Count
-	}
-}
-
-// rows merges the stacks that have the same labels, and puts the largest first.
-func (w *reporter) rows() []row {
-	all := make([]row, len(w.seen))
-	for i, seen := range w.seen {
-		all[i] = row{seen.stack, seen.stack.Labels(), seen.count}
-	}
-	slices.SortStableFunc(all, func(a, b row) int { return slices.Compare(a.labels, b.labels) })
-	merged := all[:0]
-	for _, next := range all {
-		if last := len(merged) - 1; last >= 0 && slices.Equal(merged[last].labels, next.labels) {
-			merged[last].count += next.count
-		} else {
-			merged = append(merged, next)
-		}
-	}
-	slices.SortStableFunc(merged, func(a, b row) int { return cmp.Compare(b.count, a.count) })
-	return merged
 }
 
 // Write writes nothing if the hook fails.
@@ -86,17 +47,16 @@ func (w *reporter) Write(out io.Writer, info stacks.Info) error {
 
 // run gathers what the hook prints, so that a slow reader does not use up the hook's time.
 func (w *reporter) run(info stacks.Info) ([]byte, error) {
-	merged := w.rows()
+	merged := w.Rows()
 	w.rules.mu.Lock()
 	defer w.rules.mu.Unlock()
 	r := w.rules.reporter
-	rows, samples := r.vm.L.NewTable(), 0.0
+	rows := r.vm.L.NewTable()
 	for i, row := range merged {
 		rows.RawSetInt(i+1, r.newRow(row))
-		samples += row.count
 	}
 	run := r.vm.L.NewTable()
-	run.RawSetString("samples", lua.LNumber(samples))
+	run.RawSetString("samples", lua.LNumber(w.Total()))
 	run.RawSetString("dropped", lua.LNumber(w.rules.dropped-w.droppedBefore))
 	run.RawSetString("seconds", lua.LNumber(info.Duration.Seconds()))
 
@@ -114,12 +74,12 @@ func (w *reporter) run(info stacks.Info) ([]byte, error) {
 	return text.Bytes(), err
 }
 
-func (r *rule) newRow(row row) *lua.LTable {
-	frames := make([]*frame, 0, row.stack.Depth())
-	for _, f := range row.stack.Frames() {
-		frames = append(frames, r.intern(*f))
+func (r *rule) newRow(row stacks.Row) *lua.LTable {
+	frames := make([]*frame, len(row.Labels))
+	for i, label := range row.Labels {
+		frames[i] = r.intern(stacks.Frame{Label: label})
 	}
 	t := r.newList(frames, nil)
-	t.RawSetString("count", lua.LNumber(row.count))
+	t.RawSetString("count", lua.LNumber(row.Count))
 	return t
 }

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode"
 
 	"pmprof/scripts/internal/lua51"
 	"pmprof/stacks"
@@ -123,12 +122,18 @@ func (r *Rules) Interrupt(cause error) { r.watch.Interrupt(cmp.Or(cause, context
 // Close releases the rules. They must not be used afterwards.
 func (r *Rules) Close() { r.watch.Close() }
 
-// printable replaces whatever a terminal would act on, since rules print names from the target.
+// printable ends a line and replaces all that a terminal would act on, but tabs and newlines, since
+// rules print names from the target.
 func printable(line string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && r != '\t' && !unicode.IsGraphic(r) {
-			return '?'
+	var clean strings.Builder
+	for line != "" {
+		end := strings.IndexAny(line, "\t\n")
+		if end < 0 {
+			clean.WriteString(stacks.Printable(line))
+			break
 		}
-		return r
-	}, line) + "\n"
+		clean.WriteString(stacks.Printable(line[:end]) + line[end:end+1])
+		line = line[end+1:]
+	}
+	return clean.String() + "\n"
 }

@@ -7,8 +7,10 @@ local SHOWN = { ["\1"] = "<", ["\2"] = ">", ["\3"] = "(", ["\4"] = ")" }
 local function hide(text) return (text:gsub("[<>()]", HIDDEN)) end
 
 local function hideOperators(name)
-  for _, symbol in ipairs { "%(%)", "<=>", ">>?", "<<?" } do
-    name = name:gsub("%f[%w_]operator" .. symbol, hide)
+  if name:find("operator") then
+    for _, symbol in ipairs { "%(%)", "<=>", ">>?", "<<?" } do
+      name = name:gsub("%f[%w_]operator" .. symbol, hide)
+    end
   end
   return (name:gsub("%->", hide))
 end
@@ -20,28 +22,34 @@ local function selfType(brackets)
 end
 
 local function withoutBrackets(name)
-  return (hideOperators(name)
-    :gsub("%(anonymous namespace%)::", "")
-    :gsub("<lambda%b()>", "{lambda}")
-    :gsub("^%b<>", selfType)
-    :gsub("[%w_:]*::(%b<>)", function(brackets) return brackets:find("^<impl ") and selfType(brackets) end)
-    :gsub("::%b<>", ""):gsub(" ?%b<>", "")
-    :gsub("([%w_}\1-\4=%]])%b() const%f[^%w_]", "%1"):gsub("([%w_}\1-\4=%]])%b()", "%1")
-    :gsub("[\1-\4]", SHOWN))
+  name = hideOperators(name)
+    :gsub("%(anonymous namespace%)::", ""):gsub("<lambda%b()>", "{lambda}")
+    :gsub("^%b<>", selfType):gsub("^[%w_:]*::(%f[<]<impl .*)", function(rest) return (rest:gsub("^%b<>", selfType)) end)
+    :gsub("::%b<>", ""):gsub(" %b<>", ""):gsub("%b<>", "")
+  -- Parameters follow a name closely, unlike the parentheses of main.(*T).F and of "f (file.c:1)".
+  return (name:gsub("([^ .:])%b() const%f[^%w_]", "%1"):gsub("([^ .:])%b()", "%1"):gsub("[\1-\4]", SHOWN))
 end
 
 local NOISE = {
-  "%[abi:[%w_]+%]", " ?%[clone [^%]]*%]", "%.constprop%.%d+", "%.isra%.%d+", "%.part%.%d+", "%.lto_priv%.%d+",
-  "%.llvm%.%d+", "@@?[%u][%w_.]+", "::h" .. ("%x"):rep(16) .. "%f[^%w_]", "{impl#%d+}::", "%f[%w_]__cxx11::", "%f[%w_]__1::",
-  "%[go%.shape%..*%]",
+  "%[abi:[%w_]+%]", " %[clone [^%]]*%]", "%.constprop%.%d+", "%.isra%.%d+", "%.part%.%d+", "%.lto_priv%.%d+",
+  "%.llvm%.%d+", "@@?%u[%w_.]+", "::h" .. ("%x"):rep(16) .. "%f[^%w_]", "::{impl#%d+}", "::__cxx11%f[:]", "::__1%f[:]",
+  "%[go%.shape%..*%]", "^__GI__*libc_", "^__GI__*",
 }
 
-function frame(f)
-  local name = f.label
-  if name:find("^%[") then return name end
+local function tidy(name)
   for _, pattern in ipairs(NOISE) do name = name:gsub(pattern, "") end
-  name = withoutBrackets(name)
-    :gsub("%.cold[.%d]*%f[%z ]", "")
-    :gsub("^__GI__*libc_", ""):gsub("^__GI__*", ""):gsub("^___?pthread_", "pthread_")
-  return name ~= "" and name or f.label
+  if name:find("[<(]") then name = withoutBrackets(name) end
+  return (name:gsub("^___?pthread_", "pthread_"))
+end
+
+-- A function has a frame for each of its lines.
+local known = {}
+
+function frame(f)
+  local label = f.label
+  if not known[label] then
+    local short = label:find("^%[") and label or tidy(label)
+    known[label] = short ~= "" and short or label
+  end
+  return known[label]
 end

@@ -90,13 +90,16 @@ local function lookUp(name)
   return "other"
 end
 
+local function isLibc(module)
+  return module:find("^libc[.-]") or module:find("^libpthread") or module:find("^ld%-musl")
+end
+
 local kinds = {}
 local function kindOf(f)
   local name = f.name ~= "" and f.name or f.label
   if not kinds[name] then
-    local inLibc = name:find("^%[libc[.-]") or name:find("^%[libpthread") or name:find("^%[ld%-musl")
-      or name:find("^libc[.-].*%+0x") or name:find("^libpthread.*%+0x") or name:find("^ld%-musl.*%+0x")
-    kinds[name] = inLibc and "unnamed" or name == "[signal handler]" and "signal"
+    local module = name:match("^%[(.*)%]$") or name:match("^(.*)%+0x%x+$")
+    kinds[name] = module and isLibc(module) and "plumbing" or name == "[signal handler]" and "signal"
       or BARE_LOCKS[name] and "lock" or lookUp(plain(name))
   end
   return kinds[name]
@@ -115,12 +118,11 @@ local function activity(s)
   if work then return "work" end
 
   local i = #frames
-  while i > 0 and (kindOf(frames[i]) == "plumbing" or kindOf(frames[i]) == "unnamed") do i = i - 1 end
+  while i > 0 and kindOf(frames[i]) == "plumbing" do i = i - 1 end
   local kind = i > 0 and kindOf(frames[i])
   if kind == "idle" or kind == "input" and not s.running then return "idle" end
   -- Without libc's debug symbols, sem_wait and pthread_join have no name at all. A sleep in a bare
   -- syscall() is a hand-made wait.
-  local bare = i < #frames and kind == "other" and not frames[i].module:find("^libc[.-]")
-    and not frames[i].name:find("^syscall%.")
+  local bare = i < #frames and kind == "other" and not isLibc(frames[i].module) and not frames[i].name:find("^syscall%.")
   return bare and s.running == false and "idle" or "work"
 end

@@ -35,7 +35,15 @@ func (m *matcher) takeAnchor() { m.pattern, m.anchored = strings.CutPrefix(m.pat
 
 // find looks for the first match at or after an offset.
 func (m *matcher) find(from int) bool {
+	first, known := m.firstByte()
 	for m.start = from; m.start <= len(m.text); m.start++ {
+		if known {
+			skip := strings.IndexByte(m.text[m.start:], first)
+			if skip < 0 {
+				break
+			}
+			m.start += skip
+		}
 		m.count, m.depth = 0, 0
 		if m.end = m.match(m.start, 0); m.end != noMatch {
 			return true
@@ -45,6 +53,22 @@ func (m *matcher) find(from int) bool {
 		}
 	}
 	return false
+}
+
+// firstByte returns the byte that every match starts with, if that is plain to see and worth a search.
+func (m *matcher) firstByte() (first byte, known bool) {
+	first, rest := byteAt(m.pattern, 0), 1
+	switch {
+	case m.anchored || m.pattern == "" || strings.IndexByte(".[()$", first) >= 0:
+		return 0, false
+	case strings.HasPrefix(m.pattern, "%b"):
+		return byteAt(m.pattern, 2), len(m.pattern) >= 4
+	case first == '%':
+		if first, rest = byteAt(m.pattern, 1), 2; first == 0 || isLetter(first) || isDigit(first) {
+			return 0, false
+		}
+	}
+	return first, strings.IndexByte("*?-", byteAt(m.pattern, rest)) < 0
 }
 
 func (m *matcher) match(i, p int) int {

@@ -1,0 +1,86 @@
+package scripts
+
+import (
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"pmprof/stacks"
+)
+
+func TestAPureRuleRunsOncePerThingThatItRead(t *testing.T) {
+	for result, want := range map[string]string{
+		`s`: "1 | 1 | 1 | 2", `s.frames[1].file`: "1 | 1 | 1 | 2", `s.thread`: "1 | 1 | 2 | 3", `s.tid`: "1 | 2 | 3 | 4",
+	} {
+		rules := load(t, `pure = true; local calls = 0
+			function stack(s) local _ = `+result+`; calls = calls + 1; return calls .. "" end`)
+		for range 2 {
+			round := roundOf("a", "a", "a", "b")
+			round.Samples[1].Thread = &stacks.Thread{TID: 12, Name: testThread.Name}
+			round.Samples[2].Thread = &stacks.Thread{TID: 13}
+			expect(t, result, apply(t, rules, round), want)
+		}
+	}
+	counter := load(t, `local calls = 0; function stack(s) calls = calls + 1; return calls .. "" end`)
+	expect(t, "not pure", apply(t, counter, roundOf("a", "a"))+" | "+apply(t, counter, roundOf("a")), "1 | 2 | 3")
+}
+
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func TestPureChangesNoResult(t *testing.T) {
+	threads := []*stacks.Thread{{PID: 1, TID: 1, Name: "a"}, {PID: 1, TID: 2, Name: "a"}, {PID: 2, TID: 1, Name: "b"}}
+	fields := strings.Fields("s.thread s.tid s.pid s.running s.time s.count s.vars.x s.vars.y s.duration s.returned s.depth s:sub(1).tid #s")
+	for seed := range uint64(150) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		source := "function stack(s) local v = tostring(" + pick(random, fields...) + ")\n" +
+			"if v == '1' or v == 'a' or v == 'nil' then return tostring(" + pick(random, fields...) + "), s end\n" +
+			"return v ~= 'b' and v end"
+		plain, pure := load(t, source), load(t, "pure = true "+source)
+		for range 30 {
+			round := roundOf(pick(random, "f", "f;g"), "f")
+			round.Time = pick(random, 0, time.Second)
+			for i := range round.Samples {
+				s := &round.Samples[i]
+				s.Thread, s.Count = pick(random, threads...), pick(random, 1.0, 2)
+				s.State = pick(random, stacks.Running, stacks.Waiting, stacks.Unknown)
+				s.Vars = pick(random, nil, map[string]string{"x": "a"}, map[string]string{"y": "a"}, map[string]string{"x": "", "y": "b"})
+				s.Call = pick(random, nil, &stacks.Call{}, &stacks.Call{Returned: true}, &stacks.Call{Returned: true, Value: "a", Depth: 1, Duration: time.Second})
+			}
+			twin := &stacks.Round{Time: round.Time, Samples: slices.Clone(round.Samples)}
+			expect(t, source, apply(t, pure, twin), apply(t, plain, round))
+		}
+	}
+}
+
+func heapInUse() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestMemoryStaysFlat(t *testing.T) {
+	for source, limit := range map[string]int{
+		`pure = true; function stack(s) return s.vars.id and s end`:                              maxCacheBytes * 5 / 4,
+		`pure = true; function stack(s) return s.time and s.vars.id and s end`:                   1 << 20,
+		`function stack(s) s.frames[1].id = s.vars.id; s[2] = s.vars.id; return s:sub(1, 1) end`: 1 << 20,
+		`local t = {}; function stack(s) t[s.tid + 4e6] = true; return s end`:                    1 << 20,
+	} {
+		rules := load(t, source)
+		before := heapInUse()
+		for i := range 10000 {
+			round := roundOf("a;b")
+			round.Time = time.Duration(i)
+			round.Samples[0].Vars = map[string]string{"id": strings.Repeat("x", 8000) + strconv.Itoa(i)}
+			apply(t, rules, round)
+		}
+		if grown := heapInUse() - before; grown > limit {
+			t.Errorf("%s: grew by %d bytes", source, grown)
+		}
+		runtime.KeepAlive(rules)
+	}
+}
