@@ -1,0 +1,172 @@
+// Package timeline keeps each thread's samples in order, for the formats that show time. A thread
+// that repeats its stack takes no more memory, and neither do repeats in a file without times.
+package timeline
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"pmprof/stacks"
+)
+
+// Timeline gathers rounds. Its zero value is ready.
+type Timeline struct {
+	// Ticks holds the time of each round; rounds in a row with the same time are one tick.
+	// Time goes back where a merged file begins.
+	Ticks []time.Duration
+	// Tracks holds the threads in order of appearance.
+	Tracks []*Track
+	tracks map[stacks.Thread]*Track
+}
+
+// Track is the samples of one thread.
+type Track struct {
+	// Thread has the last name that the thread took.
+	Thread *stacks.Thread
+	Runs   []Run
+	// sameTick finds the runs of the latest tick, if the thread had several samples in it.
+	sameTick map[activity]int
+}
+
+// Run is a thread doing the same thing for Ticks ticks from the tick First.
+type Run struct {
+	Stack *stacks.Stack
+	// Count is the weight in each tick.
+	Count        float64
+	First, Ticks int32
+	State        stacks.State
+}
+
+// Total returns the weight of the whole run.
+func (r Run) Total() float64 { return r.Count * float64(r.Ticks) }
+
+type activity struct {
+	stack *stacks.Stack
+	state stacks.State
+}
+
+// Add appends a round.
+func (t *Timeline) Add(round stacks.Round) {
+	if len(t.Ticks) == 0 || t.Ticks[len(t.Ticks)-1] != round.Time {
+		t.Ticks = append(t.Ticks, round.Time)
+	}
+	for _, sample := range round.Samples {
+		t.track(sample.Thread).add(sample, int32(len(t.Ticks)-1))
+	}
+}
+
+// Identity returns what stays the same when a thread or its process takes a new name.
+func Identity(thread *stacks.Thread) stacks.Thread {
+	if thread.TID == 0 {
+		return *thread
+	}
+	return stacks.Thread{PID: thread.PID, TID: thread.TID}
+}
+
+// Title names a thread for people.
+func Title(thread *stacks.Thread) string {
+	if thread.TID == 0 {
+		return cmp.Or(thread.Name, "all threads")
+	}
+	return fmt.Sprintf("%s (%d)", cmp.Or(thread.Name, "thread"), thread.TID)
+}
+
+func (t *Timeline) track(thread *stacks.Thread) *Track {
+	id := Identity(thread)
+	track := t.tracks[id]
+	if track == nil {
+		if t.tracks == nil {
+			t.tracks = map[stacks.Thread]*Track{}
+		}
+		track = &Track{}
+		t.tracks[id] = track
+		t.Tracks = append(t.Tracks, track)
+	}
+	track.Thread = thread
+	return track
+}
+
+func (t *Track) add(sample stacks.Sample, tick int32) {
+	run := Run{Stack: sample.Stack, State: sample.State, Count: sample.Count, First: tick, Ticks: 1}
+	if len(t.Runs) > 0 {
+		last := &t.Runs[len(t.Runs)-1]
+		if last.First+last.Ticks > tick {
+			t.addToSameTick(run)
+			return
+		}
+		t.sameTick = nil
+		if last.First+last.Ticks == tick && last.Stack == run.Stack && last.State == run.State && last.Count == run.Count {
+			last.Ticks++
+			return
+		}
+	}
+	t.Runs = append(t.Runs, run)
+}
+
+func (t *Track) addToSameTick(run Run) {
+	key := activity{run.Stack, run.State}
+	if at, ok := t.sameTick[key]; ok {
+		t.Runs[at].Count += run.Count
+		return
+	}
+	if t.sameTick == nil {
+		t.sameTick = map[activity]int{}
+	}
+	t.sameTick[key] = len(t.Runs)
+	t.Runs = append(t.Runs, run)
+}
+
+// Ends returns when each tick ends, which is when the next begins. A tick that is the last, or
+// that is followed by a hole in the sampling, lasts as long as ticks usually do.
+func (t *Timeline) Ends(info stacks.Info) []time.Duration {
+	usual := t.usualGap(info)
+	hole := max(time.Second, 5*usual)
+	ends := make([]time.Duration, len(t.Ticks))
+	for i, start := range t.Ticks {
+		ends[i] = start + usual
+		if i+1 < len(t.Ticks) && t.Ticks[i+1] > start && t.Ticks[i+1]-start <= hole {
+			ends[i] = t.Ticks[i+1]
+		}
+	}
+	return ends
+}
+
+func (t *Timeline) usualGap(info stacks.Info) time.Duration {
+	var gaps []time.Duration
+	for i := 1; i < len(t.Ticks); i++ {
+		if gap := t.Ticks[i] - t.Ticks[i-1]; gap > 0 {
+			gaps = append(gaps, gap)
+		}
+	}
+	if len(gaps) > 0 {
+		slices.Sort(gaps)
+		return gaps[(len(gaps)-1)/2]
+	}
+	if info.Rate > 0 {
+		return time.Duration(float64(time.Second) / info.Rate)
+	}
+	return time.Millisecond
+}
+
+func (t *Track) running() float64 {
+	sum := 0.0
+	for _, run := range t.Runs {
+		if run.State == stacks.Running {
+			sum += run.Total()
+		}
+	}
+	return sum
+}
+
+// BusiestFirst returns the tracks, those that ran most first.
+func (t *Timeline) BusiestFirst() []*Track {
+	running := make(map[*Track]float64, len(t.Tracks))
+	for _, track := range t.Tracks {
+		running[track] = track.running()
+	}
+	return slices.SortedStableFunc(slices.Values(t.Tracks), func(a, b *Track) int {
+		return cmp.Or(cmp.Compare(running[b], running[a]), cmp.Compare(a.Thread.TID, b.Thread.TID))
+	})
+}
