@@ -1,0 +1,131 @@
+// Elements, numbers as text, the tooltip and scrolled canvases. Text from the profile enters the
+// page only as text nodes, titles and canvas text.
+
+/** @template {HTMLElement} T @param {string} id @param {new () => T} type @returns {T} */
+function typed(id, type) {
+  const found = document.getElementById(id);
+  if (!(found instanceof type)) throw new Error(`the page lacks #${id}`);
+  return found;
+}
+
+/** @param {string} id */
+function byId(id) {
+  return typed(id, HTMLElement);
+}
+
+/** @param {string} tag @param {(string | Node)[]} content */
+function element(tag, ...content) {
+  const made = document.createElement(tag);
+  made.append(...content);
+  return made;
+}
+
+/** @param {string} colour */
+function swatch(colour) {
+  const made = element("span");
+  made.className = "swatch";
+  made.style.background = colour;
+  return made;
+}
+
+/** @param {number} count */
+function countText(count) {
+  return count.toLocaleString("en-US", { maximumFractionDigits: 3 });
+}
+
+/** @param {number} share */
+function percent(share) {
+  return share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
+}
+
+/** A change in percentage points, marked if it is within noise. @param {Change} change */
+function changeText({ delta, noise }) {
+  return `${noise ? "~ " : ""}${delta < -0.0005 ? "−" : "+"}${Math.abs(100 * delta).toFixed(1)}`;
+}
+
+/** @param {number} microseconds @param {number} step the smallest difference that matters */
+function secondsText(microseconds, step) {
+  return `${(microseconds / 1e6).toFixed(clamp(Math.ceil(6 - Math.log10(step) - 1e-9), 0, 6))} s`;
+}
+
+/** @param {string} path */
+function baseName(path) {
+  return path.slice(path.lastIndexOf("/") + 1);
+}
+
+/** @param {number} value @param {number} low @param {number} high */
+function clamp(value, low, high) {
+  return Math.max(low, Math.min(value, high));
+}
+
+/** @typedef {{title: string, rows: string[][]}} Tip rows are pairs of a term and its value */
+
+/** Shows a tooltip beside a point of the window. @param {Tip} tip @param {number} x @param {number} y */
+function showTip({ title, rows }, x, y) {
+  const tooltip = byId("tooltip");
+  const terms = rows.filter(([, value]) => value).flatMap(([term, value]) => [element("dt", term), element("dd", value)]);
+  tooltip.replaceChildren(element("strong", title), element("dl", ...terms));
+  tooltip.hidden = false;
+  const { offsetWidth: width, offsetHeight: height } = tooltip;
+  tooltip.style.left = `${clamp(x + 12, 4, innerWidth - width - 8)}px`;
+  tooltip.style.top = `${y + 18 + height < innerHeight ? y + 18 : Math.max(4, y - height - 24)}px`;
+}
+
+function hideTip() {
+  byId("tooltip").hidden = true;
+}
+
+/** A tall drawing in a scrolled element, of which only the part in sight is on a canvas. */
+class Surface {
+  /** @param {HTMLElement} scroller @param {() => void} redraw */
+  constructor(scroller, redraw) {
+    this.scroller = scroller;
+    this.spacer = /** @type {HTMLElement} */ (scroller.firstElementChild);
+    this.canvas = /** @type {HTMLCanvasElement} */ (this.spacer.firstElementChild);
+    this.pen = /** @type {CanvasRenderingContext2D} */ (this.canvas.getContext("2d"));
+    this.height = 0;
+    scroller.addEventListener("scroll", redraw);
+    new ResizeObserver(() => requestAnimationFrame(redraw)).observe(scroller);
+    this.canvas.addEventListener("pointerleave", hideTip);
+  }
+
+  get width() {
+    return this.scroller.clientWidth;
+  }
+
+  get top() {
+    return this.scroller.scrollTop;
+  }
+
+  /** Returns the pen of a clean canvas, which measures in CSS pixels. @param {number} fullHeight */
+  clear(fullHeight) {
+    const { canvas, pen } = this;
+    this.spacer.style.height = `${fullHeight}px`;
+    this.height = Math.min(fullHeight, this.scroller.clientHeight);
+    canvas.style.width = `${this.width}px`;
+    canvas.style.height = `${this.height}px`;
+    canvas.width = Math.round(this.width * devicePixelRatio);
+    canvas.height = Math.round(this.height * devicePixelRatio);
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.textBaseline = "middle";
+    return pen;
+  }
+
+  /** Where an event is on the canvas. @param {MouseEvent} event */
+  point(event) {
+    const { left, top } = this.canvas.getBoundingClientRect();
+    return { x: event.clientX - left, y: event.clientY - top };
+  }
+
+  /** Writes text, cut short to fit. @param {string} text @param {number} x @param {number} y @param {number} room */
+  write(text, x, y, room) {
+    let length = Math.min(text.length, Math.ceil(room / 3));
+    while (length > 1) {
+      const shown = length < text.length ? `${text.slice(0, length)}…` : text;
+      const { width } = this.pen.measureText(shown);
+      if (width <= room) return this.pen.fillText(shown, x, y);
+      length = Math.min(length - 1, Math.ceil((length * room) / width));
+    }
+    if (text.length === 1) this.pen.fillText(text, x, y);
+  }
+}

@@ -1,0 +1,197 @@
+// The flame graph: layout, drawing, the pointer and the arrow keys.
+
+const BOX_HEIGHT = 20;
+/** Boxes narrower than this, in pixels, are drawn together as a stub and not followed further. */
+const NARROWEST = 1;
+
+/** @typedef {{box: Box | null, x: number, width: number}} Placed a box, or null for a stub */
+
+class Graph {
+  /** @param {App} app */
+  constructor(app) {
+    this.app = app;
+    this.surface = new Surface(byId("graph"), () => this.draw());
+    /** Each row's boxes from left to right. @type {Placed[][]} */
+    this.rows = [];
+    /** @type {Box | null} */
+    this.zoomed = null;
+    /** The box under the pointer or the arrow keys. @type {Box | null} */
+    this.current = null;
+    this.width = 0;
+    this.largestChange = 1;
+
+    const { canvas, scroller } = this.surface;
+    canvas.addEventListener("pointermove", (event) => this.hover(event));
+    canvas.addEventListener("pointerleave", () => this.select(null));
+    canvas.addEventListener("click", (event) => this.zoom(this.boxAt(event)));
+    scroller.addEventListener("blur", hideTip);
+  }
+
+  /** @param {Box} zoomed */
+  show(zoomed) {
+    if (zoomed === this.zoomed) return this.draw();
+    this.zoomed = zoomed;
+    this.current = null;
+    this.width = 0;
+    hideTip();
+    this.draw();
+    this.reveal(zoomed);
+  }
+
+  /** @param {Box | null} box */
+  zoom(box) {
+    if (box) this.app.change({ zoom: box.path.join(".") });
+  }
+
+  /** @param {Box} zoomed */
+  layOut(zoomed) {
+    this.width = this.surface.width;
+    this.rows = [];
+    if (!zoomed.total) return;
+    for (let box = /** @type {Box | null} */ (zoomed); box; box = box.parent) {
+      this.rows[box.depth] = [{ box, x: 0, width: this.width }];
+    }
+    const scale = this.width / zoomed.total;
+    for (let row = this.rowBelow(this.rows[zoomed.depth], scale); row.length; row = this.rowBelow(row, scale)) {
+      this.rows.push(row);
+    }
+    const { comparison } = this.app.scene;
+    if (!comparison) return;
+    const changeOf = (/** @type {Placed} */ { box }) => (box ? Math.abs(comparison.change(box.total, box.other).delta) : 0);
+    this.largestChange = this.rows.flat().reduce((most, placed) => Math.max(most, changeOf(placed)), 0.01);
+  }
+
+  /** @param {Placed[]} above @param {number} scale pixels for a count of 1 */
+  rowBelow(above, scale) {
+    /** @type {Placed[]} */
+    const row = [];
+    for (let { box: parent, x } of above) {
+      /** @type {Placed | null} */
+      let stub = null;
+      for (const box of parent?.children ?? []) {
+        const width = box.total * scale;
+        if (width >= NARROWEST) {
+          row.push({ box, x, width });
+          stub = null;
+        } else if (stub) {
+          stub.width += width;
+        } else {
+          row.push((stub = { box: null, x, width }));
+        }
+        x += width;
+      }
+    }
+    return row;
+  }
+
+  draw() {
+    const { surface, zoomed } = this;
+    if (!zoomed) return;
+    if (this.width !== surface.width) this.layOut(zoomed);
+    const pen = surface.clear(this.rows.length * BOX_HEIGHT + 8);
+    const { top } = surface;
+    const ink = this.app.scene.palette.named("text");
+    const last = Math.min(this.rows.length, Math.ceil((top + surface.height) / BOX_HEIGHT));
+    for (let depth = Math.floor(top / BOX_HEIGHT); depth < last; depth++) {
+      for (const placed of this.rows[depth]) this.drawBox(pen, placed, depth * BOX_HEIGHT - top, depth < zoomed.depth, ink);
+    }
+  }
+
+  /** @param {CanvasRenderingContext2D} pen @param {Placed} placed @param {number} y @param {boolean} faded @param {string} ink */
+  drawBox(pen, { box, x, width }, y, faded, ink) {
+    const { profile, scene } = this.app;
+    if (!box) {
+      pen.globalAlpha = 1;
+      pen.fillStyle = scene.palette.grey;
+      return pen.fillRect(x, y, width, BOX_HEIGHT / 3);
+    }
+    const gap = width > 3 ? 1 : 0.25;
+    pen.globalAlpha = faded || (scene.search && !scene.search.functions[box.label]) ? 0.45 : 1;
+    pen.fillStyle = this.colour(box);
+    pen.beginPath();
+    pen.roundRect(x, y, width - gap, BOX_HEIGHT - 1, width > 8 ? 2.5 : 0);
+    pen.fill();
+    pen.globalAlpha = Math.min(1, pen.globalAlpha + 0.3);
+    pen.fillStyle = pen.strokeStyle = ink;
+    if (box === this.current) pen.stroke();
+    if (width < 24) return;
+    pen.font = `${profile.frame(box.node).inlined ? "italic " : ""}12px ${FONT}`;
+    this.surface.write(profile.data.labels[box.label], x + 4, y + BOX_HEIGHT / 2, width - 8);
+  }
+
+  /** @param {Box} box */
+  colour(box) {
+    const { palette, search, comparison } = this.app.scene;
+    if (search?.functions[box.label]) return palette.match;
+    if (comparison) return palette.ofChange(comparison.change(box.total, box.other), this.largestChange);
+    return palette.ofFrame(this.app.profile.frame(box.node));
+  }
+
+  /** @param {MouseEvent} event */
+  boxAt(event) {
+    const { x, y } = this.surface.point(event);
+    const row = this.rows[Math.floor((y + this.surface.top) / BOX_HEIGHT)];
+    return row?.find((placed) => x >= placed.x && x < placed.x + placed.width)?.box ?? null;
+  }
+
+  /** @param {PointerEvent} event */
+  hover(event) {
+    const box = this.boxAt(event);
+    this.surface.canvas.style.cursor = box ? "pointer" : "";
+    this.select(box);
+    if (box) showTip(this.describe(box), event.clientX, event.clientY);
+    else hideTip();
+  }
+
+  /** @param {Box | null} box */
+  select(box) {
+    if (box === this.current) return;
+    this.current = box;
+    this.draw();
+  }
+
+  /** Moves to a neighbour, or to the widest box below. @param {string} key the name of an arrow key */
+  move(key) {
+    const from = this.current ?? this.zoomed;
+    if (!from || !this.rows.length) return;
+    const boxesAt = (/** @type {number} */ depth) => (this.rows[depth] ?? []).flatMap(({ box }) => box ?? []);
+    const row = boxesAt(from.depth);
+    const below = boxesAt(from.depth + 1).filter((box) => box.parent === from);
+    const targets = new Map([
+      ["ArrowUp", from.parent],
+      ["ArrowDown", below.sort((a, b) => b.total - a.total)[0]],
+      ["ArrowLeft", row[row.indexOf(from) - 1]],
+      ["ArrowRight", row[row.indexOf(from) + 1]],
+    ]);
+    const box = targets.get(key) ?? from;
+    this.reveal(box);
+    this.select(box);
+    const { left, top } = this.surface.canvas.getBoundingClientRect();
+    const x = this.rows[box.depth].find((placed) => placed.box === box)?.x ?? 0;
+    showTip(this.describe(box), left + x, top + (box.depth + 0.5) * BOX_HEIGHT - this.surface.top);
+  }
+
+  /** Scrolls a box into sight, with some of what is below it. @param {Box} box */
+  reveal(box) {
+    const y = box.depth * BOX_HEIGHT;
+    const { scroller, top, height } = this.surface;
+    if (y < top || y + 3 * BOX_HEIGHT > top + height) scroller.scrollTop = y - height / 4;
+  }
+
+  /** @param {Box} box @returns {Tip} */
+  describe(box) {
+    const { profile, scene } = this.app;
+    const { labels, modules, files, unit } = profile.data;
+    const frame = profile.frame(box.node);
+    const amount = (/** @type {number} */ count) => `${percent(shareOf(count, scene.shown.sum))} · ${countText(count)} ${unit}`;
+    const rows = [["Total", amount(box.total)], ["Self", box.self ? amount(box.self) : ""]];
+    if (this.zoomed?.parent && box.depth > this.zoomed.depth) rows.push(["Of the zoom", percent(box.total / this.zoomed.total)]);
+    if (scene.comparison) {
+      const change = scene.comparison.change(box.total, box.other);
+      rows.push(["Before", percent(change.before)], ["After", percent(change.after)]);
+      rows.push(["Change", `${changeText(change)} points${change.noise ? ", within noise" : ""}`]);
+    }
+    rows.push(["Module", modules[frame.module]], ["Source", files[frame.file] + (frame.line ? `:${frame.line}` : "")]);
+    return { title: labels[box.label] + (frame.inlined ? " (inlined)" : ""), rows };
+  }
+}

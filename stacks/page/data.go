@@ -1,0 +1,94 @@
+package page
+
+import (
+	"time"
+
+	"pmprof/stacks"
+	"pmprof/stacks/internal/timeline"
+)
+
+// data is what the script is given. The type Data in assets/profile.js is its twin.
+type data struct {
+	heading
+	// Noise is set for a comparison, whose two threads are the runs before and after. A change of
+	// fewer standard errors than this is within sampling noise.
+	Noise   float64     `json:"noise"`
+	Labels  []string    `json:"labels"`
+	Modules []string    `json:"modules"`
+	Files   []string    `json:"files"`
+	Frames  []frameData `json:"frames"`
+	// For each node of the call tree, in preorder: how far back its caller is, and its frame.
+	NodeCallers []int32      `json:"nodeCallers"`
+	NodeFrames  []int32      `json:"nodeFrames"`
+	Threads     []threadData `json:"threads"`
+	// When each tick starts and ends, in microseconds. Both are empty for samples without times.
+	Starts []int64 `json:"starts"`
+	Ends   []int64 `json:"ends"`
+}
+
+type frameData struct {
+	Label   int32 `json:"label"`
+	Module  int32 `json:"module"`
+	File    int32 `json:"file"`
+	Line    int   `json:"line"`
+	Inlined bool  `json:"inlined"`
+}
+
+type threadData struct {
+	Name  string `json:"name"`
+	Title string `json:"title"`
+	// Runs has five numbers for each run: node, state, first tick, ticks, and the count in each.
+	Runs []float64 `json:"runs"`
+}
+
+const numbersPerRun = 5
+
+func newData(h heading, tracks []*timeline.Track) *data {
+	d := &data{heading: h, Threads: []threadData{}, Starts: []int64{}, Ends: []int64{}}
+	calls := newTree()
+	for _, track := range tracks {
+		runs := make([]float64, 0, numbersPerRun*len(track.Runs))
+		for _, r := range track.Runs {
+			runs = append(runs, float64(calls.add(r.Stack, r.Total())), float64(r.State), float64(r.First), float64(r.Ticks), r.Count)
+		}
+		d.Threads = append(d.Threads, threadData{track.Thread.Name, timeline.Title(track.Thread), runs})
+	}
+	calls.chooseFrames()
+	positions := d.setNodes(calls)
+	for _, thread := range d.Threads {
+		for i := 0; i < len(thread.Runs); i += numbersPerRun {
+			thread.Runs[i] = float64(positions[int(thread.Runs[i])])
+		}
+	}
+	return d
+}
+
+// setNodes lists the tree's nodes and their frames, and returns where each node went.
+func (d *data) setNodes(calls *tree) []int32 {
+	var modules, files names
+	frames := map[*stacks.Frame]int32{}
+	positions := make([]int32, len(calls.nodes))
+	for at, id := range calls.preorder() {
+		n := calls.nodes[id]
+		frame, ok := frames[n.frame]
+		if !ok {
+			frame = int32(len(d.Frames))
+			frames[n.frame] = frame
+			d.Frames = append(d.Frames, frameData{
+				n.label, modules.number(n.frame.Module), files.number(n.frame.File), n.frame.Line, n.frame.Inlined,
+			})
+		}
+		positions[id] = int32(at)
+		d.NodeCallers = append(d.NodeCallers, int32(at)-positions[n.parent])
+		d.NodeFrames = append(d.NodeFrames, frame)
+	}
+	d.Labels, d.Modules, d.Files = calls.labels.list, modules.list, files.list
+	return positions
+}
+
+func (d *data) setTicks(starts, ends []time.Duration) {
+	for i := range starts {
+		d.Starts = append(d.Starts, starts[i].Microseconds())
+		d.Ends = append(d.Ends, ends[i].Microseconds())
+	}
+}

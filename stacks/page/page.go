@@ -1,0 +1,114 @@
+// Package page writes a profile, or a comparison of two, as one HTML file that works offline.
+package page
+
+import (
+	"bufio"
+	"cmp"
+	"compress/gzip"
+	"crypto/sha256"
+	"embed"
+	"encoding/base64"
+	"encoding/json"
+	"io"
+	"io/fs"
+	"strings"
+
+	"pmprof/stacks"
+	"pmprof/stacks/internal/timeline"
+)
+
+var (
+	//go:embed assets/page.html
+	markup string
+	//go:embed assets/page.css
+	style string
+	//go:embed assets/*.js
+	scripts embed.FS
+)
+
+type writer struct{ timeline.Timeline }
+
+// NewWriter returns a writer of flame graph pages.
+func NewWriter() stacks.Writer { return &writer{} }
+
+func (w *writer) Write(out io.Writer, info stacks.Info) error {
+	d := newData(newHeading(info, len(w.Tracks)), w.BusiestFirst())
+	switch {
+	case info.Start.IsZero() || len(w.Ticks) < 2:
+	case info.Engine == "trace":
+		d.setTicks(w.Ticks, w.Ticks) // a hit is an instant
+	default:
+		d.setTicks(w.Ticks, w.Ends(info))
+	}
+	return writePage(out, d)
+}
+
+// Side is one of two compared profiles.
+type Side struct {
+	Name    string
+	Samples []stacks.Sample
+}
+
+// WriteComparison writes a page that is red where a share grew and blue where it shrank, but grey
+// where it changed by no more than noise standard errors.
+func WriteComparison(out io.Writer, before, after Side, noise float64) error {
+	h := heading{Title: before.Name + " → " + after.Name, Notes: []string{}, Unit: "samples"}
+	var tracks []*timeline.Track
+	for i, side := range []Side{before, after} {
+		track, total := &timeline.Track{Thread: &stacks.Thread{}}, 0.0
+		for _, sample := range side.Samples {
+			track.Runs = append(track.Runs, timeline.Run{Stack: sample.Stack, Count: sample.Count, Ticks: 1})
+			total += sample.Count
+		}
+		tracks = append(tracks, track)
+		h.Facts = append(h.Facts, stacks.FormatCount(total)+" samples "+[]string{"before", "after"}[i])
+	}
+	d := newData(h, tracks)
+	d.Noise = noise
+	return writePage(out, d)
+}
+
+// writePage puts all that came from the target into the page as base64, so none of it can be
+// taken for markup. The content security policy allows nothing but our own script and style.
+func writePage(out io.Writer, d *data) error {
+	script, err := joinScripts()
+	if err != nil {
+		return err
+	}
+	head, tail, _ := strings.Cut(strings.NewReplacer(
+		"{{style}}", style, "{{style-hash}}", hash(style), "{{script}}", script, "{{script-hash}}", hash(script),
+	).Replace(markup), "{{data}}")
+
+	buffered := bufio.NewWriter(out)
+	buffered.WriteString(head)
+	text := base64.NewEncoder(base64.StdEncoding, buffered)
+	packed := gzip.NewWriter(text)
+	if err := cmp.Or(json.NewEncoder(packed).Encode(d), packed.Close(), text.Close()); err != nil {
+		return err
+	}
+	buffered.WriteString(tail)
+	return buffered.Flush()
+}
+
+// joinScripts may take the files in any order: nothing in them runs before the page has loaded.
+func joinScripts() (string, error) {
+	files, err := fs.Glob(scripts, "assets/*.js")
+	if err != nil {
+		return "", err
+	}
+	script := "\"use strict\";\n"
+	for _, file := range files {
+		text, err := scripts.ReadFile(file)
+		if err != nil {
+			return "", err
+		}
+		script += string(text)
+	}
+	return script, nil
+}
+
+// hash is of the text as a browser reads it, also if the sources were checked out with CRLF.
+func hash(text string) string {
+	sum := sha256.Sum256([]byte(strings.ReplaceAll(text, "\r\n", "\n")))
+	return "sha256-" + base64.StdEncoding.EncodeToString(sum[:])
+}
