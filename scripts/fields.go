@@ -41,7 +41,7 @@ var fieldsByName = map[string]fieldSet{
 	"count": fieldCount, "returned": fieldReturned, "depth": fieldDepth, "time": fieldTime, "duration": fieldDuration,
 }
 
-func (m *moment) get(L *lua.LState, field fieldSet) lua.LValue {
+func (m *moment) get(ls *lua.LState, field fieldSet) lua.LValue {
 	switch field {
 	case fieldThread:
 		return lua.LString(m.Thread.Name)
@@ -60,7 +60,7 @@ func (m *moment) get(L *lua.LState, field fieldSet) lua.LValue {
 		return lua.LNumber(m.time.Seconds())
 	case fieldVars:
 		if m.vars == nil {
-			m.vars = stringTable(L, m.Vars)
+			m.vars = stringTable(ls, m.Vars)
 		}
 		return m.vars
 	}

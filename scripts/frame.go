@@ -33,7 +33,7 @@ func (r *rule) intern(f stacks.Frame) *frame {
 }
 
 // toLua returns the frame as an f. The table is used again for as long as no rule changes it.
-func (f *frame) toLua(L *lua.LState) *lua.LTable {
+func (f *frame) toLua(ls *lua.LState) *lua.LTable {
 	if f.values == nil {
 		f.values = []lua.LValue{
 			lua.LString(f.Name), f.label, lua.LString(f.ModuleName()), lua.LString(f.File), lua.LNumber(f.Line), lua.LBool(f.Inlined),
@@ -41,7 +41,7 @@ func (f *frame) toLua(L *lua.LState) *lua.LTable {
 	} else if f.intact() {
 		return f.table
 	}
-	f.table = L.CreateTable(0, len(frameKeys))
+	f.table = ls.CreateTable(0, len(frameKeys))
 	for i, key := range frameKeys {
 		f.table.RawSetString(key, f.values[i])
 	}
@@ -88,7 +88,7 @@ func (r *rule) relabel(f *frame) (*frame, error) {
 	if result, known := r.relabelled[f.Frame]; known {
 		return result, nil
 	}
-	results, err := r.vm.Call(r.frame, r.rules.patience, f.toLua(r.vm.L))
+	results, err := r.vm.Call(r.frame, r.rules.patience, f.toLua(r.vm.State))
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func listOf(t *lua.LTable) *list {
 }
 
 func (r *rule) newList(frames []*frame, m *moment) *lua.LTable {
-	t := r.vm.L.CreateTable(min(len(frames), lua.MaxArrayIndex), 0)
+	t := r.vm.State.CreateTable(min(len(frames), lua.MaxArrayIndex), 0)
 	for i, f := range frames {
 		t.RawSetInt(i+1, f.label)
 	}
@@ -43,31 +43,31 @@ func (r *rule) newList(frames []*frame, m *moment) *lua.LTable {
 }
 
 func (r *rule) newListMeta() *lua.LTable {
-	L := r.vm.L
-	methods := L.SetFuncs(L.NewTable(), map[string]lua.LGFunction{
+	ls := r.vm.State
+	methods := ls.SetFuncs(ls.NewTable(), map[string]lua.LGFunction{
 		"find": r.find, "from": r.from, "upto": r.upto, "sub": r.sub, "squash": r.squash,
 	})
-	meta := L.NewTable()
+	meta := ls.NewTable()
 	meta.RawSetString("__metatable", lua.LFalse)
-	meta.RawSetString("__index", L.NewFunction(func(L *lua.LState) int {
-		key, _ := L.Get(2).(lua.LString)
+	meta.RawSetString("__index", ls.NewFunction(func(ls *lua.LState) int {
+		key, _ := ls.Get(2).(lua.LString)
 		value := methods.RawGetString(string(key))
 		if value == lua.LNil {
-			value = r.field(listOf(L.CheckTable(1)), string(key))
+			value = r.field(listOf(ls.CheckTable(1)), string(key))
 		}
-		L.Push(value)
+		ls.Push(value)
 		return 1
 	}))
 	return meta
 }
 
 func (r *rule) field(l *list, name string) lua.LValue {
-	L := r.vm.L
+	ls := r.vm.State
 	if name == "frames" {
 		if l.framesTable == nil {
-			l.framesTable = L.CreateTable(min(len(l.frames), lua.MaxArrayIndex), 0)
+			l.framesTable = ls.CreateTable(min(len(l.frames), lua.MaxArrayIndex), 0)
 			for i, f := range l.frames {
-				l.framesTable.RawSetInt(i+1, f.toLua(L))
+				l.framesTable.RawSetInt(i+1, f.toLua(ls))
 			}
 		}
 		return l.framesTable
@@ -77,14 +77,14 @@ func (r *rule) field(l *list, name string) lua.LValue {
 		return lua.LNil
 	}
 	r.reads |= field
-	return l.moment.get(L, field)
+	return l.moment.get(ls, field)
 }
 
 // receiver returns the frames for the labels that a method's list holds now, and its sample.
-func (r *rule) receiver(L *lua.LState) ([]*frame, *moment) {
-	t, ok := L.Get(1).(*lua.LTable)
+func (r *rule) receiver(ls *lua.LState) ([]*frame, *moment) {
+	t, ok := ls.Get(1).(*lua.LTable)
 	if !ok {
-		L.RaiseError("call the methods of a stack with a colon, as in s:find(pattern)")
+		ls.RaiseError("call the methods of a stack with a colon, as in s:find(pattern)")
 	}
 	l := listOf(t)
 	if l == nil {
@@ -98,7 +98,7 @@ func (r *rule) receiver(L *lua.LState) ([]*frame, *moment) {
 	for i := range frames {
 		label, ok := lua51.At(t, i+1).(lua.LString)
 		if !ok {
-			L.RaiseError("item %d of the stack is a %s, not a string", i+1, lua51.At(t, i+1).Type())
+			ls.RaiseError("item %d of the stack is a %s, not a string", i+1, lua51.At(t, i+1).Type())
 		}
 		if frames[i] = origin.find(string(label)); frames[i] == nil {
 			frames[i] = &frame{Frame: &stacks.Frame{Label: string(label)}, label: label, loose: true}
@@ -118,47 +118,47 @@ func (l *list) unchanged(t *lua.LTable) bool {
 }
 
 // search gives what found makes of the outermost frame that matches the pattern, or nil.
-func (r *rule) search(L *lua.LState, found func(frames []*frame, i int, m *moment) lua.LValue) int {
-	frames, m := r.receiver(L)
-	pattern := L.CheckString(2)
+func (r *rule) search(ls *lua.LState, found func(frames []*frame, i int, m *moment) lua.LValue) int {
+	frames, m := r.receiver(ls)
+	pattern := ls.CheckString(2)
 	result := lua.LNil
 	for i, f := range frames {
-		if r.vm.Matches(L, f.Label, pattern) {
+		if r.vm.Matches(ls, f.Label, pattern) {
 			result = found(frames, i, m)
 			break
 		}
 	}
-	L.Push(result)
+	ls.Push(result)
 	return 1
 }
 
-func (r *rule) find(L *lua.LState) int {
-	return r.search(L, func(_ []*frame, i int, _ *moment) lua.LValue { return lua.LNumber(i + 1) })
+func (r *rule) find(ls *lua.LState) int {
+	return r.search(ls, func(_ []*frame, i int, _ *moment) lua.LValue { return lua.LNumber(i + 1) })
 }
 
-func (r *rule) from(L *lua.LState) int {
-	return r.search(L, func(frames []*frame, i int, m *moment) lua.LValue { return r.newList(frames[i:], m) })
+func (r *rule) from(ls *lua.LState) int {
+	return r.search(ls, func(frames []*frame, i int, m *moment) lua.LValue { return r.newList(frames[i:], m) })
 }
 
-func (r *rule) upto(L *lua.LState) int {
-	return r.search(L, func(frames []*frame, i int, m *moment) lua.LValue { return r.newList(frames[:i+1], m) })
+func (r *rule) upto(ls *lua.LState) int {
+	return r.search(ls, func(frames []*frame, i int, m *moment) lua.LValue { return r.newList(frames[:i+1], m) })
 }
 
-func (r *rule) sub(L *lua.LState) int {
-	frames, m := r.receiver(L)
-	from, to := lua51.Span(L, len(frames))
-	L.Push(r.newList(frames[from:to], m))
+func (r *rule) sub(ls *lua.LState) int {
+	frames, m := r.receiver(ls)
+	from, to := lua51.Span(ls, len(frames))
+	ls.Push(r.newList(frames[from:to], m))
 	return 1
 }
 
-func (r *rule) squash(L *lua.LState) int {
-	frames, m := r.receiver(L)
+func (r *rule) squash(ls *lua.LState) int {
+	frames, m := r.receiver(ls)
 	var kept []*frame
 	for i, f := range frames {
 		if i == 0 || f.Label != frames[i-1].Label {
 			kept = append(kept, f)
 		}
 	}
-	L.Push(r.newList(kept, m))
+	ls.Push(r.newList(kept, m))
 	return 1
 }

@@ -51,11 +51,11 @@ func (w *reporter) run(info stacks.Info) ([]byte, error) {
 	w.rules.mu.Lock()
 	defer w.rules.mu.Unlock()
 	r := w.rules.reporter
-	rows := r.vm.L.NewTable()
+	rows := r.vm.State.NewTable()
 	for i, row := range merged {
 		rows.RawSetInt(i+1, r.newRow(row))
 	}
-	run := r.vm.L.NewTable()
+	run := r.vm.State.NewTable()
 	run.RawSetString("samples", lua.LNumber(w.Total()))
 	run.RawSetString("dropped", lua.LNumber(w.rules.dropped-w.droppedBefore))
 	run.RawSetString("seconds", lua.LNumber(info.Duration.Seconds()))

@@ -47,10 +47,10 @@ func newRule(rules *Rules, name, source string, args map[string]string) (*rule, 
 		_, _ = io.WriteString(rules.stderr, printable(line)) // a lost message must not end the run
 		return nil
 	}
-	L := r.vm.L
+	ls := r.vm.State
 	r.listMeta = r.newListMeta()
-	L.SetGlobal("args", stringTable(L, args))
-	L.SetGlobal("capture", L.NewFunction(r.capture))
+	ls.SetGlobal("args", stringTable(ls, args))
+	ls.SetGlobal("capture", ls.NewFunction(r.capture))
 	var err error
 	if r.top, err = r.vm.Compile(name, source); err != nil {
 		return nil, err
@@ -60,12 +60,12 @@ func newRule(rules *Rules, name, source string, args map[string]string) (*rule, 
 	}
 	r.loaded = true
 	err = cmp.Or(r.findHook("frame", &r.frame), r.findHook("stack", &r.stack), r.findHook("report", &r.report))
-	r.pure = r.stack == nil || lua.LVAsBool(L.G.Global.RawGetString("pure"))
+	r.pure = r.stack == nil || lua.LVAsBool(ls.G.Global.RawGetString("pure"))
 	return r, err
 }
 
 func (r *rule) findHook(name string, hook **lua.LFunction) error {
-	value := r.vm.L.G.Global.RawGetString(name)
+	value := r.vm.State.G.Global.RawGetString(name)
 	if fn, ok := value.(*lua.LFunction); ok && !fn.IsG {
 		*hook = fn
 	} else if value != lua.LNil {
@@ -78,15 +78,15 @@ func (r *rule) findHook(name string, hook **lua.LFunction) error {
 func (r *rule) position() string { return lua51.Position(cmp.Or(r.stack, r.frame, r.report, r.top)) }
 
 // capture is Lua's capture(name, function, expression).
-func (r *rule) capture(L *lua.LState) int {
+func (r *rule) capture(ls *lua.LState) int {
 	if r.loaded {
-		L.RaiseError("capture must be called at the top of the script, not in a hook")
+		ls.RaiseError("capture must be called at the top of the script, not in a hook")
 	}
 	var words [3]string
 	for i := range words {
-		word, _ := L.Get(i + 1).(lua.LString)
+		word, _ := ls.Get(i + 1).(lua.LString)
 		if words[i] = string(word); strings.TrimSpace(words[i]) == "" {
-			L.RaiseError("capture takes three strings: a name, a function and an expression")
+			ls.RaiseError("capture takes three strings: a name, a function and an expression")
 		}
 	}
 	c := stacks.Capture{Name: words[0], Function: words[1], Expression: words[2]}
@@ -94,14 +94,14 @@ func (r *rule) capture(L *lua.LState) int {
 	if i := slices.IndexFunc(*all, func(other stacks.Capture) bool { return other.Name == c.Name }); i < 0 {
 		*all = append(*all, c)
 	} else if (*all)[i] != c {
-		L.RaiseError("capture %q is already declared differently; choose another name", c.Name)
+		ls.RaiseError("capture %q is already declared differently; choose another name", c.Name)
 	}
 	return 0
 }
 
 // stringTable inserts in sorted order, which is then the order of pairs.
-func stringTable(L *lua.LState, pairs map[string]string) *lua.LTable {
-	t := L.CreateTable(0, len(pairs))
+func stringTable(ls *lua.LState, pairs map[string]string) *lua.LTable {
+	t := ls.CreateTable(0, len(pairs))
 	for _, key := range slices.Sorted(maps.Keys(pairs)) {
 		t.RawSetString(key, lua.LString(pairs[key]))
 	}

@@ -16,7 +16,7 @@ local LOCKS = [[
   runtime.lock runtime.lock2 runtime.lockWithRank *sync.Mutex.Lock *sync.Mutex.lockSlow sync.RWMutex.Lock sync.RWMutex.RLock
 
   safe_mutex_lock inline_mysql_mutex_lock inline_mysql_rwlock_rdlock inline_mysql_rwlock_wrlock thr_lock wait_for_lock
-  MDL_wait::timed_wait mutex_spin_wait mutex_enter_func PolicyMutex::enter TTASEventMutex::* sync_array_wait_event
+  MDL_wait::timed_wait mutex_spin_wait mutex_enter_func mutex_enter_inline PolicyMutex::enter sync_array_wait_event
   rw_lock_s_lock_spin rw_lock_x_lock_func rw_lock_sx_lock_func rw_lock_x_lock_wait* lock_wait lock_wait_suspend_thread
   srv_suspend_mysql_thread srv_conc_enter_innodb* *::wait_and_lock ssux_lock_impl::rd_wait ssux_lock_impl::wr_wait
 

@@ -23,10 +23,10 @@ const (
 
 // Compile turns source text into a function. An error begins with the name and the line.
 func (vm *VM) Compile(name, source string) (*lua.LFunction, error) {
-	return compile(vm.L, name, source)
+	return compile(vm.State, name, source)
 }
 
-func compile(L *lua.LState, name, source string) (*lua.LFunction, error) {
+func compile(ls *lua.LState, name, source string) (*lua.LFunction, error) {
 	if len(source) > MaxSource {
 		return nil, fmt.Errorf("%s: script is larger than %d MiB", name, MaxSource>>20)
 	}
@@ -42,10 +42,10 @@ func compile(L *lua.LState, name, source string) (*lua.LFunction, error) {
 	helpers := map[string]lua.LGFunction{
 		concatHelper: concat, lengthHelper: length, numberHelper: loopNumber, appendHelper: appendAt,
 	}
-	chunk := L.NewFunctionFromProto(proto.FunctionPrototypes[0])
+	chunk := ls.NewFunctionFromProto(proto.FunctionPrototypes[0])
 	for i, helper := range chunk.Proto.DbgUpvalues {
 		chunk.Upvalues[i] = &lua.Upvalue{}
-		chunk.Upvalues[i].SetValue(L.NewFunction(helpers[helper]))
+		chunk.Upvalues[i].SetValue(ls.NewFunction(helpers[helper]))
 	}
 	return chunk, nil
 }
@@ -84,71 +84,71 @@ func syntaxError(name, source string, err error) error {
 }
 
 // concat is a chain of "..". gopher-lua's own has no bound, and writes numbers with 17 digits.
-func concat(L *lua.LState) int {
+func concat(ls *lua.LState) int {
 	var few [8]string
 	parts, size := few[:0], 0
-	for i := 1; i <= L.GetTop(); i++ {
-		part, ok := toString(L.Get(i))
+	for i := 1; i <= ls.GetTop(); i++ {
+		part, ok := toString(ls.Get(i))
 		if !ok {
-			return give(L, concatInPairs(L))
+			return give(ls, concatInPairs(ls))
 		}
 		parts, size = append(parts, part), size+len(part)
 	}
-	checkSize(L, size)
-	return give(L, lua.LString(strings.Join(parts, "")))
+	checkSize(ls, size)
+	return give(ls, lua.LString(strings.Join(parts, "")))
 }
 
-func concatInPairs(L *lua.LState) lua.LValue {
-	right := L.Get(-1)
-	for i := L.GetTop() - 1; i >= 1; i-- {
-		left := L.Get(i)
+func concatInPairs(ls *lua.LState) lua.LValue {
+	right := ls.Get(-1)
+	for i := ls.GetTop() - 1; i >= 1; i-- {
+		left := ls.Get(i)
 		a, leftOK := toString(left)
 		b, rightOK := toString(right)
 		if leftOK && rightOK {
-			checkSize(L, len(a)+len(b))
+			checkSize(ls, len(a)+len(b))
 			right = lua.LString(a + b)
 			continue
 		}
-		method := L.GetMetaField(left, "__concat")
+		method := ls.GetMetaField(left, "__concat")
 		if method == lua.LNil {
-			method = L.GetMetaField(right, "__concat")
+			method = ls.GetMetaField(right, "__concat")
 		}
 		if method == lua.LNil {
 			if leftOK {
 				left = right
 			}
-			L.RaiseError("attempt to concatenate a %s value", left.Type())
+			ls.RaiseError("attempt to concatenate a %s value", left.Type())
 		}
-		right = callOne(L, method, left, right)
+		right = callOne(ls, method, left, right)
 	}
 	return right
 }
 
 // length is the operator "#".
-func length(L *lua.LState) int {
-	switch v := L.Get(1).(type) {
+func length(ls *lua.LState) int {
+	switch v := ls.Get(1).(type) {
 	case lua.LString:
-		return give(L, lua.LNumber(len(v)))
+		return give(ls, lua.LNumber(len(v)))
 	case *lua.LTable:
-		return give(L, lua.LNumber(Len(v)))
+		return give(ls, lua.LNumber(Len(v)))
 	}
-	L.RaiseError("attempt to get length of a %s value", L.Get(1).Type())
+	ls.RaiseError("attempt to get length of a %s value", ls.Get(1).Type())
 	return 0
 }
 
 // loopNumber lets a string be a bound of a numeric for.
-func loopNumber(L *lua.LState) int {
-	if n, ok := toNumber(L.Get(1)); ok {
-		return give(L, lua.LNumber(n))
+func loopNumber(ls *lua.LState) int {
+	if n, ok := toNumber(ls.Get(1)); ok {
+		return give(ls, lua.LNumber(n))
 	}
-	return give(L, L.Get(1))
+	return give(ls, ls.Get(1))
 }
 
 // appendAt(t, n, ...) stores the values after t[n] and returns t.
-func appendAt(L *lua.LState) int {
-	t, n := L.CheckTable(1), L.CheckInt(2)
-	for i := 3; i <= L.GetTop(); i++ {
-		t.RawSetInt(n+i-2, L.Get(i))
+func appendAt(ls *lua.LState) int {
+	t, n := ls.CheckTable(1), ls.CheckInt(2)
+	for i := 3; i <= ls.GetTop(); i++ {
+		t.RawSetInt(n+i-2, ls.Get(i))
 	}
-	return give(L, t)
+	return give(ls, t)
 }

@@ -17,33 +17,33 @@ type directive struct {
 
 var quoter = strings.NewReplacer(`"`, `\"`, `\`, `\\`, "\n", "\\\n", "\r", `\r`, "\x00", `\000`)
 
-func stringFormat(L *lua.LState) int {
-	format := checkString(L, 1)
-	out := buffer{L: L}
+func stringFormat(ls *lua.LState) int {
+	format := checkString(ls, 1)
+	out := buffer{ls: ls}
 	for arg := 2; ; {
 		before, after, found := strings.Cut(format, "%")
 		out.add(before)
 		if !found {
-			return give(L, out.value())
+			return give(ls, out.value())
 		}
 		if format, found = strings.CutPrefix(after, "%"); found {
 			out.add("%")
 			continue
 		}
 		var d directive
-		d, format = parseDirective(L, after)
-		out.add(d.convert(L, arg))
+		d, format = parseDirective(ls, after)
+		out.add(d.convert(ls, arg))
 		arg++
 	}
 }
 
-func parseDirective(L *lua.LState, s string) (d directive, rest string) {
+func parseDirective(ls *lua.LState, s string) (d directive, rest string) {
 	rest = strings.TrimLeft(s, "-+ #0")
 	d = directive{flags: s[:len(s)-len(rest)], precision: -1}
 	digits := func() (n int) {
 		for count := 0; isDigit(byteAt(rest, 0)); count++ {
 			if count == 2 {
-				L.RaiseError("invalid format (width or precision too long)")
+				ls.RaiseError("invalid format (width or precision too long)")
 			}
 			n, rest = n*10+int(rest[0]-'0'), rest[1:]
 		}
@@ -55,7 +55,7 @@ func parseDirective(L *lua.LState, s string) (d directive, rest string) {
 		d.precision = digits()
 	}
 	if rest == "" {
-		L.RaiseError("invalid option '%s' to 'format'", "%")
+		ls.RaiseError("invalid option '%s' to 'format'", "%")
 	}
 	d.verb = rest[0]
 	return d, rest[1:]
@@ -63,24 +63,24 @@ func parseDirective(L *lua.LState, s string) (d directive, rest string) {
 
 func (d directive) has(flag byte) bool { return strings.IndexByte(d.flags, flag) >= 0 }
 
-func (d directive) convert(L *lua.LState, arg int) string {
+func (d directive) convert(ls *lua.LState, arg int) string {
 	switch d.verb {
 	case 'c':
-		return d.pad("", string([]byte{byte(checkInt(L, arg))}), false)
+		return d.pad("", string([]byte{byte(checkInt(ls, arg))}), false)
 	case 'd', 'i', 'o', 'u', 'x', 'X':
-		return d.integer(checkNumber(L, arg))
+		return d.integer(checkNumber(ls, arg))
 	case 'e', 'E', 'f', 'g', 'G':
-		return d.float(checkNumber(L, arg))
+		return d.float(checkNumber(ls, arg))
 	case 'q':
-		return `"` + quoter.Replace(checkString(L, arg)) + `"`
+		return `"` + quoter.Replace(checkString(ls, arg)) + `"`
 	case 's':
-		s := checkString(L, arg)
+		s := checkString(ls, arg)
 		if d.precision >= 0 {
 			s = s[:min(len(s), d.precision)]
 		}
 		return d.pad("", s, false)
 	}
-	L.RaiseError("invalid option '%%%c' to 'format'", d.verb)
+	ls.RaiseError("invalid option '%%%c' to 'format'", d.verb)
 	return ""
 }
 

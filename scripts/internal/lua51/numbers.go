@@ -53,65 +53,65 @@ func toString(v lua.LValue) (string, bool) {
 	return "", false
 }
 
-func checkString(L *lua.LState, arg int) string {
-	s, ok := toString(L.Get(arg))
+func checkString(ls *lua.LState, arg int) string {
+	s, ok := toString(ls.Get(arg))
 	if !ok {
-		L.TypeError(arg, lua.LTString)
+		ls.TypeError(arg, lua.LTString)
 	}
 	return s
 }
 
-func optString(L *lua.LState, arg int, otherwise string) string {
-	if L.Get(arg) == lua.LNil {
+func optString(ls *lua.LState, arg int, otherwise string) string {
+	if ls.Get(arg) == lua.LNil {
 		return otherwise
 	}
-	return checkString(L, arg)
+	return checkString(ls, arg)
 }
 
-func checkNumber(L *lua.LState, arg int) float64 {
-	n, ok := toNumber(L.Get(arg))
+func checkNumber(ls *lua.LState, arg int) float64 {
+	n, ok := toNumber(ls.Get(arg))
 	if !ok {
-		L.TypeError(arg, lua.LTNumber)
+		ls.TypeError(arg, lua.LTNumber)
 	}
 	return n
 }
 
 // checkInt returns an argument as an integer that is safe to add to another.
-func checkInt(L *lua.LState, arg int) int {
-	n := checkNumber(L, arg)
+func checkInt(ls *lua.LState, arg int) int {
+	n := checkNumber(ls, arg)
 	if math.IsNaN(n) {
 		return 0
 	}
 	return int(max(-1<<53, min(n, 1<<53)))
 }
 
-func optInt(L *lua.LState, arg, otherwise int) int {
-	if L.Get(arg) == lua.LNil {
+func optInt(ls *lua.LState, arg, otherwise int) int {
+	if ls.Get(arg) == lua.LNil {
 		return otherwise
 	}
-	return checkInt(L, arg)
+	return checkInt(ls, arg)
 }
 
-func baseToNumber(L *lua.LState) int {
-	base := optInt(L, 2, 10)
+func baseToNumber(ls *lua.LState) int {
+	base := optInt(ls, 2, 10)
 	if base == 10 {
-		if n, ok := toNumber(L.CheckAny(1)); ok {
-			return give(L, lua.LNumber(n))
+		if n, ok := toNumber(ls.CheckAny(1)); ok {
+			return give(ls, lua.LNumber(n))
 		}
-		return give(L, lua.LNil)
+		return give(ls, lua.LNil)
 	}
 	if base < 2 || base > 36 {
-		L.ArgError(2, "base out of range")
+		ls.ArgError(2, "base out of range")
 	}
-	digits := strings.TrimPrefix(strings.ToLower(strings.Trim(checkString(L, 1), spaces)), "+")
+	digits := strings.TrimPrefix(strings.ToLower(strings.Trim(checkString(ls, 1), spaces)), "+")
 	if base == 16 {
 		digits = strings.TrimPrefix(digits, "0x")
 	}
 	n, err := strconv.ParseUint(digits, base, 64)
 	if err != nil && !errors.Is(err, strconv.ErrRange) {
-		return give(L, lua.LNil)
+		return give(ls, lua.LNil)
 	}
-	return give(L, lua.LNumber(n))
+	return give(ls, lua.LNumber(n))
 }
 
 // arithmetic is the metamethods of strings. Without them gopher-lua takes "010" for octal.
@@ -126,33 +126,33 @@ var arithmetic = map[string]func(a, b float64) float64{
 }
 
 func stringArithmetic(event string) lua.LGFunction {
-	return func(L *lua.LState) int {
-		left, right := L.Get(1), L.Get(-1)
+	return func(ls *lua.LState) int {
+		left, right := ls.Get(1), ls.Get(-1)
 		a, leftOK := toNumber(left)
 		b, rightOK := toNumber(right)
 		if leftOK && rightOK {
-			return give(L, lua.LNumber(arithmetic[event](a, b)))
+			return give(ls, lua.LNumber(arithmetic[event](a, b)))
 		}
-		if method := L.GetMetaField(right, event); method != lua.LNil && right.Type() != lua.LTString {
-			return give(L, callOne(L, method, left, right))
+		if method := ls.GetMetaField(right, event); method != lua.LNil && right.Type() != lua.LTString {
+			return give(ls, callOne(ls, method, left, right))
 		}
 		if leftOK {
 			left = right
 		}
-		L.RaiseError("attempt to perform arithmetic on a %s value", left.Type())
+		ls.RaiseError("attempt to perform arithmetic on a %s value", left.Type())
 		return 0
 	}
 }
 
 func (vm *VM) openMath() {
-	lua.OpenMath(vm.L)
-	library := vm.L.GetGlobal("math").(*lua.LTable)
+	lua.OpenMath(vm.State)
+	library := vm.State.GetGlobal("math").(*lua.LTable)
 	random := rand.NewPCG(0, 0)
-	vm.L.SetFuncs(library, map[string]lua.LGFunction{
+	vm.State.SetFuncs(library, map[string]lua.LGFunction{
 		"log10":  mathLog10,
-		"random": func(L *lua.LState) int { return mathRandom(L, rand.New(random).Float64()) },
-		"randomseed": func(L *lua.LState) int {
-			random.Seed(uint64(checkInt(L, 1)), 0)
+		"random": func(ls *lua.LState) int { return mathRandom(ls, rand.New(random).Float64()) },
+		"randomseed": func(ls *lua.LState) int {
+			random.Seed(uint64(checkInt(ls, 1)), 0)
 			return 0
 		},
 	})
@@ -167,36 +167,36 @@ func (vm *VM) openMath() {
 
 // withNumbers converts the arguments that are numerals before a function sees them.
 func withNumbers(fn lua.LGFunction) lua.LGFunction {
-	return func(L *lua.LState) int {
-		for i := 1; i <= L.GetTop(); i++ {
-			if L.Get(i).Type() == lua.LTString {
-				L.Replace(i, lua.LNumber(checkNumber(L, i)))
+	return func(ls *lua.LState) int {
+		for i := 1; i <= ls.GetTop(); i++ {
+			if ls.Get(i).Type() == lua.LTString {
+				ls.Replace(i, lua.LNumber(checkNumber(ls, i)))
 			}
 		}
-		return fn(L)
+		return fn(ls)
 	}
 }
 
 // mathLog10 is exact for powers of ten, where Go's gives 2.9999999999999996 for 1000.
-func mathLog10(L *lua.LState) int {
-	n := checkNumber(L, 1)
+func mathLog10(ls *lua.LState) int {
+	n := checkNumber(ls, 1)
 	log := math.Log10(n)
 	if whole := math.Round(log); math.Abs(whole) < 300 && math.Pow10(int(whole)) == n {
 		log = whole
 	}
-	return give(L, lua.LNumber(log))
+	return give(ls, lua.LNumber(log))
 }
 
-func mathRandom(L *lua.LState, fraction float64) int {
-	if L.GetTop() == 0 {
-		return give(L, lua.LNumber(fraction))
+func mathRandom(ls *lua.LState, fraction float64) int {
+	if ls.GetTop() == 0 {
+		return give(ls, lua.LNumber(fraction))
 	}
-	low, high := 1, checkInt(L, 1)
-	if L.GetTop() > 1 {
-		low, high = high, checkInt(L, 2)
+	low, high := 1, checkInt(ls, 1)
+	if ls.GetTop() > 1 {
+		low, high = high, checkInt(ls, 2)
 	}
 	if low > high {
-		L.ArgError(L.GetTop(), "interval is empty")
+		ls.ArgError(ls.GetTop(), "interval is empty")
 	}
-	return give(L, lua.LNumber(low+int(fraction*float64(high-low+1))))
+	return give(ls, lua.LNumber(low+int(fraction*float64(high-low+1))))
 }

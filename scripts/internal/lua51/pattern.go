@@ -18,7 +18,7 @@ const (
 // offset i in the text and p in the pattern, and return where the match ends, or noMatch.
 type matcher struct {
 	vm            *VM
-	L             *lua.LState
+	ls            *lua.LState
 	text, pattern string
 	anchored      bool
 	depth         int
@@ -29,7 +29,7 @@ type matcher struct {
 	captures   [maxCaptures]struct{ start, end int32 }
 }
 
-func (m *matcher) fail(message string) { m.L.RaiseError("%s", message) }
+func (m *matcher) fail(message string) { m.ls.RaiseError("%s", message) }
 
 func (m *matcher) takeAnchor() { m.pattern, m.anchored = strings.CutPrefix(m.pattern, "^") }
 
@@ -72,7 +72,7 @@ func (m *matcher) firstByte() (first byte, known bool) {
 }
 
 func (m *matcher) match(i, p int) int {
-	m.vm.checkStop(m.L)
+	m.vm.checkStop(m.ls)
 	if m.depth++; m.depth > maxPatternDepth {
 		m.fail("pattern too complex")
 	}
@@ -259,7 +259,7 @@ func (m *matcher) accepts(i, p, end int) bool {
 
 // inSet takes a set without its brackets.
 func (m *matcher) inSet(c byte, set string) bool {
-	m.vm.checkStop(m.L)
+	m.vm.checkStop(m.ls)
 	set, negated := strings.CutPrefix(set, "^")
 	found := false
 	for set != "" && !found {
@@ -337,7 +337,7 @@ func (m *matcher) capture(n int) lua.LValue {
 
 func (m *matcher) pushCaptures(count int) int {
 	for n := range count {
-		m.L.Push(m.capture(n))
+		m.ls.Push(m.capture(n))
 	}
 	return count
 }

@@ -13,6 +13,11 @@ func At(t *lua.LTable, i int) lua.LValue {
 // Len returns #t.
 func Len(t *lua.LTable) int {
 	present := t.Len()
+	// gopher-lua takes the last key of the array, even of a table keyed by small tids. Lua 5.1 does
+	// that only for a constructor, where few values in a row are nil.
+	if present > 4 && At(t, 1) == lua.LNil && At(t, 2) == lua.LNil && At(t, 3) == lua.LNil {
+		return 0
+	}
 	if present < lua.MaxArrayIndex-1 {
 		return present
 	}
@@ -31,9 +36,9 @@ func Len(t *lua.LTable) int {
 }
 
 func (vm *VM) openTables() {
-	vm.L.SetGlobal("table", vm.L.SetFuncs(vm.L.NewTable(), map[string]lua.LGFunction{
+	vm.State.SetGlobal("table", vm.State.SetFuncs(vm.State.NewTable(), map[string]lua.LGFunction{
 		"concat": tableConcat,
-		"getn":   func(L *lua.LState) int { return give(L, lua.LNumber(Len(L.CheckTable(1)))) },
+		"getn":   func(ls *lua.LState) int { return give(ls, lua.LNumber(Len(ls.CheckTable(1)))) },
 		"insert": vm.tableInsert,
 		"maxn":   tableMaxN,
 		"remove": vm.tableRemove,
@@ -41,79 +46,79 @@ func (vm *VM) openTables() {
 	}))
 }
 
-func tableConcat(L *lua.LState) int {
-	t, separator := L.CheckTable(1), optString(L, 2, "")
-	out := buffer{L: L}
-	for i, last := optInt(L, 3, 1), optInt(L, 4, Len(t)); i <= last; i++ {
+func tableConcat(ls *lua.LState) int {
+	t, separator := ls.CheckTable(1), optString(ls, 2, "")
+	out := buffer{ls: ls}
+	for i, last := optInt(ls, 3, 1), optInt(ls, 4, Len(t)); i <= last; i++ {
 		item, ok := toString(At(t, i))
 		if !ok {
-			L.RaiseError("invalid value (%s) at index %d in table for 'concat'", At(t, i).Type(), i)
+			ls.RaiseError("invalid value (%s) at index %d in table for 'concat'", At(t, i).Type(), i)
 		}
 		out.add(item)
 		if i < last {
 			out.add(separator)
 		}
 	}
-	return give(L, out.value())
+	return give(ls, out.value())
 }
 
-func (vm *VM) tableInsert(L *lua.LState) int {
-	t := L.CheckTable(1)
+func (vm *VM) tableInsert(ls *lua.LState) int {
+	t := ls.CheckTable(1)
 	end := Len(t) + 1
 	place := end
-	if L.GetTop() == 3 {
-		place = checkInt(L, 2)
-	} else if L.GetTop() != 2 {
-		L.RaiseError("wrong number of arguments to 'insert'")
+	if ls.GetTop() == 3 {
+		place = checkInt(ls, 2)
+	} else if ls.GetTop() != 2 {
+		ls.RaiseError("wrong number of arguments to 'insert'")
 	}
 	for i := end; i > place; i-- {
-		vm.checkStop(L)
+		vm.checkStop(ls)
 		t.RawSetInt(i, At(t, i-1))
 	}
-	t.RawSetInt(place, L.Get(-1))
+	t.RawSetInt(place, ls.Get(-1))
 	return 0
 }
 
-func (vm *VM) tableRemove(L *lua.LState) int {
-	t := L.CheckTable(1)
+func (vm *VM) tableRemove(ls *lua.LState) int {
+	t := ls.CheckTable(1)
 	last := Len(t)
-	place := optInt(L, 2, last)
+	place := optInt(ls, 2, last)
 	if place < 1 || place > last {
 		return 0
 	}
 	removed := At(t, place)
 	for i := place; i < last; i++ {
-		vm.checkStop(L)
+		vm.checkStop(ls)
 		t.RawSetInt(i, At(t, i+1))
 	}
 	t.RawSetInt(last, lua.LNil)
-	return give(L, removed)
+	return give(ls, removed)
 }
 
-func tableMaxN(L *lua.LState) int {
+func tableMaxN(ls *lua.LState) int {
 	var largest lua.LNumber
-	L.CheckTable(1).ForEach(func(key, _ lua.LValue) {
+	ls.CheckTable(1).ForEach(func(key, _ lua.LValue) {
 		if n, ok := key.(lua.LNumber); ok {
 			largest = max(largest, n)
 		}
 	})
-	return give(L, largest)
+	return give(ls, largest)
 }
 
-func (vm *VM) tableSort(L *lua.LState) int {
-	t := L.CheckTable(1)
-	order := L.OptFunction(2, nil)
-	s := sorter{L: L, less: func(a, b lua.LValue) bool {
-		vm.checkStop(L)
+func (vm *VM) tableSort(ls *lua.LState) int {
+	t := ls.CheckTable(1)
+	order := ls.OptFunction(2, nil)
+	s := sorter{ls: ls, less: func(a, b lua.LValue) bool {
+		vm.checkStop(ls)
 		if order == nil {
-			return L.LessThan(a, b)
+			return ls.LessThan(a, b)
 		}
-		return lua.LVAsBool(callOne(L, order, a, b))
+		return lua.LVAsBool(callOne(ls, order, a, b))
 	}}
 	for i, count := 1, Len(t); i <= count; i++ {
 		item := At(t, i)
 		if item == lua.LNil {
-			L.RaiseError("attempt to sort a list with nil at index %d", i)
+			ls.RaiseError("attempt to sort a list with nil at index %d", i)
 		}
 		s.items = append(s.items, item)
 	}
@@ -126,7 +131,7 @@ func (vm *VM) tableSort(L *lua.LState) int {
 
 // sorter is a median-of-three quicksort that leaves equal items in the order that Lua 5.1 does.
 type sorter struct {
-	L     *lua.LState
+	ls    *lua.LState
 	items []lua.LValue
 	less  func(a, b lua.LValue) bool
 }
@@ -184,7 +189,7 @@ func (s *sorter) partition(low, middle, high int) int {
 
 func (s *sorter) item(i int) lua.LValue {
 	if i < 0 || i >= len(s.items) {
-		s.L.RaiseError("invalid order function for sorting")
+		s.ls.RaiseError("invalid order function for sorting")
 	}
 	return s.items[i]
 }

@@ -34,7 +34,7 @@ func init() {
 
 // VM is one Lua state with its own globals. One goroutine uses it at a time.
 type VM struct {
-	L *lua.LState
+	State *lua.LState
 	// Print takes each line that Lua prints. Its error becomes a Lua error.
 	Print func(line string) error
 
@@ -50,42 +50,42 @@ type VM struct {
 
 // New returns a state that has no access to files, commands or the network, and obeys the watch.
 func New(watch *Watch) *VM {
-	L := lua.NewState(lua.Options{
+	ls := lua.NewState(lua.Options{
 		SkipOpenLibs:  true,
 		CallStackSize: maxCalls,
 		RegistrySize:  1024, RegistryGrowStep: 1 << 15, RegistryMaxSize: 1 << 20,
 	})
-	L.Options.CallStackSize = maxInnerCalls // threads inherit it
-	vm := &VM{L: L, watch: watch}
-	vm.guard = L.NewFunction(vm.guarded)
+	ls.Options.CallStackSize = maxInnerCalls // threads inherit it
+	vm := &VM{State: ls, watch: watch}
+	vm.guard = ls.NewFunction(vm.guarded)
 	vm.openBase()
 	vm.openStrings()
 	vm.openTables()
 	vm.openMath()
 	vm.openCoroutines()
-	L.SetTop(0)
-	L.SetContext(watch)
+	ls.SetTop(0)
+	ls.SetContext(watch)
 	return vm
 }
 
 // Call calls a Lua function and stops it after the limit. The results are good until the next
 // call. An error begins with the script's name and line.
 func (vm *VM) Call(fn *lua.LFunction, limit time.Duration, args ...lua.LValue) ([]lua.LValue, error) {
-	L := vm.L
-	L.Push(vm.guard)
-	L.Push(fn)
+	ls := vm.State
+	ls.Push(vm.guard)
+	ls.Push(fn)
 	for _, arg := range args {
-		L.Push(arg)
+		ls.Push(arg)
 	}
 	vm.failedAt = ""
 	vm.watch.begin(limit)
-	err := L.PCall(len(args)+1, lua.MultRet, nil)
+	err := ls.PCall(len(args)+1, lua.MultRet, nil)
 	vm.watch.end()
 	vm.results = vm.results[:0]
-	for i := 1; i <= L.GetTop(); i++ {
-		vm.results = append(vm.results, L.Get(i))
+	for i := 1; i <= ls.GetTop(); i++ {
+		vm.results = append(vm.results, ls.Get(i))
 	}
-	L.SetTop(0)
+	ls.SetTop(0)
 	if err != nil {
 		return nil, vm.explain(fn, err)
 	}
@@ -128,8 +128,8 @@ func thrown(err error) lua.LValue {
 
 // guarded calls its first argument with the others. It keeps PCall from building a traceback,
 // which takes a line for every tail call ever made and time by the square of the depth.
-func (vm *VM) guarded(L *lua.LState) int {
-	L.Panic = vm.throw
+func (vm *VM) guarded(ls *lua.LState) int {
+	ls.Panic = vm.throw
 	defer func() {
 		switch failure := recover().(type) {
 		case nil:
@@ -140,63 +140,63 @@ func (vm *VM) guarded(L *lua.LState) int {
 			panic(&lua.ApiError{Object: lua.LString(fmt.Sprint(failure)), StackTrace: "none"})
 		}
 	}()
-	L.Call(L.GetTop()-1, lua.MultRet)
-	return L.GetTop()
+	ls.Call(ls.GetTop()-1, lua.MultRet)
+	return ls.GetTop()
 }
 
-func (vm *VM) throw(L *lua.LState) {
-	vm.failedAt = where(L, 0)
+func (vm *VM) throw(ls *lua.LState) {
+	vm.failedAt = where(ls, 0)
 	if vm.failedAt == "" {
-		vm.failedAt = where(L, 1)
+		vm.failedAt = where(ls, 1)
 	}
-	panic(&lua.ApiError{Type: lua.ApiErrorRun, Object: L.Get(-1)})
+	panic(&lua.ApiError{Type: lua.ApiErrorRun, Object: ls.Get(-1)})
 }
 
 // where returns the position of the function at a level of the call stack, or "" if it is not Lua.
-func where(L *lua.LState, level int) string {
-	return strings.TrimPrefix(L.Where(level), "[G]:")
+func where(ls *lua.LState, level int) string {
+	return strings.TrimPrefix(ls.Where(level), "[G]:")
 }
 
 // checkStop raises an error if the watch says to stop. Every library loop that can be slow calls it.
-func (vm *VM) checkStop(L *lua.LState) {
+func (vm *VM) checkStop(ls *lua.LState) {
 	if err := vm.watch.Err(); err != nil {
-		L.RaiseError("%v", err)
+		ls.RaiseError("%v", err)
 	}
 }
 
 // checkSize raises an error unless a string of that size may be made.
-func checkSize(L *lua.LState, size int) {
+func checkSize(ls *lua.LState, size int) {
 	if size > maxString {
-		L.RaiseError("string is longer than %d MiB", maxString>>20)
+		ls.RaiseError("string is longer than %d MiB", maxString>>20)
 	}
 }
 
 // buffer builds a string of bounded size.
 type buffer struct {
-	L    *lua.LState
+	ls   *lua.LState
 	text strings.Builder
 }
 
 func (b *buffer) add(s string) {
-	checkSize(b.L, b.text.Len()+len(s))
+	checkSize(b.ls, b.text.Len()+len(s))
 	b.text.WriteString(s)
 }
 
 func (b *buffer) value() lua.LValue { return lua.LString(b.text.String()) }
 
 // give returns values from a library function.
-func give(L *lua.LState, values ...lua.LValue) int {
+func give(ls *lua.LState, values ...lua.LValue) int {
 	for _, v := range values {
-		L.Push(v)
+		ls.Push(v)
 	}
 	return len(values)
 }
 
 // callOne calls a value from within a library function and returns its first result.
-func callOne(L *lua.LState, fn lua.LValue, args ...lua.LValue) lua.LValue {
-	L.Push(fn)
-	L.Call(give(L, args...), 1)
-	result := L.Get(-1)
-	L.Pop(1)
+func callOne(ls *lua.LState, fn lua.LValue, args ...lua.LValue) lua.LValue {
+	ls.Push(fn)
+	ls.Call(give(ls, args...), 1)
+	result := ls.Get(-1)
+	ls.Pop(1)
 	return result
 }

@@ -50,3 +50,6 @@ for i, square in coroutine.wrap(function() for i = 1, 3 do coroutine.yield(i, i 
 print(pcall(coroutine.wrap(function() error({}) end)) == false); n = 9; print(get())
 print(coroutine.wrap(function() return pcall(error, "caught") end)())
 print(coroutine.wrap(function(...) return coroutine.yield(...) end)(1, 2))
+local padded = coroutine.wrap(function() while true do local a, b = coroutine.yield(); local c = coroutine.yield(a, b); print(c, (coroutine.yield())) end end)
+padded(); print(padded(1)); print(padded()); padded(2, 3); print(padded())
+print(coroutine.wrap(function() return coroutine.wrap(function() coroutine.yield("inner") end)(), "outer" end)())

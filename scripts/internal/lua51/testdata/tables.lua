@@ -3,6 +3,7 @@ for _, tid in ipairs{4000000, 4194303, 70000, 2^31, 600} do byTid[tid] = (byTid[
 local tids = {}
 for tid, sum in pairs(byTid) do tids[#tids + 1] = tid .. "=" .. sum end
 table.sort(tids); print(#byTid, table.maxn(byTid), table.concat(tids, " "))
+local small = {}; small[17], small[18] = true, true; print(#small, #{nil, 2, 3, 4, 5}, #{nil, nil, 3})
 
 for _, size in ipairs{0, 1, 510, 511, 512, 513, 2600, 20000} do
   local t, sum, visited, ordered = {}, 0, 0, true
