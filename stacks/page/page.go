@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"io"
 	"io/fs"
+	"path"
 	"strings"
 
 	"pmprof/stacks"
@@ -53,6 +54,9 @@ type Side struct {
 // where it changed by no more than noise standard errors.
 func WriteComparison(out io.Writer, before, after Side, noise float64) error {
 	h := heading{Title: before.Name + " → " + after.Name, Notes: []string{}, Unit: "samples"}
+	if path.Base(before.Name) != path.Base(after.Name) {
+		h.Title = path.Base(before.Name) + " → " + path.Base(after.Name)
+	}
 	var tracks []*timeline.Track
 	for i, side := range []Side{before, after} {
 		track, total := &timeline.Track{Thread: &stacks.Thread{}}, 0.0

@@ -113,7 +113,8 @@ function matchText({ search, shown, other, comparison }) {
 /** @param {App} app @param {Box} zoomed */
 function statusText({ profile, scene, allSamples }, zoomed) {
   const { sum } = scene.shown;
-  const part = profile.isDiff || countText(sum) === countText(allSamples) ? "" : ` of ${countText(allSamples)}`;
+  const filtered = !profile.isDiff && countText(sum) !== countText(allSamples);
+  const count = filtered ? `${countText(sum)} of ${countText(allSamples, profile.data.unit)}` : countText(sum, profile.data.unit);
   const zoom = zoomed.parent ? ` · zoomed to ${percent(zoomed.total / sum)}, ${profile.data.labels[zoomed.label]}` : "";
-  return `${countText(sum)}${part} ${profile.data.unit}${zoom}`;
+  return count + zoom;
 }

@@ -28,9 +28,11 @@ function swatch(colour) {
   return made;
 }
 
-/** @param {number} count */
-function countText(count) {
-  return count.toLocaleString("en-US", { maximumFractionDigits: 3 });
+const COUNT_FORMAT = new Intl.NumberFormat("en-US", { maximumFractionDigits: 3 });
+
+/** @param {number} count @param {string} unit in the plural */
+function countText(count, unit = "") {
+  return `${COUNT_FORMAT.format(count)} ${count === 1 ? unit.slice(0, -1) : unit}`.trim();
 }
 
 /** @param {number} share */
@@ -40,7 +42,8 @@ function percent(share) {
 
 /** A change in percentage points, marked if it is within noise. @param {Change} change */
 function changeText({ delta, noise }) {
-  return `${noise ? "~ " : ""}${delta < -0.0005 ? "−" : "+"}${Math.abs(100 * delta).toFixed(1)}`;
+  if (Math.abs(delta) < 1e-9) return "0";
+  return `${noise ? "~ " : ""}${delta < 0 ? "−" : "+"}${Math.abs(100 * delta).toFixed(1)}`;
 }
 
 /** @param {number} microseconds @param {number} step the smallest difference that matters */

@@ -183,7 +183,7 @@ class Graph {
     const { profile, scene } = this.app;
     const { labels, modules, files, unit } = profile.data;
     const frame = profile.frame(box.node);
-    const amount = (/** @type {number} */ count) => `${percent(shareOf(count, scene.shown.sum))} · ${countText(count)} ${unit}`;
+    const amount = (/** @type {number} */ count) => `${percent(shareOf(count, scene.shown.sum))} · ${countText(count, unit)}`;
     const rows = [["Total", amount(box.total)], ["Self", box.self ? amount(box.self) : ""]];
     if (this.zoomed?.parent && box.depth > this.zoomed.depth) rows.push(["Of the zoom", percent(box.total / this.zoomed.total)]);
     if (scene.comparison) {

@@ -1,7 +1,7 @@
 // The colours of frames: by module, or in a comparison by change.
 
-/** The hues of the modules, the program's first. Purple is kept for matches. */
-const MODULE_HUES = [27, 208, 150, 48, 350, 182, 92, 236];
+/** The OKLCH hues of the modules, the program's first. Purple is kept for matches. */
+const MODULE_HUES = [58, 245, 155, 98, 15, 200, 128, 275];
 const FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, sans-serif';
 
 class Palette {
@@ -11,7 +11,10 @@ class Palette {
     this.dark = dark;
     this.style = getComputedStyle(document.documentElement);
     this.modules = rankModules(profile);
-    this.hues = new Map(this.modules.map((module, rank) => [module, MODULE_HUES[rank] ?? (rank * 67) % 250]));
+    // Folded stacks name no module, and gdb's backtraces only libraries: the rest is the program.
+    this.unnamedProgram = this.modules.every((module) => isLibrary(profile.data.modules[module]));
+    const first = Number(this.unnamedProgram);
+    this.hues = new Map(this.modules.map((module, rank) => [module, MODULE_HUES[first + rank] ?? (rank * 67) % 280]));
     this.match = dark ? "hsl(281 52% 50%)" : "hsl(281 85% 79%)";
   }
 
@@ -22,10 +25,8 @@ class Palette {
 
   /** @param {number} hue @param {number} shade from -1 to 1 @param {boolean} pale */
   tone(hue, shade, pale) {
-    const blue = hue > 170 && hue < 300;
-    const green = hue > 70 && !blue && hue < 300;
-    if (this.dark) return `hsl(${hue} ${pale ? 30 : green ? 38 : 54}% ${(pale ? 26 : green ? 33 : 38) + 3 * shade}%)`;
-    return `hsl(${hue} ${green ? 50 : blue ? 72 : 92}% ${(pale ? 87 : blue ? 76 : 71) + 3 * shade}%)`;
+    const lightness = this.dark ? (pale ? 0.41 : 0.52) : pale ? 0.91 : 0.82;
+    return `oklch(${lightness + 0.02 * shade} ${pale ? 0.055 : 0.115} ${hue})`;
   }
 
   get grey() {
@@ -36,9 +37,9 @@ class Palette {
   ofFrame(frame) {
     const shade = shadeOf(this.profile.data.labels[frame.label]);
     if (frame.label === 0) return this.grey;
-    if (!this.modules.length) return this.tone(26 + 18 * shade, shade, frame.inlined);
     const hue = this.hues.get(frame.module);
-    return hue === undefined ? this.grey : this.tone(hue + 6 * shade, shade, frame.inlined);
+    if (hue !== undefined) return this.tone(hue + 9 * shade, shade, frame.inlined);
+    return this.unnamedProgram ? this.tone(MODULE_HUES[0] + 22 * shade, shade, frame.inlined) : this.grey;
   }
 
   /** @param {{delta: number, noise: boolean}} change @param {number} largest the change that gets the full colour */
@@ -56,7 +57,7 @@ class Palette {
       const full = (/** @type {number} */ delta) => this.ofChange({ delta, noise: false }, 1);
       return [[full(1), "larger share"], [full(-1), "smaller share"], [this.grey, "within noise (~)"]];
     }
-    const entries = this.modules.slice(0, 6).map((module, rank) => [this.tone(MODULE_HUES[rank], 0, false), baseName(data.modules[module])]);
+    const entries = [...this.hues].slice(0, 6).map(([module, hue]) => [this.tone(hue, 0, false), baseName(data.modules[module])]);
     if (data.frames.some((frame) => frame.inlined)) entries.push([this.tone(MODULE_HUES[0], 0, true), "inlined (pale, italic)"]);
     return entries;
   }
@@ -66,8 +67,13 @@ class Palette {
 function rankModules({ data }) {
   const frames = data.modules.map(() => 0);
   for (const frame of data.frames) frames[frame.module]++;
-  const library = data.modules.map((path) => Number(/\.so\b|^\[/.test(baseName(path))));
+  const library = data.modules.map((path) => Number(isLibrary(path)));
   return [...data.modules.keys()].filter((at) => data.modules[at]).sort((a, b) => library[a] - library[b] || frames[b] - frames[a]);
+}
+
+/** @param {string} path */
+function isLibrary(path) {
+  return /\.so\b|^\[/.test(baseName(path));
 }
 
 /** A number from -1 to 1 that depends only on the text. @param {string} text */

@@ -72,7 +72,7 @@ class FunctionTable {
   shareCell(count, sum) {
     const cell = element("td", count ? percent(count / sum) : "–");
     cell.className = "share";
-    cell.title = `${countText(count)} ${this.app.profile.data.unit}`;
+    cell.title = countText(count, this.app.profile.data.unit);
     cell.style.setProperty("--share", `${100 * shareOf(count, sum)}%`);
     return cell;
   }
