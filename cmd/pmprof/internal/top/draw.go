@@ -1,0 +1,200 @@
+package top
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	tea "charm.land/bubbletea/v2"
+	"github.com/charmbracelet/x/ansi"
+
+	"pmprof/stacks"
+)
+
+// Lines that are not rows: the title, the figures, the message, the caption, the columns and the keys.
+const otherLines = 6
+
+const barWidth = 10
+
+var (
+	bold    = ansi.Style{}.Bold()
+	faint   = ansi.Style{}.Faint()
+	reverse = ansi.Style{}.Reverse(true)
+	warm    = ansi.Style{}.ForegroundColor(ansi.Yellow)
+)
+
+func (s *screen) visibleRows() int { return max(s.height-otherLines, 1) }
+
+func (s *screen) View() tea.View {
+	lines := []string{
+		bold.Styled(s.title()), s.figures(), warm.Styled(stacks.Printable(s.message)), s.caption(), bold.Styled(s.columns()),
+	}
+	for i := s.scroll; i < s.scroll+s.visibleRows(); i++ {
+		switch {
+		case i >= len(s.table.rows):
+			lines = append(lines, "")
+		case i == s.cursor:
+			lines = append(lines, reverse.Styled(fit(ansi.Strip(s.line(s.table.rows[i])), s.width)))
+		default:
+			lines = append(lines, s.line(s.table.rows[i]))
+		}
+	}
+	lines = append(lines, keys())
+	for i, line := range lines {
+		lines[i] = ansi.Truncate(line, s.width, "…")
+	}
+	view := tea.NewView(strings.Join(lines[:min(len(lines), s.height)], "\n"))
+	view.AltScreen = true
+	return view
+}
+
+// summary is the hottest functions as plain text, to stay on the terminal after the screen.
+func (s *screen) summary(rows int) string {
+	s.visits = s.visits[:1]
+	s.refresh()
+	if len(s.table.rows) == 0 {
+		return ""
+	}
+	lines := []string{s.caption(), s.columns()}
+	for _, r := range s.table.rows[:min(rows, len(s.table.rows))] {
+		lines = append(lines, strings.TrimRight(ansi.Strip(s.line(r)), " "))
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+func (s *screen) title() string {
+	title := "pmprof top"
+	if all := s.info.Processes; len(all) > 0 {
+		title += fmt.Sprintf(": %s (%d)", stacks.Printable(all[0].Name), all[0].PID)
+		if len(all) > 1 {
+			title += fmt.Sprintf(" and %d more", len(all)-1)
+		}
+	}
+	if s.counts.rounds > 0 {
+		title += fmt.Sprintf(", %s, %.1f running on average", counted(float64(s.counts.present), "thread"), s.counts.meanRunning())
+	}
+	return title
+}
+
+func (s *screen) figures() string {
+	if s.paused {
+		return warm.Styled("Paused: nothing is being sampled. Press p to go on.")
+	}
+	if s.info.Rounds == 0 {
+		return "Waiting for the first samples…"
+	}
+	pause := s.info.Pause
+	return fmt.Sprintf("%s of %g Hz; pause median %v, max %v, %.2f%% of the time",
+		rateText(s.counts.rate()), s.info.Rate, brief(pause.Median), brief(pause.Max), 100*pause.Share)
+}
+
+func rateText(rate float64) string {
+	switch {
+	case rate == 0:
+		return "…"
+	case rate < 10:
+		return fmt.Sprintf("%.2g", rate)
+	}
+	return fmt.Sprintf("%.0f", rate)
+}
+
+func brief(d time.Duration) time.Duration {
+	if d < time.Millisecond {
+		return d.Round(time.Microsecond)
+	}
+	return d.Round(100 * time.Microsecond)
+}
+
+func (s *screen) caption() string {
+	at := s.here()
+	if at.listThreads {
+		if s.runningOnly {
+			return "Threads that ran: " + counted(s.table.sum, "round")
+		}
+		return "Threads: " + counted(s.table.sum, "round")
+	}
+	what, whose, when := "Functions", "all threads", "running or waiting"
+	if len(at.callees) > 0 {
+		chain := slices.Clone(at.callees)
+		slices.Reverse(chain)
+		what = "Callers of " + strings.Join(chain, " > ")
+	}
+	if at.thread != (threadID{}) {
+		whose = s.counts.threadName(at.thread)
+	}
+	if s.runningOnly {
+		when = "running only"
+	}
+	return stacks.Printable(fmt.Sprintf("%s in %s, %s: %s", what, whose, when, counted(s.table.sum, "sample")))
+}
+
+func (s *screen) columns() string {
+	switch at := s.here(); {
+	case at.listThreads:
+		return s.layOut("RUNNING", "SAMPLES", "", "THREAD", "LAST SEEN IN")
+	case len(at.callees) > 0:
+		return s.layOut("SHARE", "SAMPLES", "", "CALLER", "MODULE")
+	case s.byTotal:
+		return s.layOut("SELF", "▾TOTAL", "", "FUNCTION", "MODULE")
+	}
+	return s.layOut("▾SELF", "TOTAL", "", "FUNCTION", "MODULE")
+}
+
+func (s *screen) line(r *row) string {
+	self, total := r.self/s.table.sum, r.total/s.table.sum
+	name, detail := stacks.Printable(r.name), faint.Styled(stacks.Printable(r.detail))
+	switch at := s.here(); {
+	case at.listThreads:
+		return s.layOut(percent(self), stacks.FormatCount(r.total), bar(self), name, detail)
+	case len(at.callees) > 0:
+		return s.layOut(percent(total), stacks.FormatCount(r.total), bar(total), name, detail)
+	case s.byTotal:
+		return s.layOut(percent(self), percent(total), bar(total), name, detail)
+	}
+	return s.layOut(percent(self), percent(total), bar(self), name, detail)
+}
+
+// layOut makes a line of the table. A narrow screen has room only for the numbers and the name.
+func (s *screen) layOut(first, second, bar, name, detail string) string {
+	numbers := fmt.Sprintf("%7s %7s  ", first, second)
+	if s.width < 70 {
+		return numbers + name
+	}
+	room := s.width - ansi.StringWidth(numbers) - barWidth - 4
+	nameWidth := min(room-room/4, 100)
+	if s.here().listThreads {
+		nameWidth = 25 // a name of 15 bytes, and a tid
+	}
+	return numbers + fit(bar, barWidth) + "  " + fit(name, nameWidth) + "  " + fit(detail, room-nameWidth)
+}
+
+// fit cuts or pads text to a number of cells.
+func fit(text string, width int) string {
+	text = ansi.Truncate(text, width, "…")
+	return text + strings.Repeat(" ", max(0, width-ansi.StringWidth(text)))
+}
+
+func bar(share float64) string {
+	eighths := int(min(share, 1)*barWidth*8 + 0.5)
+	return warm.Styled(strings.Repeat("█", eighths/8) + []string{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"}[eighths%8])
+}
+
+func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
+
+func counted(count float64, noun string) string {
+	if count != 1 {
+		noun += "s"
+	}
+	return stacks.FormatCount(count) + " " + noun
+}
+
+// keys fits 80 columns.
+func keys() string {
+	var line []string
+	for _, help := range []string{"q quit", "⏎ open", "← back", "t threads", "a all/running", "s sort", "p pause", "r reset", "w save"} {
+		key, action, _ := strings.Cut(help, " ")
+		line = append(line, bold.Styled(key)+" "+faint.Styled(action))
+	}
+	return strings.Join(line, " ")
+}

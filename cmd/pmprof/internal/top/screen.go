@@ -1,0 +1,181 @@
+package top
+
+import (
+	"slices"
+	"time"
+
+	tea "charm.land/bubbletea/v2"
+
+	"pmprof/stacks"
+)
+
+const (
+	refreshEvery = 500 * time.Millisecond
+	// messageLasts is in refreshes.
+	messageLasts = 16
+)
+
+type (
+	refreshMsg struct{}
+	suspendMsg struct{}
+	resumedMsg struct{}
+	savedMsg   string
+)
+
+// visit is a place that was opened, and the key of its chosen row. Until a row is chosen, the
+// cursor stays at the top.
+type visit struct {
+	place
+	chosen string
+}
+
+// screen is the state of the live view: a tea.Model.
+type screen struct {
+	session Session
+	tally   *tally
+	hold    *hold
+
+	width, height int
+	counts        counts
+	info          stacks.Info
+	table         table
+	// visits is the way back; the last is shown.
+	visits               []visit
+	runningOnly, byTotal bool
+	paused               bool
+	message              string
+	messageAge           int
+	cursor, scroll       int
+}
+
+func newScreen(session Session) *screen {
+	return &screen{session: session, tally: new(tally), hold: &hold{sampler: session.Sampler}, visits: []visit{{}}}
+}
+
+func (s *screen) Init() tea.Cmd { return refreshIn(refreshEvery / 4) }
+
+func refreshIn(wait time.Duration) tea.Cmd {
+	return tea.Tick(wait, func(time.Time) tea.Msg { return refreshMsg{} })
+}
+
+func (s *screen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
+	var next tea.Cmd
+	switch msg := msg.(type) {
+	case tea.WindowSizeMsg:
+		s.width, s.height = msg.Width, msg.Height
+	case tea.KeyPressMsg:
+		next = s.press(msg.String())
+	case refreshMsg:
+		if s.messageAge++; s.messageAge > messageLasts {
+			s.message = ""
+		}
+		if !s.paused {
+			s.refresh()
+		}
+		next = refreshIn(refreshEvery)
+	case suspendMsg:
+		next = s.suspend()
+	case resumedMsg:
+		s.setPaused(s.paused)
+	case savedMsg:
+		s.say(string(msg))
+	}
+	s.placeCursor()
+	return s, next
+}
+
+func (s *screen) press(key string) tea.Cmd {
+	page := s.visibleRows()
+	moves := map[string]int{
+		"up": -1, "k": -1, "down": 1, "j": 1, "pgup": -page, "pgdown": page, "home": -len(s.table.rows), "end": len(s.table.rows),
+	}
+	if by, ok := moves[key]; ok && len(s.table.rows) > 0 {
+		s.here().chosen = s.table.rows[min(max(s.cursor+by, 0), len(s.table.rows)-1)].key
+		return nil
+	}
+	switch key {
+	case "q", "ctrl+c", "ctrl+\\":
+		return tea.Quit
+	case "ctrl+z":
+		return s.suspend()
+	case "ctrl+l":
+		return tea.ClearScreen
+	case "w":
+		s.say("saving…")
+		return s.save
+	case "enter", "right":
+		s.open()
+	case "esc", "left", "backspace":
+		s.visits = s.visits[:max(len(s.visits)-1, 1)]
+	case "t":
+		s.toggleThreads()
+	case "s":
+		s.byTotal = !s.byTotal
+	case "a":
+		s.runningOnly = !s.runningOnly
+	case "p", "space":
+		s.setPaused(!s.paused)
+		s.refresh()
+	case "r":
+		s.tally.reset()
+		s.session.Reset()
+		s.refresh()
+	}
+	s.rebuild()
+	return nil
+}
+
+func (s *screen) here() *visit { return &s.visits[len(s.visits)-1] }
+
+func (s *screen) open() {
+	if len(s.table.rows) > 0 && s.table.rows[s.cursor].opens != nil {
+		s.here().chosen = s.table.rows[s.cursor].key
+		s.visits = append(s.visits, visit{place: *s.table.rows[s.cursor].opens})
+	}
+}
+
+func (s *screen) toggleThreads() {
+	showing := s.here().listThreads
+	s.visits = s.visits[:1]
+	if !showing {
+		s.visits = append(s.visits, visit{place: place{listThreads: true}})
+	}
+}
+
+// setPaused stops the sampling too, so that a paused view costs the process nothing.
+func (s *screen) setPaused(paused bool) {
+	s.paused = paused
+	s.hold.set(paused)
+	if !paused {
+		s.tally.restartRate()
+	}
+}
+
+func (s *screen) say(message string) { s.message, s.messageAge = message, 0 }
+
+func (s *screen) save() tea.Msg {
+	path, err := s.session.Save()
+	if err != nil {
+		return savedMsg(err.Error())
+	}
+	return savedMsg("wrote " + path)
+}
+
+func (s *screen) refresh() {
+	s.counts = s.tally.snapshot()
+	info := s.session.Sampler.Info()
+	if len(info.Notes) > len(s.info.Notes) {
+		s.say(info.Notes[len(info.Notes)-1])
+	}
+	s.info = info
+	s.rebuild()
+}
+
+func (s *screen) rebuild() { s.table = s.counts.table(s.here().place, s.runningOnly, s.byTotal) }
+
+// placeCursor finds the chosen row, and scrolls it into sight.
+func (s *screen) placeCursor() {
+	s.cursor = max(0, slices.IndexFunc(s.table.rows, func(r *row) bool { return r.key == s.here().chosen }))
+	visible := s.visibleRows()
+	s.scroll = max(0, min(s.scroll, s.cursor, len(s.table.rows)-visible), s.cursor-visible+1)
+}
