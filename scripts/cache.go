@@ -18,21 +18,26 @@ type cache struct {
 	// recent holds the last answer at each place of a round. Most threads keep their place and
 	// their stack, and so need not even a look-up.
 	recent []answer
-	key    []byte
-	names  []string
+	// byThread is a shortcut to the results that depend on the thread or its state.
+	byThread map[question]*stacks.Stack
+	key      []byte
+	names    []string
 }
 
-type answer struct {
+// question is what is cheap to compare of a sample.
+type question struct {
 	stack  *stacks.Stack
 	thread *stacks.Thread
-	state  stacks.State
-	result *stacks.Stack
-	// reusable says that the result follows from the first three fields.
-	reusable bool
+	// state is widened so that the struct has no padding, and is hashed in one piece.
+	state uint64
 }
 
-func (a *answer) answers(s *stacks.Sample) bool {
-	return a.stack == s.Stack && a.thread == s.Thread && a.state == s.State && a.reusable
+func questionOf(s *stacks.Sample) question { return question{s.Stack, s.Thread, uint64(s.State)} }
+
+// answer has no question if its result depends on more than that.
+type answer struct {
+	question
+	result *stacks.Stack
 }
 
 type knownStack struct {
@@ -56,7 +61,7 @@ func (c *cache) recentFor(samples int) []answer {
 func (c *cache) reserve(bytes int) {
 	const overhead = 100
 	if c.stacks == nil || c.bytes > maxCacheBytes {
-		c.stacks, c.bytes = map[*stacks.Stack]*knownStack{}, 0
+		c.stacks, c.byThread, c.bytes = map[*stacks.Stack]*knownStack{}, map[question]*stacks.Stack{}, 0
 	}
 	c.bytes += overhead + bytes
 }
@@ -92,6 +97,18 @@ func (c *cache) store(known *knownStack, s *stacks.Sample, reads fieldSet, resul
 		c.reserve(len(key))
 		known.results[string(key)] = result
 	}
+}
+
+// answer returns a pure rule's result in the form that is quickest to find again.
+func (c *cache) answer(known *knownStack, s *stacks.Sample, result *stacks.Stack) answer {
+	if known.reads&^steadyFields != 0 {
+		return answer{result: result}
+	}
+	if known.reads != 0 {
+		c.reserve(0)
+		c.byThread[questionOf(s)] = result
+	}
+	return answer{questionOf(s), result}
 }
 
 // keyOf encodes those fields of a sample, less the fleeting ones. It is good until the next call.

@@ -84,3 +84,24 @@ func TestMemoryStaysFlat(t *testing.T) {
 		runtime.KeepAlive(rules)
 	}
 }
+
+// BenchmarkSample gives the cost of a sample of 30 frames that a rule has seen before.
+func BenchmarkSample(b *testing.B) {
+	for _, rule := range []struct{ name, source string }{
+		{"pure", `pure = true; function stack(s) return s end`},
+		{"stateful", `function stack(s) return s end`},
+		{"frames", `function stack(s) return s.frames[1].module, s end`},
+		{"stuck", "stuck"},
+	} {
+		b.Run(rule.name, func(b *testing.B) {
+			rules, round := load(b, rule.source), roundOf(strings.Repeat("parse;", 29)+"read")
+			sample := round.Samples[0]
+			for b.Loop() {
+				round.Samples[0] = sample
+				if err := rules.Apply(round); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

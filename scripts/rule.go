@@ -116,7 +116,7 @@ func (r *rule) apply(round *stacks.Round) (err error) {
 	recent := r.cache.recentFor(len(samples))
 	for i := range samples {
 		s, last := &samples[i], &recent[i]
-		if !last.answers(s) {
+		if last.question != questionOf(s) {
 			if err = r.evaluate(s, round.Time, last); err != nil {
 				break
 			}
@@ -136,6 +136,10 @@ func (r *rule) apply(round *stacks.Round) (err error) {
 
 // evaluate finds the result for a sample, from the cache if it can.
 func (r *rule) evaluate(s *stacks.Sample, at time.Duration, into *answer) error {
+	if result, found := r.cache.byThread[questionOf(s)]; found {
+		*into = answer{questionOf(s), result}
+		return nil
+	}
 	known := r.cache.stacks[s.Stack]
 	if known == nil {
 		frames, err := r.relabelAll(s.Stack)
@@ -155,7 +159,9 @@ func (r *rule) evaluate(s *stacks.Sample, at time.Duration, into *answer) error 
 			r.cache.store(known, s, r.reads, result)
 		}
 	}
-	*into = answer{s.Stack, s.Thread, s.State, result, r.pure && known.reads&^steadyFields == 0}
+	if *into = (answer{result: result}); r.pure {
+		*into = r.cache.answer(known, s, result)
+	}
 	return nil
 }
 
