@@ -39,6 +39,7 @@ func withoutParameters(name string) string {
 	var (
 		short      []byte
 		depth      int // of <> and []
+		braces     int // as in {unnamed type#1}
 		start      int // in short, after what may be a return type
 		inOperator bool
 		cut        bool
@@ -66,7 +67,11 @@ func withoutParameters(name string) string {
 			depth++
 		case c == '>' || c == ']':
 			depth--
-		case c == ' ' && depth == 0 && !inOperator:
+		case c == '{':
+			braces++
+		case c == '}':
+			braces--
+		case c == ' ' && depth == 0 && braces == 0 && !inOperator:
 			start = len(short) + 1
 		}
 		short = append(short, token...)

@@ -70,10 +70,10 @@ type input struct {
 // openInputs checks that every file can be read, and learns when each starts and what it captured.
 func openInputs(paths []string) (inputs, error) {
 	var in inputs
-	for i, path := range paths {
-		if path == "-" && slices.Contains(paths[:i], path) {
-			return nil, misuse("stdin (-) can be read only once")
-		}
+	if i := slices.Index(paths, "-"); i >= 0 && slices.Contains(paths[i+1:], "-") {
+		return nil, misuse("stdin (-) can be read only once")
+	}
+	for _, path := range paths {
 		file := &input{path: path}
 		if err := file.peek(); err != nil {
 			return nil, file.failure(err)

@@ -59,6 +59,7 @@ type span struct {
 	start                      time.Duration
 	rounds, samples, truncated int
 	before                     stacks.Pause
+	unfinished                 map[*stacks.Stack]bool // caches isTruncated
 }
 
 func newPeriods(f *pipelineFlags) (*periods, error) {
@@ -104,8 +105,16 @@ func (p *periods) count(round stacks.Round) {
 func (s *span) count(round stacks.Round) {
 	s.rounds++
 	s.samples += len(round.Samples)
+	if s.unfinished == nil {
+		s.unfinished = map[*stacks.Stack]bool{}
+	}
 	for _, sample := range round.Samples {
-		if isTruncated(sample.Stack) {
+		unfinished, known := s.unfinished[sample.Stack]
+		if !known {
+			unfinished = isTruncated(sample.Stack)
+			s.unfinished[sample.Stack] = unfinished
+		}
+		if unfinished {
 			s.truncated++
 		}
 	}

@@ -142,7 +142,7 @@ func (f *stageFlags) openRules(s *stages) error {
 }
 
 // The function ends at the first colon that is neither part of a :: nor in an [abi:tag].
-var captureSyntax = regexp.MustCompile(`(?s)^([^=:]+)=((?:::|\[[^\]]*\]|[^:\[])+):((?:::|[^:]).*)$`)
+var captureSyntax = regexp.MustCompile(`(?s)^([^=:]+)=((?:::|\[[^\]]*\]|[^:\[])+?):((?:::|[^:]).*)$`)
 
 func parseCapture(text string) (stacks.Capture, error) {
 	var c stacks.Capture

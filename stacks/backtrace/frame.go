@@ -19,6 +19,8 @@ type frameText struct {
 	fromGDB bool
 	// open says that the arguments go on in the next line.
 	open bool
+	// special is set for the likes of <signal handler called>.
+	special bool
 }
 
 type place struct{ module, source []byte }
@@ -75,8 +77,8 @@ func (f *frameText) parseGDB(text []byte) bool {
 			}
 		}
 	}
-	special := hasPrefix(text, "<") && hasSuffix(text, ">") // <signal handler called>
-	f.open = !f.known() && !special
+	f.special = hasPrefix(text, "<") && hasSuffix(text, ">")
+	f.open = !f.known() && !f.special
 	return !f.open
 }
 

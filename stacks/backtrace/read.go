@@ -17,7 +17,7 @@ import (
 // Matches reports whether a file that starts with head holds a backtrace.
 func Matches(head []byte) bool {
 	for in := lines.NewScanner(bytes.NewReader(head)); in.Scan(); {
-		if f, ok := parseFrame(withoutPrompts(in.Line)); ok && f.number == 0 {
+		if _, ok := parseFrame(withoutPrompts(in.Line)); ok {
 			return true
 		}
 	}
@@ -28,10 +28,11 @@ func Matches(head []byte) bool {
 // file had said by then. If lines were left out, the error is a stacks.ReadWarning.
 func Read(in io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	r := reader{
-		in:      lines.NewScanner(in),
-		rounds:  rounds{each: each, seen: map[*stacks.Thread]bool{}},
-		frames:  map[string]*stacks.Frame{},
-		threads: map[string]*stacks.Thread{},
+		in:        lines.NewScanner(in),
+		rounds:    rounds{each: each, seen: map[*stacks.Thread]bool{}},
+		spellings: spellings{},
+		frames:    map[string]*stacks.Frame{},
+		threads:   map[string]*stacks.Thread{},
 	}
 	for r.rounds.err == nil && r.in.Scan() {
 		r.readLine(withoutPrompts(r.in.Line))
@@ -53,26 +54,35 @@ type reader struct {
 	in     *lines.Scanner
 	rounds rounds
 
-	table   stacks.Table
-	frames  map[string]*stacks.Frame  // by key
-	threads map[string]*stacks.Thread // by heading
-	unknown stacks.Thread
-	pid     int
+	table     stacks.Table
+	spellings spellings
+	frames    map[string]*stacks.Frame  // by key
+	threads   map[string]*stacks.Thread // by heading
+	unknown   stacks.Thread
+	pid       int
 	// addresses is set once gdb has printed one, as it does unless told not to.
 	addresses bool
-	// loadingCore says that the next frame is the one that gdb shows when it has read a core file.
-	loadingCore bool
+	// previewing says that the next frame is no stack: gdb shows one on opening a core file, and on
+	// switching to a thread.
+	previewing bool
+	// inChatter says that the line before was gdb's chatter, which may have been wrapped.
+	inChatter bool
+	// nameOnly is the line before if it was like "#1  work": a frame only if arguments follow.
+	nameOnly []byte
 
 	thread *stacks.Thread  // of the stack being read; nil without a heading
 	stack  []*stacks.Frame // leaf first, and without last
 	last   pendingFrame
 	key    []byte
+	recent []*stacks.Stack // by depth
 }
 
 // pendingFrame is the newest frame, to which the next lines may add.
 type pendingFrame struct {
-	exists, fromGDB, open         bool
-	number                        int
+	exists, fromGDB, open, special bool
+	number                         int
+	// The frame is known, or else is put together from the parts.
+	known                         *spelling
 	name, module, source, buildID []byte
 }
 
@@ -85,7 +95,7 @@ var prompts = regexp.MustCompile(`^(\(gdb\) *|---?Type <(RET|return)> [^-]*---?c
 
 func withoutPrompts(line []byte) []byte {
 	if line[0] == '(' || line[0] == '-' {
-		if rest := line[len(prompts.Find(line)):]; line[0] == '-' || hasPrefix(rest, "#") || hasPrefix(rest, "Thread ") {
+		if rest := line[len(prompts.Find(line)):]; line[0] == '-' || hasPrefix(rest, "#") || hasPrefix(rest, "[") || hasPrefix(rest, "Thread ") {
 			return rest
 		}
 	}
@@ -93,21 +103,32 @@ func withoutPrompts(line []byte) []byte {
 }
 
 func (r *reader) readLine(line []byte) {
-	f, isFrame := parseFrame(line)
+	if r.nameOnly != nil && r.in.Indented && hasPrefix(line, "(") {
+		r.in.Unskip()
+		line = slices.Concat(r.nameOnly, []byte(" "), line)
+	}
+	r.nameOnly = nil
+	var f frameText
+	known, isFrame := r.spellings.parse(line, &f)
+	afterChatter := r.inChatter
+	r.inChatter = false
 	switch {
 	case isFrame:
-		r.addFrame(&f)
-	case len(line) == 0, r.readHeading(line), r.readMark(line), r.continueFrame(line), isChatter(line):
-	case r.last.exists && f.fromGDB && f.number == r.last.number+1, r.thread != nil && f.fromGDB && f.number == 0:
-		r.addFrame(&f) // nothing but a number and a name: the line was wrapped before the arguments
+		r.addFrame(&f, known)
+	case len(line) == 0, r.readHeading(line), r.readMark(line), r.continueFrame(line):
+	case isChatter(line), afterChatter && r.in.Indented:
+		r.inChatter = true
 	default:
 		r.in.Skip()
+		if f.fromGDB {
+			r.nameOnly = bytes.Clone(line)
+		}
 	}
 }
 
-func (r *reader) addFrame(f *frameText) {
-	if r.loadingCore && r.thread == nil {
-		r.loadingCore = false
+func (r *reader) addFrame(f *frameText, known *spelling) {
+	if r.previewing && r.thread == nil {
+		r.previewing, r.inChatter = false, true
 		return
 	}
 	switch {
@@ -118,13 +139,15 @@ func (r *reader) addFrame(f *frameText) {
 		return
 	case f.number > 0:
 		// gdb leaves out the address of a frame into which the one before is inlined.
-		r.commitFrame(r.addresses && f.fromGDB && !f.hasAddress && !hasPrefix(f.name, "<") && !hasPrefix(r.last.name, "<"))
+		r.commitFrame(r.addresses && f.fromGDB && !f.hasAddress && !f.special && !r.last.special)
 	}
 	r.addresses = r.addresses || f.hasAddress
 	last := &r.last
 	last.exists, last.fromGDB, last.open, last.number = true, f.fromGDB, f.open, f.number
-	last.name, last.buildID = append(last.name[:0], f.name...), last.buildID[:0]
-	last.setPlace(f.place)
+	if last.special, last.known = f.special, known; known == nil {
+		last.name, last.buildID = append(last.name[:0], f.name...), last.buildID[:0]
+		last.setPlace(f.place)
+	}
 }
 
 // continueFrame takes a line that belongs to the newest frame: the rest of a wrapped line, a local
@@ -142,7 +165,7 @@ func (r *reader) continueFrame(line []byte) bool {
 		last.source = append(last.source[:0], line...)
 	case !last.fromGDB:
 		return false
-	case len(last.module) == 0 && len(last.source) == 0:
+	case last.known == nil && len(last.module) == 0 && len(last.source) == 0:
 		at := parsePlace(line)
 		if !at.known() && last.open {
 			at = placeAfterArguments(line)
@@ -155,6 +178,10 @@ func (r *reader) continueFrame(line []byte) bool {
 
 func (r *reader) commitFrame(inlined bool) {
 	last := &r.last
+	if last.known != nil {
+		r.stack = append(r.stack, last.known.frame(&r.table, inlined))
+		return
+	}
 	r.key = strconv.AppendBool(r.key[:0], inlined)
 	for _, part := range [...][]byte{last.name, last.module, last.source, last.buildID} {
 		r.key = append(append(r.key, '\n'), part...)
@@ -181,12 +208,22 @@ func (r *reader) endStackAt(root *stacks.Stack) {
 		thread = &r.unknown
 	}
 	r.commitFrame(false)
-	s := root
-	for _, frame := range slices.Backward(r.stack) {
-		s = r.table.Push(s, frame)
-	}
-	r.rounds.add(stacks.Sample{Thread: thread, Stack: s, Count: 1}, root != nil)
+	r.rounds.add(stacks.Sample{Thread: thread, Stack: r.intern(root), Count: 1}, root != nil)
 	r.stack, r.last.exists = r.stack[:0], false
+}
+
+// intern looks up only the calls that differ from the last seen at their depth; threads share most.
+func (r *reader) intern(s *stacks.Stack) *stacks.Stack {
+	for depth := range r.stack {
+		frame := r.stack[len(r.stack)-1-depth]
+		if depth == len(r.recent) {
+			r.recent = append(r.recent, r.table.Push(s, frame))
+		} else if recent := r.recent[depth]; recent.Parent() != s || recent.Leaf() != frame {
+			r.recent[depth] = r.table.Push(s, frame)
+		}
+		s = r.recent[depth]
+	}
+	return s
 }
 
 var (
@@ -216,7 +253,7 @@ func (r *reader) readHeading(line []byte) bool {
 		r.threads[text] = thread
 	}
 	r.endStack()
-	r.thread, r.loadingCore = thread, false
+	r.thread, r.previewing = thread, false
 	return true
 }
 
@@ -229,10 +266,10 @@ func (r *reader) readMark(line []byte) bool {
 		r.endStackAt(r.table.Stack(r.table.Frame(stacks.Frame{Name: stacks.Truncated})))
 	case hasPrefix(line, "(gdb)"):
 		r.endStack()
-		r.loadingCore = false
-	case hasPrefix(line, "Core was generated by"):
+		r.previewing = false
+	case hasPrefix(line, "Core was generated by"), hasPrefix(line, "[Switching to thread "):
 		r.endStack()
-		r.loadingCore = true
+		r.previewing = true
 	case hasPrefix(line, "PID ") && processHeading.Match(line):
 		r.endStack()
 		r.pid, _ = strconv.Atoi(string(processHeading.FindSubmatch(line)[1]))

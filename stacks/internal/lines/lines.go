@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 
 	"pmprof/stacks"
 )
@@ -21,6 +22,7 @@ const (
 // Scanner yields the lines of a file that are not blank.
 type Scanner struct {
 	scanner *bufio.Scanner
+	source  watcher
 	number  int
 
 	// Line is the current line without the space around it, and is good until the next Scan.
@@ -33,9 +35,63 @@ type Scanner struct {
 
 // NewScanner returns a scanner that stands before the first line.
 func NewScanner(r io.Reader) *Scanner {
-	scanner := bufio.NewScanner(r)
-	scanner.Buffer(make([]byte, 128<<10), MaxLength)
-	return &Scanner{scanner: scanner}
+	s := &Scanner{source: watcher{r: r}}
+	s.scanner = bufio.NewScanner(&s.source)
+	s.scanner.Buffer(make([]byte, 64<<10), MaxLength)
+	s.scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if s.source.unusual {
+			return splitLines(data, atEOF)
+		}
+		return bufio.ScanLines(data, atEOF)
+	})
+	return s
+}
+
+// watcher notes when a byte has come that splitLines or plain might act on. Most files have none,
+// and searching a buffer once is much faster than searching each of its lines.
+type watcher struct {
+	r       io.Reader
+	unusual bool
+}
+
+// Read fills p if it can, since bufio.Scanner searches a long line anew after every read.
+func (w *watcher) Read(p []byte) (n int, err error) {
+	for n < len(p) && err == nil {
+		var more int
+		more, err = w.r.Read(p[n:])
+		n += more
+	}
+	for _, c := range []byte{'\r', '\x1b', "\u00a0"[0], "\ufeff"[0]} {
+		w.unusual = w.unusual || bytes.IndexByte(p[:n], c) >= 0
+	}
+	return n, err
+}
+
+// splitLines ends a line at LF, CRLF or CR. It searches a piece at a time, so that a file with only
+// one of them is not searched to the end of the buffer for the other.
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	const piece = 512
+	for from := 0; from < len(data); from += piece {
+		part := data[from:min(from+piece, len(data))]
+		end := bytes.IndexByte(part, '\n')
+		if end >= 0 {
+			part = part[:end]
+		}
+		if cr := bytes.IndexByte(part, '\r'); cr >= 0 {
+			end = cr
+		}
+		if end < 0 {
+			continue
+		}
+		switch end += from; {
+		case data[end] == '\r' && end+1 == len(data) && !atEOF:
+			return 0, nil, nil // an LF may follow
+		case data[end] == '\r' && end+1 < len(data) && data[end+1] == '\n':
+			return end + 2, data[:end], nil
+		}
+		return end + 1, data[:end], nil
+	}
+	return bufio.ScanLines(data, atEOF)
 }
 
 // Scan moves to the next line, and reports whether there is one.
@@ -43,16 +99,29 @@ func (s *Scanner) Scan() bool {
 	for s.scanner.Scan() {
 		s.number++
 		raw := s.scanner.Bytes()
-		if len(raw) == 0 {
-			continue
+		if s.source.unusual {
+			raw = plain(raw)
 		}
-		// Files that were joined with cat have byte order marks in their middle.
-		if s.Line = bytes.TrimSpace(bytes.TrimPrefix(raw, []byte("\ufeff"))); len(s.Line) > 0 {
+		if s.Line = bytes.TrimSpace(raw); len(s.Line) > 0 {
 			s.Indented = raw[0] == ' ' || raw[0] == '\t'
 			return true
 		}
 	}
 	return false
+}
+
+var terminalCode = regexp.MustCompile(`\x1b\[[0-9;?]*[a-zA-Z]`)
+
+// plain undoes what a line picks up on its way: colours from a terminal's log, no-break spaces from
+// a web page, and a byte order mark from being joined to another file.
+func plain(line []byte) []byte {
+	if bytes.IndexByte(line, '\x1b') >= 0 {
+		line = terminalCode.ReplaceAll(line, nil)
+	}
+	if bytes.IndexByte(line, "\u00a0"[0]) >= 0 {
+		line = bytes.ReplaceAll(line, []byte("\u00a0"), []byte(" "))
+	}
+	return bytes.TrimPrefix(line, []byte("\ufeff"))
 }
 
 // Skip notes that the current line could not be read.
@@ -61,6 +130,9 @@ func (s *Scanner) Skip() {
 		s.firstNumber, s.first = s.number, fmt.Sprintf("%.80q", s.Line)
 	}
 }
+
+// Unskip takes back the last Skip.
+func (s *Scanner) Unskip() { s.skipped-- }
 
 // TooDeep returns the error for a stack past MaxDepth.
 func (s *Scanner) TooDeep() error {
