@@ -5,6 +5,9 @@ import (
 	"strings"
 )
 
+// maxDecorations is more than a name gathers, as f.constprop.0.isra.0.cold does.
+const maxDecorations = 8
+
 var (
 	// A symbol version (@@GLIBC_2.34), a Rust hash, and the copies that compilers make of a function.
 	decoration = regexp.MustCompile(`(@@?[A-Z][\w.]*|::h[0-9a-f]{16}| \[clone [^\]]*\]|` +
@@ -19,16 +22,17 @@ var (
 // hash or clone suffix. Template arguments stay. A name whose brackets do not pair is not cut.
 func (f *Frame) ShortName() string {
 	name := f.Name
-	for {
+	for range maxDecorations {
 		bare := decoration.ReplaceAllString(name, "")
 		if !strings.HasSuffix(f.File, ".go") { // where main.cold is a function of its own
 			bare = strings.TrimSuffix(bare, ".cold")
 		}
 		if bare == name || bare == "" {
-			return withoutParameters(abiTag.ReplaceAllString(name, ""))
+			break
 		}
 		name = bare
 	}
+	return withoutParameters(abiTag.ReplaceAllString(name, ""))
 }
 
 // withoutParameters turns "void ns::f<int (*)()>(int) const" into "ns::f<int (*)()>".

@@ -35,29 +35,41 @@ func (p place) known() bool { return len(p.module) > 0 || len(p.source) > 0 }
 //	#4  0x00007f703e4f2532 in ?? () from /lib/libz.so.1
 //	#5  0x00007f703e446305 - 1 park() - /opt/t
 func parseFrame(line []byte) (f frameText, ok bool) {
+	number, rest := cutNumber(line)
+	f.number = number
+	ok = rest != nil && f.parse(rest)
+	return f, ok
+}
+
+// cutNumber takes "#12 " off a line. The rest is nil if the line does not start so.
+func cutNumber(line []byte) (number int, rest []byte) {
 	if len(line) < 4 || line[0] != '#' {
-		return f, false
+		return 0, nil
 	}
 	i := 1
 	for ; i < len(line)-1 && i < 10 && isDigit(line[i]); i++ {
-		f.number = 10*f.number + int(line[i]-'0')
+		number = 10*number + int(line[i]-'0')
 	}
 	if i == 1 || !isSpace(line[i]) {
-		return f, false
+		return 0, nil
 	}
-	rest := trimLeft(line[i:])
-	if hasPrefix(rest, "0x") {
-		for i = 2; i < len(rest) && !isSpace(rest[i]); {
-			i++
+	return number, trimLeft(line[i:])
+}
+
+// parse reads what follows the number, and reports whether it is a frame.
+func (f *frameText) parse(text []byte) bool {
+	if f.hasAddress = hasPrefix(text, "0x"); f.hasAddress {
+		end := 2
+		for end < len(text) && !isSpace(text[end]) {
+			end++
 		}
-		f.hasAddress, rest = true, trimLeft(rest[i:])
-		if !hasPrefix(rest, "in ") {
-			f.parseElfutils(rest)
-			return f, true
+		if text = trimLeft(text[end:]); !hasPrefix(text, "in ") {
+			f.parseElfutils(text)
+			return true
 		}
-		rest = trimLeft(rest[len("in "):])
+		text = trimLeft(text[len("in "):])
 	}
-	return f, f.parseGDB(rest) || f.hasAddress
+	return f.parseGDB(text) || f.hasAddress
 }
 
 // parseGDB reads what follows the address, and reports whether it can be told from other text.

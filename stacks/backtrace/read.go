@@ -28,11 +28,10 @@ func Matches(head []byte) bool {
 // file had said by then. If lines were left out, the error is a stacks.ReadWarning.
 func Read(in io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	r := reader{
-		in:        lines.NewScanner(in),
-		rounds:    rounds{each: each, seen: map[*stacks.Thread]bool{}},
-		spellings: spellings{},
-		frames:    map[string]*stacks.Frame{},
-		threads:   map[string]*stacks.Thread{},
+		in:      lines.NewScanner(in),
+		rounds:  rounds{each: each, seen: map[*stacks.Thread]bool{}},
+		frames:  map[string]*stacks.Frame{},
+		threads: map[string]*stacks.Thread{},
 	}
 	for r.rounds.err == nil && r.in.Scan() {
 		r.readLine(withoutPrompts(r.in.Line))
