@@ -2,7 +2,6 @@ package gdb
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 	"time"
 
@@ -66,14 +65,9 @@ func (s *Session) FullName(timeout time.Duration, f Frame, address uint64) (stri
 	if f.File == "" || f.Name == "" || strings.HasSuffix(f.File, ".c") || strings.HasSuffix(f.File, ".go") {
 		return f.Name, nil
 	}
-	// "app::run(int) [clone .cold] + 12 in section .text of /proc/9/fd/7"
-	text, err := s.Console(timeout, fmt.Sprintf("info symbol %#x", address))
-	if err != nil && !Refused(err) {
+	symbol, err := s.Symbol(timeout, address)
+	if err != nil {
 		return f.Name, err
-	}
-	symbol, _, _ := strings.Cut(text, " in section ")
-	if i := strings.LastIndex(symbol, " + "); i >= 0 && strings.Trim(symbol[i+3:], "0123456789") == "" {
-		symbol = symbol[:i]
 	}
 	symbol, _, _ = strings.Cut(symbol, " [clone ")
 	// A template function's symbol starts with its return type.
@@ -81,4 +75,21 @@ func (s *Session) FullName(timeout time.Duration, f Frame, address uint64) (stri
 		return symbol[i:], nil
 	}
 	return f.Name, nil
+}
+
+// Symbol returns the name of the ELF symbol at an address, or "".
+func (s *Session) Symbol(timeout time.Duration, address uint64) (string, error) {
+	// "app::run(int) [clone .cold] + 12 in section .text of /proc/9/fd/7"
+	reply, err := s.Run(timeout, CLI("info symbol %#x", address))
+	if err != nil && !Refused(err) {
+		return "", err
+	}
+	symbol, _, found := strings.Cut(reply.Text, " in section ")
+	if !found {
+		return "", nil
+	}
+	if i := strings.LastIndex(symbol, " + "); i >= 0 && strings.Trim(symbol[i+3:], "0123456789") == "" {
+		symbol = symbol[:i]
+	}
+	return symbol, nil
 }

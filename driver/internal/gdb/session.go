@@ -12,6 +12,7 @@ import (
 
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/mi"
+	"pmprof/stacks"
 )
 
 const (
@@ -46,7 +47,9 @@ type Session struct {
 
 	process   *os.Process
 	exited    chan struct{}
+	options   Options
 	debugDirs []string
+	fullNames map[stacks.Frame]string
 }
 
 // settings hold from gdb's start. No script or library that comes with a target is ever run.
@@ -90,7 +93,7 @@ func Start(o Options) (*Session, error) {
 	if !o.Debuginfod {
 		cmd.Env = append(cmd.Env, "DEBUGINFOD_URLS=")
 	}
-	s := &Session{Program: o.Program, exited: make(chan struct{})}
+	s := &Session{Program: o.Program, options: o, fullNames: map[stacks.Frame]string{}, exited: make(chan struct{})}
 	if err := s.spawn(cmd); err != nil {
 		return nil, fmt.Errorf("start %s: %w", o.Program.Path, err)
 	}
@@ -130,7 +133,7 @@ func (s *Session) prepare(o Options) error {
 		// Short of memory, the kernel should end gdb before any target.
 		_ = os.WriteFile(proc.Path(s.PID, "oom_score_adj"), []byte("1000"), 0)
 	}
-	shown, err := s.Do(startPatience, "-gdb-show debug-file-directory")
+	shown, err := s.Run(startPatience, "-gdb-show debug-file-directory")
 	if err != nil {
 		return err
 	}
@@ -160,7 +163,7 @@ func (s *Session) AddDebugDir(dir string) error {
 // Set applies settings such as "non-stop on".
 func (s *Session) Set(settings ...string) error {
 	for _, setting := range settings {
-		if _, err := s.Console(Patience, "set "+setting); err != nil {
+		if _, err := s.Run(Patience, CLI("set %s", setting)); err != nil {
 			return err
 		}
 	}
@@ -169,13 +172,48 @@ func (s *Session) Set(settings ...string) error {
 
 // PassSignals makes gdb hand every signal straight on. "all" leaves out SIGINT and SIGTRAP.
 func (s *Session) PassSignals() error {
-	_, err := s.Console(Patience, "handle all SIGINT SIGTRAP nostop noprint pass")
+	_, err := s.Run(Patience, CLI("handle all SIGINT SIGTRAP nostop noprint pass"))
 	return err
 }
 
+// hangPatience is how long gdb may owe an answer without doing anything.
+const hangPatience = 2 * time.Second
+
+// Await is Wait that also gives up early on a gdb that hangs: one that neither runs nor reads a disk.
+func (s *Session) Await(pending mi.Pending, timeout time.Duration) (mi.Record, error) {
+	const step = hangPatience / 8
+	var work uint64
+	deadline := time.Now().Add(timeout)
+	for idle := time.Duration(0); ; idle += step {
+		reply, err := pending.Wait(min(step, time.Until(deadline)))
+		if !errors.Is(err, mi.ErrTimeout) || !time.Now().Before(deadline) {
+			return reply, err
+		}
+		// A download shows as neither.
+		if done, active := proc.Activity(s.PID); active || done != work || s.options.Debuginfod && timeout == Patience {
+			work, idle = done, 0
+		} else if idle >= hangPatience {
+			return reply, err
+		}
+	}
+}
+
+// Run sends a command and awaits its reply.
+func (s *Session) Run(timeout time.Duration, command string) (mi.Record, error) {
+	return s.Await(s.Send(command), timeout)
+}
+
+// CLI returns the MI command that runs a command of gdb's command line.
+func CLI(format string, args ...any) string {
+	return "-interpreter-exec console " + mi.Quote(fmt.Sprintf(format, args...))
+}
+
+// Kill ends gdb at once, from any goroutine. Close must still be called.
+func (s *Session) Kill() { _ = s.process.Kill() }
+
 // Close kills gdb and waits for its end. A gdb that is attached must have detached first.
 func (s *Session) Close() {
-	_ = s.process.Kill()
+	s.Kill()
 	<-s.exited
 	_ = s.In.Close()
 	_ = s.Out.Close()

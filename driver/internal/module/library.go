@@ -131,7 +131,7 @@ func (l *Library) root(tid int) string {
 		if err != nil {
 			return ""
 		}
-		l.roots[key], l.files = fdPath(folder), append(l.files, folder)
+		l.roots[key], l.files = FilePath(folder), append(l.files, folder)
 	}
 	return l.roots[key]
 }

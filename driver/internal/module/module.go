@@ -99,12 +99,15 @@ func buildID(from io.Reader) string {
 }
 
 // OpenPath returns a path under which another process of ours can open this very file.
-func (m *Module) OpenPath() string { return fdPath(m.file) }
+func (m *Module) OpenPath() string { return FilePath(m.file) }
 
-func fdPath(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()) }
+// FilePath is OpenPath for any open file.
+func FilePath(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()) }
 
 // IsAMD64 says whether the code is 64-bit x86.
-func (m *Module) IsAMD64() bool { return m.elf.Machine == elf.EM_X86_64 && m.elf.Class == elf.ELFCLASS64 }
+func (m *Module) IsAMD64() bool {
+	return m.elf.Machine == elf.EM_X86_64 && m.elf.Class == elf.ELFCLASS64
+}
 
 // HasSection says whether the file has a section with content.
 func (m *Module) HasSection(name string) bool {

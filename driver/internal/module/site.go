@@ -19,17 +19,20 @@ type Site struct {
 	Frame stacks.Frame
 }
 
-// Code that is entered by a return, not a call, and is known by its first instructions.
+// Code that is known by the instructions at a frame's address.
 var (
 	// signalReturn is "mov $15, %rax; syscall".
 	signalReturn = []byte{0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x00, 0x00, 0x0f, 0x05}
 	// contextStart is glibc's root of a makecontext coroutine: "mov %rbx, %rsp; mov (%rsp), %rdi".
 	contextStart = []byte{0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24}
+	// threadExit follows the call of a thread's function in musl's clone, which has no CFI.
+	threadExit   = []byte{0x89, 0xc7, 0x31, 0xc0, 0xb0, 0x3c, 0x0f, 0x05}
 	branchTarget = []byte{0xf3, 0x0f, 0x1e, 0xfa}
 )
 
-// newSite reads the file, and at first all its CFI, so it can be slow.
-func (m *Module) newSite(pc unwind.PC) *Site {
+// Inspect returns a new site for one of the module's addresses. Any goroutine may call it. It reads
+// the file, and at first all its CFI, so it can be slow.
+func (m *Module) Inspect(pc unwind.PC) *Site {
 	s := &Site{Module: m, Address: pc.Within(), Frame: stacks.Frame{Module: m.Path, BuildID: m.BuildID}}
 	var code [16]byte
 	if m.IsAMD64() {
@@ -41,6 +44,9 @@ func (m *Module) newSite(pc unwind.PC) *Site {
 		return s
 	case bytes.HasPrefix(start, contextStart):
 		s.Root, s.Address, s.Frame.Offset = true, pc.Address, pc.Address
+		return s
+	case bytes.HasPrefix(start, threadExit):
+		s.Root, s.Frame.Offset = true, s.Address
 		return s
 	}
 	s.Frame.Offset = s.Address

@@ -28,6 +28,15 @@ type Mapping struct {
 // HeaderAddress returns where the process has the module's Header.
 func (m *Mapping) HeaderAddress() uint64 { return m.Bias + m.Module.Start }
 
+// Inspect is Space.Site without the cache and the perf map, for any goroutine.
+func (m *Mapping) Inspect(pc unwind.PC) *Site {
+	if m.Module == nil {
+		return &Site{Frame: stacks.Frame{Module: m.path}}
+	}
+	pc.Address -= m.Bias
+	return m.Module.Inspect(pc)
+}
+
 // Space is the code of one process. It implements unwind.Code.
 type Space struct {
 	// TID is a live thread of the process, through which it is read. Keep it current.
@@ -164,7 +173,7 @@ func (s *Space) Site(pc unwind.PC) *Site {
 }
 
 func (s *Space) addSite(m *Module, pc unwind.PC) *Site {
-	s.library.Slow(func() { m.sites[pc] = m.newSite(pc) })
+	s.library.Slow(func() { m.sites[pc] = m.Inspect(pc) })
 	return m.sites[pc]
 }
 

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"pmprof/driver"
+)
+
+// sampleInto is the whole of a live command: it opens the outputs and the sampler, runs until
+// something ends the run, and writes whatever was sampled, with its summary.
+func sampleInto(sampling *samplingFlags, output *pipelineFlags) error {
+	pipe, err := output.open()
+	if err != nil {
+		return err
+	}
+	defer pipe.Abort()
+	sampler, err := sampling.open(pipe.Captures())
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	var launched *os.Process
+	if sampling.options.Command != nil {
+		launched = sampling.options.Command.Process
+	}
+	handleSignals(sampler, launched, cancel)
+	if output.toStdout() && output.save == "" {
+		go watchStdout(cancel)
+	}
+	var overflow atomic.Value
+	defer sampling.maxMemory.watch(sampler.Helpers, func(cause error) {
+		overflow.Store(cause)
+		cancel(errors.New("memory ran out"))
+		sampler.Abandon()
+		pipe.Interrupt(cause)
+	})()
+
+	pipe.Begin(sampler.Info)
+	stopProgress := showProgress(sampler)
+	runErr := sampler.Run(ctx, pipe.Add)
+	sampler.Close()
+	stopProgress()
+	info := sampler.Info()
+	if runErr != nil && info.Rounds == 0 {
+		return runErr
+	}
+	closeErr := pipe.Close(info)
+	summarize(info)
+	memoryErr, _ := overflow.Load().(error)
+	return cmp.Or(errors.Join(runErr, closeErr), memoryErr)
+}
+
+// handleSignals ends the run at a first signal, and stops waiting for names at a second. Ctrl-Z
+// lets go of the process first. A launched command gets the terminal's signals by itself, and a
+// SIGTERM through us.
+func handleSignals(sampler *driver.Sampler, launched *os.Process, cancel context.CancelCauseFunc) {
+	endings, jobControl := make(chan os.Signal, 4), make(chan os.Signal, 4)
+	signal.Notify(endings, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(endings, syscall.SIGHUP)
+	}
+	signal.Notify(jobControl, syscall.SIGTSTP)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed stdout is then an error like any other
+	go func() {
+		for count := 1; ; count++ {
+			received := (<-endings).(syscall.Signal)
+			cancel(errors.New("pmprof got " + unix.SignalName(received)))
+			switch {
+			case launched != nil && received == syscall.SIGTERM:
+				_ = launched.Signal(received)
+			case count > 2 && launched == nil: // the output must be stuck; the process is safe whenever we end
+				os.Exit(128 + int(received))
+			}
+			if count > 1 {
+				sampler.Abandon()
+			}
+		}
+	}()
+	go func() {
+		for range jobControl {
+			resume := sampler.Hold()
+			suspend()
+			resume()
+		}
+	}()
+}
+
+// suspend stops pmprof, and returns when it is continued.
+func suspend() {
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, syscall.SIGCONT)
+	defer signal.Stop(continued)
+	_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	<-continued
+}
+
+// watchStdout ends the run once nobody reads the output any more.
+func watchStdout(cancel context.CancelCauseFunc) {
+	fds := []unix.PollFd{{Fd: 1}}
+	for {
+		if _, err := unix.Poll(fds, -1); !errors.Is(err, unix.EINTR) {
+			break
+		}
+	}
+	if fds[0].Revents != 0 {
+		cancel(errors.New("stdout was closed"))
+	}
+}

@@ -1,0 +1,204 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/guard"
+	"pmprof/driver/internal/proc"
+)
+
+// jobStops are the signals that stop a process. gdb would resume it at once, so it reports them
+// instead, and we detach to let them take effect.
+const jobStops = "SIGSTOP SIGTSTP SIGTTIN SIGTTOU"
+
+// attach loads the symbols and only then attaches. A stopped process is read whole and left again,
+// so that a SIGCONT finds it untraced.
+func (p *process) attach() error {
+	if err := p.load(); err != nil {
+		return err
+	}
+	tid, stopped := p.entryThread()
+	if tid == 0 { // gdb would wait for ever; patrol tries again
+		p.listening.Store(true)
+		return nil
+	}
+	l := p.link.Load()
+	var err error
+	if p.guard, err = guard.Start(l.Session, p.pid, stopped); err != nil {
+		return err
+	}
+	command := "attach %d &"
+	if stopped {
+		command = "attach %d"
+	}
+	if err := p.attachTo(gdb.CLI(command, tid)); err != nil {
+		return err
+	}
+	if stopped {
+		defer p.disconnect()
+		return p.readFrozen()
+	}
+	p.memory.freeze(nil)
+	err = p.settle()
+	p.listening.Store(p.guard != nil)
+	return err
+}
+
+// settle waits until the threads that the attach stopped are back where they were.
+func (p *process) settle() error {
+	for deadline := time.Now().Add(stopPatience); time.Now().Before(deadline); {
+		if err := errors.Join(p.link.Load().ping(), p.serveStops()); err != nil || p.guard == nil {
+			return err
+		}
+		held := slices.ContainsFunc(proc.ThreadIDs(p.pid), func(tid int) bool {
+			status, _ := proc.ReadStatus(tid)
+			return status.State == 't' || status.State != 'D' && status.StopPending()
+		})
+		if time.Sleep(10 * time.Millisecond); !held {
+			break
+		}
+	}
+	return nil
+}
+
+// attachTo tries more than once: a new child belongs to its parent's gdb for a moment.
+func (p *process) attachTo(command string) (err error) {
+	for range 5 {
+		if _, err = p.link.Load().Run(patience, command); !gdb.Refused(err) {
+			return err
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	if cause := proc.Check(p.pid); cause != nil {
+		return cause
+	}
+	if scope := proc.YamaScope(); scope != "" && scope != "0" {
+		return fmt.Errorf("%w; Yama lets only an ancestor trace (kernel.yama.ptrace_scope is %s), and gdb is none; use sudo or --engine snapshot", err, scope)
+	}
+	return err
+}
+
+// load starts gdb if need be, and gives it the process's modules.
+func (p *process) load() error {
+	if p.link.Load() == nil {
+		l, err := startLink(p.settings, true)
+		if err != nil {
+			return err
+		}
+		if p.link.Store(l); p.unwanted.Load() {
+			return errors.New("abandoned")
+		}
+		if p.layout, err = gdb.NewLayout(l.Session); err != nil {
+			return err
+		}
+		if err := l.do(gdb.CLI("handle %s stop pass", jobStops)); err != nil {
+			return err
+		}
+	}
+	return p.matchModules()
+}
+
+// matchModules tells gdb of the libraries that were loaded since the last time.
+func (p *process) matchModules() error {
+	if status, err := proc.ReadStatus(p.space.TID); err != nil || status.Dead() {
+		p.space.TID, _ = proc.LiveThread(p.pid)
+	}
+	if p.space.Tick(); !p.space.Reload() {
+		return nil
+	}
+	return p.layout.Match(p.space.Mappings())
+}
+
+// entryThread picks a thread that can stop, for gdb to attach through: the main one, unless that has
+// exited or is stuck in the kernel.
+func (p *process) entryThread() (tid int, stopped bool) {
+	for _, tid := range proc.ThreadIDs(p.pid) {
+		if status, err := proc.ReadStatus(tid); err == nil && !status.Dead() && !stuck(tid) {
+			return tid, status.State == 'T'
+		}
+	}
+	return 0, false
+}
+
+// stuck says that a thread is in a wait that no signal ends, as in vfork, and not just briefly.
+func stuck(tid int) bool {
+	for range 20 {
+		if status, _ := proc.ReadStatus(tid); status.State != 'D' {
+			return false
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return true
+}
+
+// readFrozen reads every thread of a stopped process.
+func (p *process) readFrozen() error {
+	l := p.link.Load()
+	process, err := proc.Open(p.pid)
+	if err != nil {
+		return err
+	}
+	defer process.Close()
+	frozen := map[int]frozenThread{}
+	for deadline, waiting := time.Now().Add(stopPatience), true; waiting && time.Now().Before(deadline); {
+		if err := l.listThreads(); err != nil {
+			return err
+		}
+		waiting = false
+		for tid, info := range l.threads {
+			if _, done := frozen[tid]; done || !info.stopped {
+				waiting = waiting || !done
+				continue
+			}
+			thread := process.Thread(tid)
+			stop, err := p.readStopped(thread, info.id, true)
+			if thread.Close(); err != nil {
+				return err
+			}
+			if frozen[tid] = (frozenThread{}); stop.at != nil {
+				frozen[tid] = frozenThread{stop.at.PC, stop.at.SP, p.name(tid, stop)}
+			}
+			deadline = time.Now().Add(stopPatience)
+		}
+	}
+	p.memory.freeze(frozen)
+	return nil
+}
+
+// disconnect has gdb detach and end, and gives up on the threads that have not stopped.
+func (p *process) disconnect() {
+	p.listening.Store(false)
+	for id, r := range p.asked {
+		r.giveUp(p.unread(nil))
+		delete(p.asked, id)
+	}
+	l := p.link.Swap(nil)
+	if l == nil {
+		return
+	}
+	if p.guard != nil {
+		// To detach, gdb stops all threads, and would hold the rest while it waited for such a one.
+		if p.hasUnstoppable() {
+			l.Kill()
+		}
+		p.guard.Finish()
+		p.guard = nil
+	}
+	if l.Close(); p.layout != nil {
+		p.layout.Close()
+		p.layout = nil
+	}
+}
+
+func (p *process) hasUnstoppable() bool {
+	for _, tid := range proc.ThreadIDs(p.pid) {
+		if stuck(tid) {
+			return true
+		}
+	}
+	return false
+}

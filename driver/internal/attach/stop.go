@@ -1,0 +1,246 @@
+package attach
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/round"
+	"pmprof/driver/internal/unwind"
+	"pmprof/stacks"
+)
+
+// stopPatience is how long rounds wait for a thread that does not stop.
+const stopPatience = time.Second
+
+// request is a thread that is wanted for a shot.
+type request struct {
+	thread *round.Thread
+	// wait is where it was asleep, or nil.
+	wait *proc.Wait
+	shot *round.Shot
+	// since is when it was asked to stop.
+	since time.Time
+}
+
+func (r *request) giveUp(trace round.Trace) {
+	if !r.shot.Finished() {
+		r.shot.Finish(trace, nil)
+	}
+}
+
+// ask asks a thread to stop.
+func (p *process) ask(r *request) error {
+	l := p.link.Load()
+	if l == nil {
+		r.giveUp(nil)
+		return nil
+	}
+	id, err := p.prepare(l, r)
+	if err != nil || id == "" {
+		var trace round.Trace
+		if _, gone := r.thread.Wait(); gone == nil && err == nil {
+			trace = p.unread(r.wait)
+		}
+		r.giveUp(trace)
+		return err
+	}
+	earlier := p.asked[id]
+	if r.since, p.asked[id] = time.Now(), r; earlier != nil {
+		return nil // its shot was given up, but the request still stands
+	}
+	if _, err = l.Run(patience, "-exec-interrupt --thread "+id); gdb.Refused(err) {
+		r.giveUp(nil)
+		delete(p.asked, id)
+	}
+	return unlessRefused(err)
+}
+
+// prepare returns gdb's number for a thread, or "" if gdb has none.
+func (p *process) prepare(l *link, r *request) (string, error) {
+	if len(p.asked) == 0 { // else a thread might stop while gdb reads symbols
+		if err := p.matchModules(); err != nil {
+			return "", err
+		}
+	}
+	var err error
+	if _, known := l.threads[r.thread.TID]; !known && p.guard != nil {
+		err = l.listThreads()
+	}
+	return l.threads[r.thread.TID].id, err
+}
+
+// serveStops reads the threads that have stopped, and lets each go on.
+func (p *process) serveStops() error {
+	l := p.link.Load()
+	if l == nil {
+		return nil
+	}
+	jobStop := false
+	for _, record := range l.takeStops() {
+		id, signal := record.Str("thread-id"), record.Str("signal-name")
+		var err error
+		switch r := p.asked[id]; {
+		case id == "": // the process has exited
+		case slices.Contains(strings.Fields(jobStops), signal):
+			jobStop = true
+		case r != nil:
+			err = p.take(l, id, r)
+		default:
+			err = l.do("-exec-continue --thread " + id)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if jobStop {
+		p.guard.Stopped(true)
+		p.disconnect()
+	}
+	return nil
+}
+
+// take reads a thread that has stopped for a request.
+func (p *process) take(l *link, id string, r *request) error {
+	// Of a long time since the request, the thread spent most on its way here, not stopped.
+	began := time.Now()
+	began = began.Add(-min(began.Sub(r.since), time.Millisecond))
+	stop, err := p.readStopped(r.thread.Thread, id, r.wait != nil)
+	if err == nil {
+		err = l.do("-exec-continue --thread " + id)
+	}
+	if err != nil {
+		return err
+	}
+	delete(p.asked, id)
+	p.meter.Stopped(&r.thread.Account, time.Since(began), r.wait != nil && r.wait.Call >= 0)
+	if named := p.name(r.thread.TID, stop); !r.shot.Finished() {
+		r.shot.Finish(named.trace, named.values)
+	}
+	return nil
+}
+
+// stop is what must be read while a thread is stopped.
+type stop struct {
+	backtrace *gdb.Backtrace
+	captured  gdb.Captured
+	// at is set for a thread that was asleep, and slots if it can be recognised there.
+	at    *proc.Wait
+	slots []round.Slot
+	known bool
+}
+
+func (p *process) readStopped(thread *proc.Thread, id string, asleep bool) (s stop, err error) {
+	p.space.Tick()
+	s.backtrace, s.captured, err = p.link.Load().read(p.settings, id, p.site)
+	if err == nil && asleep {
+		if s.at, _ = thread.Wait(); s.at != nil && len(s.captured.Values)+len(s.captured.Reasons) == 0 {
+			s.slots, s.known = findSlots(thread.TID, s.at, s.backtrace.Returns)
+		}
+	}
+	return s, err
+}
+
+// site is nil where gdb has another module than the process.
+func (p *process) site(pc unwind.PC) *module.Site {
+	m := module.Find(p.space.Mappings(), pc.Within())
+	if m == nil || !p.layout.Has(m) || !p.space.InPlace(m, nil) {
+		return nil
+	}
+	return p.space.Site(pc)
+}
+
+// name turns a stop into a reading, and remembers the wait. The thread may be running again.
+func (p *process) name(tid int, s stop) reading {
+	if len(s.backtrace.Frames) == 0 {
+		if _, err := proc.ReadStatus(tid); err != nil {
+			return reading{}
+		}
+	}
+	frames, err := p.link.Load().Named(s.backtrace.Frames) // the next command meets a failure again
+	trace := round.Named{Known: round.Build(&p.table, frames, s.backtrace.Complete && err == nil)}
+	if s.known {
+		p.memory.learn(tid, s.at, s.slots, trace)
+	}
+	return reading{trace, s.captured.Values}
+}
+
+// unread is the trace of a thread that gdb cannot stop: just the function where it sleeps, if it does.
+func (p *process) unread(wait *proc.Wait) round.Trace {
+	var frames []stacks.Frame
+	if wait != nil {
+		if site := p.site(unwind.PC{Address: wait.PC}); site != nil {
+			name, _ := p.link.Load().Symbol(patience, wait.PC)
+			frames = append(frames, gdb.Merge(site, stacks.Frame{Name: name}))
+		}
+	}
+	return round.Named{Known: round.Build(&p.table, frames, false)}
+}
+
+// patrol looks after a gdb that may hang, and after threads that have not stopped.
+func (p *process) patrol() error {
+	l := p.link.Load()
+	if l == nil {
+		return nil
+	}
+	if p.guard == nil {
+		return p.attach()
+	}
+	if err := l.ping(); err != nil {
+		return err
+	}
+	if err := p.serveStops(); err != nil {
+		return err
+	}
+	for id, r := range p.asked {
+		p.chase(id, r)
+	}
+	return nil
+}
+
+func (p *process) chase(id string, r *request) {
+	status, err := proc.ReadStatus(r.thread.TID)
+	switch waited := time.Since(r.since); {
+	case err != nil || status.Dead():
+		r.giveUp(nil)
+		delete(p.asked, id)
+	case waited > stopPatience && !r.shot.Finished():
+		wait, _ := r.thread.Wait()
+		r.giveUp(p.unread(wait))
+	case waited > patrolPeriod && status.State != 't' && !status.StopPending():
+		// A SIGCONT has discarded gdb's SIGSTOP, for which gdb would wait for ever. Look again, in
+		// case the thread was just taking it.
+		time.Sleep(10 * time.Millisecond)
+		if status, _ := proc.ReadStatus(r.thread.TID); status.State != 't' && status.Tracer != 0 {
+			_ = unix.Tgkill(p.pid, r.thread.TID, unix.SIGSTOP)
+		}
+	}
+}
+
+// drain waits for the shots that are unfinished.
+func (p *process) drain() error {
+	for p.awaiting() {
+		select {
+		case <-p.link.Load().news:
+		case <-time.After(patrolPeriod):
+		}
+		if err := p.patrol(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *process) awaiting() bool {
+	for _, r := range p.asked {
+		if !r.shot.Finished() {
+			return true
+		}
+	}
+	return false
+}

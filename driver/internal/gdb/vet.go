@@ -1,0 +1,138 @@
+package gdb
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/round"
+	"pmprof/driver/internal/unwind"
+	"pmprof/stacks"
+)
+
+// MaxDepth is the depth at which gdb's unwinding is given up.
+const MaxDepth = 200_000
+
+// Sites tells what is known of the code at a PC; nil where there is none.
+type Sites func(pc unwind.PC) *module.Site
+
+// Backtrace is the frames of a thread that can be trusted, leaf first. Their addresses lie within
+// their current instructions.
+type Backtrace struct {
+	Frames   []Frame
+	Complete bool
+	// Returns holds the return addresses that gdb found.
+	Returns []uint64
+
+	sites Sites
+	// guessedFrom is the number of frames before the first that gdb found without CFI, or 0.
+	guessedFrom int
+}
+
+// Backtrace reads the stack of a stopped thread. Where gdb has no CFI it guesses, and goes on
+// through garbage, so its guesses are kept only if they lead through code to a root.
+func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites) (*Backtrace, error) {
+	const whole = 2 * round.KeptFrames
+	b := &Backtrace{sites: sites}
+	frames, err := s.ListFrames(timeout, thread, 0, whole)
+	if err != nil {
+		return b, err
+	}
+	if b.add(frames, false) && len(frames) > whole {
+		err = s.addRoot(timeout, thread, b)
+	}
+	if !b.Complete && b.guessedFrom > 0 {
+		b.Frames = b.Frames[:min(b.guessedFrom, len(b.Frames))]
+	}
+	return b, err
+}
+
+// ListFrames returns the frames from level first to last, as far as there are any.
+func (s *Session) ListFrames(timeout time.Duration, thread string, first, last int) ([]Frame, error) {
+	reply, err := s.Run(timeout, fmt.Sprintf("-stack-list-frames --thread %s --no-frame-filters %d %d", thread, first, last))
+	if Refused(err) {
+		return nil, nil
+	}
+	return Frames(reply), err
+}
+
+// addRoot replaces the middle of a deep stack.
+func (s *Session) addRoot(timeout time.Duration, thread string, b *Backtrace) error {
+	b.Frames = b.Frames[:round.KeptFrames]
+	reply, err := s.Run(timeout, fmt.Sprintf("-stack-info-depth --thread %s %d", thread, MaxDepth))
+	depth := int(reply.Uint("depth"))
+	if Refused(err) || depth >= MaxDepth {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	frames, err := s.ListFrames(timeout, thread, depth-round.KeptFrames, depth)
+	b.Frames = append(b.Frames, Frame{Frame: stacks.Frame{Name: stacks.Omitted}})
+	if b.add(frames, true); !b.Complete {
+		b.Frames = b.Frames[:round.KeptFrames]
+	}
+	return err
+}
+
+// add takes frames up to the root, or to the first that is not in code, and says if it took all.
+func (b *Backtrace) add(frames []Frame, returned bool) bool {
+	for _, f := range frames {
+		pc := unwind.PC{Address: f.Address, Return: returned}
+		site := b.sites(pc)
+		if site == nil {
+			return false
+		}
+		b.Frames = append(b.Frames, Frame{Merge(site, f.Frame), pc.Within()})
+		if f.Inlined {
+			continue
+		}
+		if returned {
+			b.Returns = append(b.Returns, f.Address)
+		}
+		if b.Complete = site.Root; b.Complete {
+			return false
+		}
+		if site.Row == nil && b.guessedFrom == 0 {
+			b.guessedFrom = len(b.Frames)
+		}
+		returned = f.Name != stacks.SignalHandler && site.Frame.Name != stacks.SignalHandler
+	}
+	return true
+}
+
+// Merge joins what gdb says of a frame to what is known of its site.
+func Merge(site *module.Site, named stacks.Frame) stacks.Frame {
+	if named.Name == "" || site.Frame.Name != "" {
+		return site.Frame
+	}
+	named.Module, named.BuildID = site.Frame.Module, site.Frame.BuildID
+	return named
+}
+
+// Named returns frames with their full names. The thread need not be stopped.
+func (s *Session) Named(frames []Frame) ([]stacks.Frame, error) {
+	named := make([]stacks.Frame, len(frames))
+	for i, f := range frames {
+		name, known := s.fullNames[f.Frame]
+		if !known {
+			var err error
+			if name = f.Name; !f.Inlined {
+				if name, err = s.FullName(Patience, f, f.Address); err != nil {
+					return slices.Clip(named[:i]), err
+				}
+			}
+			s.fullNames[f.Frame] = name
+		}
+		named[i], named[i].Name = f.Frame, name
+	}
+	return named, nil
+}
+
+// Levels returns the frames whose index is their level in gdb: those before any that were omitted.
+func (b *Backtrace) Levels() []Frame {
+	if i := slices.IndexFunc(b.Frames, func(f Frame) bool { return f.Name == stacks.Omitted }); i >= 0 {
+		return b.Frames[:i]
+	}
+	return b.Frames
+}

@@ -1,0 +1,47 @@
+package ptrace
+
+import (
+	"fmt"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// alarmSignal is a real-time signal, which Go's handler ignores unless it is asked for.
+const alarmSignal = 62
+
+// alarm breaks into the calling thread's waitid, which has no timeout of its own.
+type alarm struct{ id int32 }
+
+func newAlarm() (alarm, error) {
+	// Go installs its handlers with SA_RESTART, under which waitid would go on waiting.
+	const saRestart, setSize = 0x10000000, 8
+	var action struct{ handler, flags, restorer, mask uint64 }
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, alarmSignal, 0, uintptr(unsafe.Pointer(&action)), setSize, 0, 0)
+	action.flags &^= saRestart
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, alarmSignal, uintptr(unsafe.Pointer(&action)), 0, setSize, 0, 0)
+	signals := uint64(1) << (alarmSignal - 1)
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_UNBLOCK, uintptr(unsafe.Pointer(&signals)), 0, setSize, 0, 0)
+
+	const sigevThreadID = 4
+	event := struct {
+		value               uint64
+		signal, notify, tid int32
+		_                   [44]byte
+	}{signal: alarmSignal, notify: sigevThreadID, tid: int32(unix.Gettid())}
+	var a alarm
+	if _, _, errno := unix.RawSyscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&a.id))); errno != 0 {
+		return a, fmt.Errorf("create a timer: %w", errno)
+	}
+	return a, nil
+}
+
+// set rings after the delay, and then again and again, in case it rang before the wait began.
+// A delay of 0 turns it off.
+func (a alarm) set(delay time.Duration) {
+	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(delay)), Interval: unix.NsecToTimespec(int64(200 * time.Microsecond))}
+	_, _, _ = unix.RawSyscall6(unix.SYS_TIMER_SETTIME, uintptr(a.id), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0)
+}
+
+func (a alarm) close() { _, _, _ = unix.RawSyscall(unix.SYS_TIMER_DELETE, uintptr(a.id), 0, 0) }

@@ -1,0 +1,77 @@
+// Package ptrace stops threads just long enough to copy their registers and stacks. It also provides
+// the OS thread that this must be done from.
+package ptrace
+
+import (
+	"os"
+	"runtime"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// OnOwnThread runs work on an OS thread of its own, and returns once that thread is gone. All
+// ptrace calls for a tracee must come from one thread, and ending that thread is the only way to
+// let go of a tracee that will not stop.
+func OnOwnThread(work func()) {
+	done := make(chan int)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == os.Getpid() { // the main thread cannot end; occupy it meanwhile
+			OnOwnThread(work)
+			runtime.UnlockOSThread()
+			done <- 0
+			return
+		}
+		work()
+		done <- unix.Gettid()
+	}()
+	task := "/proc/self/task/" + strconv.Itoa(<-done)
+	for unix.Access(task, unix.F_OK) == nil {
+		time.Sleep(100 * time.Microsecond)
+	}
+}
+
+// RaisePriority makes the calling thread run as soon as it wakes, and says whether that was
+// permitted. A sampler that waits its turn gets the CPU mostly when the thread before it has gone
+// to sleep, and so sees too little of that thread's running.
+func RaisePriority() bool {
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
+	attr := unix.SchedAttr{Flags: unix.SCHED_FLAG_RESET_ON_FORK}
+	// Go's runtime sometimes spins until another of its threads has run. At real-time priority,
+	// that takes a second CPU.
+	if runtime.NumCPU() > 1 {
+		realTime := attr
+		realTime.Policy, realTime.Priority = unix.SCHED_FIFO, 1
+		if unix.SchedSetAttr(0, &realTime, 0) == nil {
+			return true
+		}
+	}
+	// From Linux 6.12, the thread with the shorter time slice goes first, and anyone may ask for one.
+	attr.Runtime, attr.Nice = uint64(300*time.Microsecond), -20
+	if unix.SchedSetAttr(0, &attr, 0) == nil {
+		return true
+	}
+	if current, err := unix.SchedGetAttr(0, 0); err == nil {
+		attr.Policy, attr.Nice = current.Policy, current.Nice
+		_ = unix.SchedSetAttr(0, &attr, 0)
+	}
+	return false
+}
+
+// Sleep waits in the kernel: Go's own timers wake through another thread, of ordinary priority.
+// It may return early.
+func Sleep(until time.Time) {
+	if left := time.Until(until); left > 0 {
+		span := unix.NsecToTimespec(int64(left))
+		_ = unix.Nanosleep(&span, nil)
+	}
+}
+
+// CPUTime returns the CPU time that the calling thread has used.
+func CPUTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used)
+	return time.Duration(used.Nano())
+}

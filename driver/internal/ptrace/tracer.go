@@ -1,0 +1,146 @@
+package ptrace
+
+import (
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"pmprof/driver/internal/proc"
+)
+
+// slice is the longest single wait. It is a raw system call, which Go's collector has to wait out.
+const slice = time.Millisecond
+
+// Tracer stops threads of x86-64 processes. Many stops may be under way, and each thread is let go
+// as soon as it has stopped, so none is held while another is waited for. Use it only within the
+// OnOwnThread that made it.
+type Tracer struct {
+	// pending are attached, or finished and not yet taken.
+	pending []*Stop
+	alarm   alarm
+	info    childInfo
+	reaped  time.Time
+}
+
+// NewTracer returns a tracer for the calling OS thread.
+func NewTracer() (*Tracer, error) {
+	a, err := newAlarm()
+	return &Tracer{alarm: a}, err
+}
+
+// Close frees the timer. Threads that have not stopped yet are let go when the OS thread ends.
+func (t *Tracer) Close() { t.alarm.close() }
+
+// Start attaches to a thread and asks it to stop. It sends no signal. The request cannot be
+// withdrawn, so from now on Poll or Wait must be called often, until Take has returned the stop.
+func (t *Tracer) Start(s *Stop) error {
+	t.pending = append(t.pending, s)
+	if _, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(s.TID), 0, 0, 0, 0); errno != 0 {
+		t.pending = t.pending[:len(t.pending)-1]
+		return errno
+	}
+	t.interrupt(s)
+	return nil
+}
+
+// Busy says whether there are stops that have not been taken.
+func (t *Tracer) Busy() bool { return len(t.pending) > 0 }
+
+// Poll serves the threads that have stopped.
+func (t *Tracer) Poll() {
+	for served := t.Busy(); served; {
+		served, _ = t.serve(unix.WNOHANG)
+	}
+}
+
+// Wait serves a thread that stops before the given time. It may return earlier.
+func (t *Tracer) Wait(until time.Time) {
+	until = time.Now().Add(min(time.Until(until), slice))
+	t.alarm.set(max(time.Until(until), 1))
+	served, errno := t.serve(0)
+	t.alarm.set(0)
+	if served {
+		t.Poll()
+	}
+	if errno == unix.ECHILD || time.Since(t.reaped) > slice {
+		if !t.reap() && errno == unix.ECHILD {
+			Sleep(until)
+		}
+	}
+}
+
+// While runs work elsewhere, and serves threads meanwhile.
+func (t *Tracer) While(work func()) {
+	if !slices.ContainsFunc(t.pending, func(s *Stop) bool { return !s.finished }) {
+		work()
+		return
+	}
+	var done atomic.Bool
+	go func() {
+		work()
+		done.Store(true)
+	}()
+	for !done.Load() {
+		t.Wait(time.Now().Add(200 * time.Microsecond))
+		Sleep(time.Now().Add(time.Microsecond)) // lets Go's scheduler in
+	}
+}
+
+// Take returns a finished stop, or nil.
+func (t *Tracer) Take() *Stop {
+	i := slices.IndexFunc(t.pending, (*Stop).Finished)
+	if i < 0 {
+		return nil
+	}
+	s := t.pending[i]
+	t.pending = slices.Delete(t.pending, i, i+1)
+	return s
+}
+
+// Release lets go of a thread that is held, and takes its stop.
+func (t *Tracer) Release(s *Stop) {
+	i := slices.Index(t.pending, s)
+	if detach(s) {
+		t.pending = slices.Delete(t.pending, i, i+1)
+	} else { // it was killed, and has to be reaped
+		t.pending[i] = &Stop{TID: s.TID}
+	}
+}
+
+// reap finishes the stops of threads that ended instead, and says whether there were any. Until its
+// tracer has waited for it, such a thread holds up its process's exec, and its parent's wait.
+func (t *Tracer) reap() (found bool) {
+	t.reaped = time.Now()
+	for _, s := range t.pending {
+		if s.finished {
+			continue
+		}
+		const exited, killed, dumped = 1, 2, 3
+		errno := t.waitExit(s.TID, unix.WNOWAIT)
+		ended := errno == 0 && t.info.pid != 0 && (t.info.code == exited || t.info.code == killed || t.info.code == dumped)
+		if ended && !ownChild(s.TID) {
+			t.waitExit(s.TID, 0)
+		}
+		if ended || errno == unix.ECHILD {
+			s.Gone, s.finished, found = true, true, true
+		}
+	}
+	return found
+}
+
+func (t *Tracer) waitExit(tid int, flags uintptr) unix.Errno {
+	t.info.pid = 0
+	flags |= unix.WEXITED | unix.WNOHANG | unix.WCLONE | unix.WNOTHREAD
+	_, _, errno := unix.RawSyscall6(unix.SYS_WAITID, unix.P_PID, uintptr(tid), uintptr(unsafe.Pointer(&t.info)), flags, 0, 0)
+	return errno
+}
+
+// ownChild is true for a command that we started. Reaping that would take its exit status.
+func ownChild(tid int) bool {
+	status, err := proc.ReadStatus(tid)
+	return err == nil && status.TGID == tid && status.Parent == os.Getpid()
+}

@@ -1,0 +1,77 @@
+package round
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	// maxChange is the factor by which the period may change from one round to the next.
+	maxChange = 1.5
+	// headroom is the part of the budget that is planned with: a thread also loses the time that
+	// it takes to wake, which cannot be seen from outside.
+	headroom = 0.85
+	// maxDuty is the part of one CPU that sampling may take. It may run at real-time priority.
+	maxDuty = 0.6
+	// settling is how long a run must be before what was lost so far counts against it.
+	settling = 2 * time.Second
+)
+
+// Schedule says when to take rounds. Time is cut into slots of one period, each with a tick at a
+// random moment: the rate is exact, yet cannot fall in step with the process. A slot that has
+// passed is skipped, never made up.
+type Schedule struct {
+	// Slots counts the slots that have begun, and Missed those that passed without a tick.
+	Slots, Missed int
+	// ByBudget and ByDuty count the slots that the pause budget, or our own work, made longer.
+	ByBudget, ByDuty int
+
+	meter         *Meter
+	budget        float64
+	asked, period time.Duration
+	start, slot   time.Time
+	work          time.Duration
+}
+
+// NewSchedule returns a schedule whose first tick is at start. budget is the share of its time that
+// a thread may lose; 1 lifts it.
+func NewSchedule(start time.Time, rate, budget float64, meter *Meter) *Schedule {
+	period := time.Duration(float64(time.Second) / rate)
+	return &Schedule{Slots: 1, meter: meter, budget: budget, asked: period, period: period, start: start, slot: start}
+}
+
+// Next returns the time of the next tick, given the CPU time that the last round took.
+func (s *Schedule) Next(now time.Time, work time.Duration) time.Time {
+	s.slot = s.slot.Add(s.period)
+	s.adjust(now, work)
+	skipped := max(0, now.Sub(s.slot)/s.period)
+	s.slot = s.slot.Add(skipped * s.period)
+	s.Slots, s.Missed = s.Slots+1+int(skipped), s.Missed+int(skipped)
+	return s.slot.Add(rand.N(s.period))
+}
+
+// Resume starts afresh after a break that should not count as lateness.
+func (s *Schedule) Resume(now time.Time) { s.slot = now }
+
+func (s *Schedule) adjust(now time.Time, work time.Duration) {
+	// The first rounds open files and fill caches, so one round can move this average only a little.
+	s.work += (min(work, 2*s.period) - s.work) / 32
+	want := max(s.asked, scale(s.work, 1/maxDuty))
+	var allowed time.Duration
+	if cost, lost := s.meter.tick(); s.budget < 1 {
+		overspent := float64(lost) / (s.budget * float64(max(now.Sub(s.start), settling)))
+		allowed = scale(cost, min(max(overspent, 1), 2)/(s.budget*headroom))
+	}
+	switch {
+	case allowed > want:
+		want = allowed
+		s.ByBudget++
+	case want > s.asked:
+		s.ByDuty++
+	}
+	s.period = min(max(want, scale(s.period, 1/maxChange)), scale(s.period, maxChange))
+}
+
+func scale(d time.Duration, factor float64) time.Duration {
+	return time.Duration(min(float64(d)*factor, float64(24*time.Hour)))
+}

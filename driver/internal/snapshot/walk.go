@@ -1,0 +1,99 @@
+package snapshot
+
+import (
+	"slices"
+	"time"
+
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/names"
+	"pmprof/driver/internal/round"
+	"pmprof/driver/internal/unwind"
+)
+
+// maxWatched bounds the module headers that are copied with each stack.
+const maxWatched = 4
+
+// walkCopy walks a copy into e.walk, through the modules that the process had at that moment.
+func (e *Engine) walkCopy(th *thread, c *names.Copy) {
+	p := th.process
+	stale := e.walkOnce(p, c)
+	// Code without rules is usual in some programs, so it is a weak sign of a change.
+	doubt := e.walk.End == unwind.LacksRules && time.Since(p.refreshed) > time.Second
+	if stale != nil {
+		p.watch(stale)
+	}
+	if (doubt || e.walk.End == unwind.LacksCode) && p.space.Reload() {
+		p.refreshed = time.Now()
+		e.walkOnce(p, c)
+	}
+	c.Mappings = p.space.Mappings()
+}
+
+// walkOnce ends the walk before the first frame whose module is not in place, and returns that.
+func (e *Engine) walkOnce(p *process, c *names.Copy) (stale *module.Mapping) {
+	w := &e.walk
+	w.Run(c.Registers, c.Memory, p.space)
+	for i, frame := range w.Frames {
+		if m := module.Find(p.space.Mappings(), frame.Within()); !p.space.InPlace(m, c.Memory) {
+			w.Frames, w.End = w.Frames[:i], unwind.LacksCode
+			return m
+		}
+	}
+	return nil
+}
+
+func (p *process) watch(m *module.Mapping) {
+	if header := (span{m.HeaderAddress(), pageSize}); !slices.Contains(p.watched, header) {
+		p.watched = append(p.watched[max(0, len(p.watched)+1-maxWatched):], header)
+	}
+}
+
+// intern returns the frames of e.walk as a trace.
+func (e *Engine) intern(th *thread) *names.Trace {
+	var trace *names.Trace
+	frames := e.walk.Frames
+	push := func(frames []unwind.Frame) {
+		for _, frame := range slices.Backward(frames) {
+			trace = e.traces.Push(trace, th.process.space.Site(frame.PC))
+		}
+	}
+	if e.walk.End != unwind.Complete {
+		trace = e.traces.Push(nil, names.Truncated)
+	}
+	if len(frames) > 2*round.KeptFrames {
+		push(frames[len(frames)-round.KeptFrames:])
+		trace, frames = e.traces.Push(trace, names.Omitted), frames[:round.KeptFrames]
+	}
+	push(frames)
+	return trace
+}
+
+// trace returns the result of e.walk. A stack that it could not finish is left for gdb to try.
+func (e *Engine) trace(th *thread, c *names.Copy) round.Trace {
+	partial, frames := e.intern(th), e.walk.Frames
+	if e.walk.End == unwind.Complete || len(frames) == 0 || len(frames) > 2*round.KeptFrames {
+		return partial
+	}
+	return e.fallback.leave(partial, th.process.space.Site(frames[len(frames)-1].PC), c)
+}
+
+// slots returns the words that tell the stack of e.walk from any other with the same pc and sp. Past
+// the end of an unfinished walk, that is every word that points into code.
+func (e *Engine) slots(c *names.Copy) []round.Slot {
+	var slots []round.Slot
+	for _, frame := range e.walk.Frames {
+		if frame.Slot != 0 {
+			slots = append(slots, round.Slot{Address: frame.Slot, Value: frame.Address})
+		}
+	}
+	for address := e.walk.Top; e.walk.End != unwind.Complete; address += 8 {
+		value, ok := c.Memory[:1].Word(address)
+		if !ok {
+			break
+		}
+		if module.Find(c.Mappings, value) != nil {
+			slots = append(slots, round.Slot{Address: address, Value: value})
+		}
+	}
+	return slots
+}
