@@ -1,7 +1,7 @@
 // The colours of frames: by module, or in a comparison by change.
 
 /** The OKLCH hues of the modules, the program's first. Purple is kept for matches. */
-const MODULE_HUES = [58, 245, 155, 98, 15, 200, 128, 275];
+const MODULE_HUES = [54, 245, 155, 98, 15, 200, 128, 275];
 const FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, sans-serif';
 
 class Palette {
@@ -25,8 +25,8 @@ class Palette {
 
   /** @param {number} hue @param {number} shade from -1 to 1 @param {boolean} pale */
   tone(hue, shade, pale) {
-    const lightness = this.dark ? (pale ? 0.41 : 0.52) : pale ? 0.91 : 0.82;
-    return `oklch(${lightness + 0.02 * shade} ${pale ? 0.055 : 0.115} ${hue})`;
+    const lightness = this.dark ? (pale ? 0.43 : 0.53) : pale ? 0.91 : 0.82;
+    return `oklch(${lightness + 0.02 * shade} ${pale ? 0.06 : hue < 110 ? 0.125 : 0.095} ${hue})`;
   }
 
   get grey() {

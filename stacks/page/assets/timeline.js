@@ -17,8 +17,9 @@ class Timeline {
   constructor(app) {
     const { starts, ends } = app.profile.data;
     this.app = app;
-    this.from = starts.reduce((a, b) => Math.min(a, b));
-    this.to = Math.max(this.from + 1, ends.reduce((a, b) => Math.max(a, b)));
+    const first = starts.reduce((a, b) => Math.min(a, b));
+    this.to = Math.max(first + 1, ends.reduce((a, b) => Math.max(a, b)));
+    this.from = first < this.to / 50 ? 0 : first;
     this.surface = new Surface(byId("timeline-scroll"), () => this.draw());
     /** @type {Map<Thread | Thread[], Lane>} */
     this.lanes = new Map();

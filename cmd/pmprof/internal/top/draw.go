@@ -82,7 +82,7 @@ func (s *screen) figures() string {
 		return warm.Styled("Paused: nothing is being sampled. Press p to go on.")
 	}
 	if s.info.Rounds == 0 {
-		return "Waiting for the first samples…"
+		return "Waiting for gdb to load symbols…"
 	}
 	pause := s.info.Pause
 	return fmt.Sprintf("%s of %g Hz; pause median %v, max %v, %.2f%% of the time",

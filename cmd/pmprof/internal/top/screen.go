@@ -34,6 +34,8 @@ type screen struct {
 	session Session
 	tally   *tally
 	hold    *hold
+	// canSuspend says that something is there to resume pmprof.
+	canSuspend bool
 
 	width, height int
 	counts        counts
@@ -114,7 +116,7 @@ func (s *screen) press(key string) tea.Cmd {
 	case "a":
 		s.runningOnly = !s.runningOnly
 	case "p", "space":
-		s.setPaused(!s.paused)
+		s.setPaused(!s.paused && s.info.Rounds > 0) // a hold would wait for gdb to finish loading
 		s.refresh()
 	case "r":
 		s.tally.reset()

@@ -95,6 +95,21 @@ func TestPauseHoldsTheSampler(t *testing.T) {
 	}
 }
 
+func TestSamplerIsHeldBeforeSuspending(t *testing.T) {
+	s := testScreen("main")
+	sampler := s.session.Sampler.(*stillSampler)
+	if s.press("ctrl+z") != nil || sampler.holds != 0 || !strings.Contains(text(s), "cannot suspend") {
+		t.Errorf("without a shell, %d holds: %s", sampler.holds, text(s))
+	}
+	s.canSuspend = true
+	if s.press("ctrl+z") == nil || sampler.holds != 1 {
+		t.Errorf("%d holds before suspending", sampler.holds)
+	}
+	if s.Update(resumedMsg{}); sampler.holds != 0 {
+		t.Errorf("%d holds after resuming", sampler.holds)
+	}
+}
+
 func TestFailedSaveIsShown(t *testing.T) {
 	s := testScreen("main")
 	s.session.Save = func() (string, error) { return "", errors.New("write a.html: no space left") }

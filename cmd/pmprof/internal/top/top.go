@@ -4,6 +4,7 @@ package top
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -39,9 +40,10 @@ const summaryRows = 10
 // does. It then restores the terminal, and prints the hottest functions there.
 func Run(ctx context.Context, session Session) error {
 	s := newScreen(session)
+	s.canSuspend = isJob()
 	program := tea.NewProgram(s, tea.WithoutSignalHandler(), tea.WithFPS(20))
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	defer forwardSuspends(program)()
 
 	restored, sampled := make(chan struct{}), make(chan error, 1)
@@ -60,7 +62,7 @@ func Run(ctx context.Context, session Session) error {
 
 	_, screenErr := program.Run()
 	close(restored)
-	cancel()
+	cancel(errors.New("the view was closed"))
 	s.hold.set(false)
 	err := <-sampled
 	fmt.Print(s.summary(summaryRows))
@@ -98,9 +100,15 @@ func forwardSuspends(program *tea.Program) (stop func()) {
 	}
 }
 
+// isJob says whether a shell with job control started pmprof, and not, say, ssh -t.
+func isJob() bool {
+	session, err := unix.Getsid(0)
+	return err == nil && session != unix.Getpgrp()
+}
+
 // suspend lets go of every thread first: one that pmprof had stopped would stay so until fg.
 func (s *screen) suspend() tea.Cmd {
-	if session, err := unix.Getsid(0); err != nil || session == unix.Getpgrp() {
+	if !s.canSuspend {
 		s.say("cannot suspend: no shell is there to resume pmprof")
 		return nil
 	}

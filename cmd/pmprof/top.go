@@ -1,0 +1,107 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"pmprof/cmd/pmprof/internal/top"
+	"pmprof/driver"
+	"pmprof/stacks"
+)
+
+func init() { commands = append(commands, newTop) }
+
+type topFlags struct {
+	sampling samplingFlags
+	stages   stageFlags
+	output   string
+}
+
+func newTop() *cobra.Command {
+	var f topFlags
+	cmd := &cobra.Command{
+		Use:   "top {-p PID | --name NAME}",
+		Short: "Watch a process's hottest functions, live",
+		Long: "top shows the functions in which a process's threads spend their time, their callers, and\n" +
+			"each thread, as the samples come in. The keys are on the last line of the screen.",
+		Example: `  pmprof top -p 4121
+  pmprof top --name nginx --children --on-cpu
+  pmprof top --name mysqld -s locks -o locks.html`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return f.run() },
+	}
+	f.sampling.register(cmd)
+	f.stages.register(cmd)
+	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write the profile to `FILE` at the key w, and at the end; its extension picks the format")
+	return cmd
+}
+
+func (f *topFlags) run() error {
+	if err := f.sampling.check(); err != nil {
+		return err
+	}
+	if !term.IsTerminal(int(os.Stdout.Fd())) || os.Getenv("TERM") == "dumb" {
+		return misuse("top needs a terminal; for the same table as text, use 'pmprof record -d 10s -f flat'")
+	}
+	s, err := f.stages.open()
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	profile, err := newTopProfile(f.output, formatOptions{sort: "self", focus: s.filter.Focus, reverse: f.stages.reverse})
+	if err != nil {
+		return err
+	}
+	sampler, err := f.sampling.open(s.Captures())
+	if err != nil {
+		return err
+	}
+	profile.info = sampler.Info
+	err = f.watch(sampler, s, profile)
+	if sampler.Info().Rounds == 0 && err != nil {
+		return err
+	}
+	if f.output != "" {
+		_, saveErr := profile.save()
+		err = errors.Join(err, saveErr)
+	}
+	summarize(sampler.Info())
+	return err
+}
+
+// watch shows the live view until it ends, and closes the sampler.
+func (f *topFlags) watch(sampler *driver.Sampler, s *stages, profile *topProfile) error {
+	defer sampler.Close()
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	handleSignals(sampler, nil, cancel)
+	signal.Reset(syscall.SIGTSTP) // the view takes it over, to restore the terminal first
+	var overflow atomic.Value
+	defer f.sampling.maxMemory.watch(sampler.Helpers, func(cause error) {
+		overflow.Store(cause)
+		cancel(errors.New("memory ran out"))
+		sampler.Abandon()
+		s.Interrupt(cause)
+	})()
+
+	err := top.Run(ctx, top.Session{
+		Sampler: sampler,
+		Prepare: func(round *stacks.Round) error {
+			err := s.Apply(round)
+			profile.add(*round)
+			return err
+		},
+		Reset: profile.reset,
+		Save:  profile.save,
+	})
+	memoryErr, _ := overflow.Load().(error)
+	return cmp.Or(err, memoryErr)
+}
