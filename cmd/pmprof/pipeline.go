@@ -237,7 +237,8 @@ func (p *pipeline) Close(info stacks.Info) error {
 	write := p.result.finish(p.outputPeriods().clip(info))
 	err := errors.Join(saveErr, write(), p.periods.wait())
 	p.stages.Close()
-	if p.kept == 0 && p.ruleErr == nil {
+	reported := p.result.reporter != nil && p.filtered > 0 // such a rule may keep its own counts
+	if p.kept == 0 && p.ruleErr == nil && !reported {
 		warnf("the profile is empty: %s", p.whyEmpty(info))
 	}
 	return err

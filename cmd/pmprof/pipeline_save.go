@@ -39,9 +39,9 @@ func openSaver(path string) (*saver, error) {
 	return &saver{file: file, stop: make(chan struct{}), buffer: bufio.NewWriter(file.file)}, nil
 }
 
-// start empties the file, and makes it private: captured values can be customers' data.
+// start empties a file that existed, and makes it private: captured values can be customers' data.
 func (s *saver) start(info stacks.Info) {
-	if s.file.isOwnRegularFile() {
+	if !s.file.created && s.file.isOwnRegularFile() {
 		if s.err = s.file.file.Chmod(0o600); s.err == nil {
 			s.err = s.file.file.Truncate(0)
 		}

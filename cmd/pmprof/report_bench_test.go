@@ -66,10 +66,12 @@ func reportLargeDump(b *testing.B, megabytes int) string {
 	for size := 0; size < megabytes*1e6; {
 		for i, sample := range server.next().Samples {
 			n, _ := fmt.Fprintf(w, "\nThread %d (Thread 0x7f703e41e%03x (LWP %d) \"worker\"):\n", i+1, i, sample.Thread.TID)
-			for s := sample.Stack; s != nil; s, size = s.Parent(), size+n {
+			size += n
+			for s := sample.Stack; s != nil; s = s.Parent() {
 				f := s.Leaf()
 				n, _ = fmt.Fprintf(w, "#%-2d 0x000056060f%06x in %s (this=0x7f70%08x, flags=<optimized out>) at %s:%d\n",
 					sample.Stack.Depth()-s.Depth(), 64*f.Line, f.Name, server.random.Uint32(), f.File, f.Line)
+				size += n
 			}
 		}
 	}

@@ -110,6 +110,7 @@ func TestReportFlags(t *testing.T) {
 		{"--since soon", 2, "", `--since "soon"`},
 		{"-", 1, "", "read stdin: it is empty"},
 		{"- -", 2, "", "only once"},
+		{"-f callers --focus read --depth 1", 1, "", "left no frame that matches 'read'"},
 		{"--since 5s", 1, "", "need times in every file"},
 		{"--capture a=f:x", 1, "", "dump: the capture 'a=f:x' was not recorded"},
 	} {
@@ -154,6 +155,8 @@ func TestAReportThatFailsLosesNoSamples(t *testing.T) {
 	good := reportFile(t, "good.lua", "function report(rows) print(#rows) end")
 	reportExpect(t, run(t, "report", dump, "-s", good), 0, "2\n", "")
 	reportExpect(t, run(t, "report", dump, "-s", good, "-f", "folded"), 0, reportDumpFolded, "")
+	counting := reportFile(t, "counting.lua", "n = 0 function stack() n = n + 1 end function report() print(n) end")
+	reportExpect(t, run(t, "report", dump, "-s", counting), 0, "2\n", "")
 	bad := reportFile(t, "bad.lua", "function report() print(1) error('oops') end")
 	reportExpect(t, run(t, "report", dump, "-s", bad), 1, reportDumpFolded, "oops")
 }

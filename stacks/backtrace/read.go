@@ -153,7 +153,8 @@ func (r *reader) addFrame(f *frameText, known *spelling) {
 // variable of "bt full", or eu-stack's build id and source.
 func (r *reader) continueFrame(line []byte) bool {
 	last := &r.last
-	if !last.exists || !r.in.Indented && !(last.open && (line[0] == ')' || line[0] == '}')) {
+	closing := last.open && (line[0] == ')' || line[0] == '}')
+	if !last.exists || !r.in.Indented && !closing {
 		return false
 	}
 	switch {

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"maps"
 	"regexp"
@@ -47,8 +48,12 @@ type paths struct {
 
 // Write writes all that was added so far.
 func (c *Callers) Write(w io.Writer, _ stacks.Info) error {
+	functions := c.paths()
+	if len(functions) == 0 && c.profile.Total() > 0 {
+		return fmt.Errorf("list callers: the filters and rules left no frame that matches '%s'", c.Focus)
+	}
 	p := newPage(w, c.Color)
-	for i, f := range c.paths() {
+	for i, f := range functions {
 		if i > 0 {
 			p.printf("\n")
 		}
