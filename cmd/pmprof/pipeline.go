@@ -20,6 +20,8 @@ type pipelineFlags struct {
 	stageFlags
 	output, format, sort string
 	defaultFormat        string
+	// ownFormat, if set, is the one format of a command that has no -f.
+	ownFormat *format
 
 	save  string
 	every periodFlag
@@ -62,12 +64,18 @@ func (f *pipelineFlags) check() error {
 
 // chooseFormat returns the format, and whether -f or the extension of -o asked for it.
 func (f *pipelineFlags) chooseFormat() (chosen format, asked bool, err error) {
+	if f.ownFormat != nil {
+		return *f.ownFormat, true, nil
+	}
 	if f.format == "" {
 		if chosen, ending := formatOfPath(f.output); ending != "" {
 			return chosen, true, nil
 		}
-		if ending := strings.ToLower(filepath.Ext(f.output)); slices.Contains([]string{".svg", ".png", ".pdf"}, ending) {
+		switch ending := strings.ToLower(filepath.Ext(f.output)); ending {
+		case ".svg", ".png", ".pdf":
 			return format{}, false, misuse("pmprof writes no %s files; for a flame graph use -o FILE.html, or pipe the output into flamegraph.pl", ending)
+		case ".pmprof":
+			return format{}, false, misuse("-o writes a profile; a recording is made by 'pmprof record --save %s'", f.output)
 		}
 	}
 	chosen, err = formatNamed(cmp.Or(f.format, f.defaultFormat, "folded"))

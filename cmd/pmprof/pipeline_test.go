@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -74,7 +76,7 @@ func TestReportEqualsTheLiveOutput(t *testing.T) {
 		cases = append(cases, "--focus main -f "+name)
 	}
 	for _, flags := range cases {
-		saved, live, later := reportFile(t, "a.rec", "old"), reportFile(t, "live", ""), reportFile(t, "later", "")
+		saved, live, later := reportFile(t, "a.pmprof", "old"), reportFile(t, "live", ""), reportFile(t, "later", "")
 		pipelineRun(t, 20, append(strings.Fields(flags), "--save", saved, "-o", live)...)
 		got := run(t, append([]string{"report", saved, "-o", later}, strings.Fields(flags)...)...)
 		if want := reportContent(t, live); got.status != 0 || reportContent(t, later) != want || want == "" && !strings.Contains(flags, "calls") {
@@ -84,7 +86,7 @@ func TestReportEqualsTheLiveOutput(t *testing.T) {
 }
 
 func TestARecordingIsPrivateAndUnfiltered(t *testing.T) {
-	saved, live := reportFile(t, "a.rec", "old"), reportFile(t, "live", "")
+	saved, live := reportFile(t, "a.pmprof", "old"), reportFile(t, "live", "")
 	pipelineRun(t, 20, "--save", saved, "-o", live, "--from", "serve", "--capture", "url=A::serve:r->url")
 	if stat, err := os.Stat(saved); err != nil || stat.Mode() != 0o600 || reportContent(t, live) != "/0;A::serve 15\n/1;A::serve 5\n" {
 		t.Errorf("%v, %v, %q", stat.Mode(), err, reportContent(t, live))
@@ -103,7 +105,7 @@ func TestARecordingIsPrivateAndUnfiltered(t *testing.T) {
 }
 
 func TestARecordingOpensWithoutBeingClosed(t *testing.T) {
-	saved := filepath.Join(t.TempDir(), "a.rec")
+	saved := filepath.Join(t.TempDir(), "a.pmprof")
 	if _, err := pipelineFeed(t, 5, "--save", saved, "-o", os.DevNull); err != nil {
 		t.Fatal(err)
 	}
@@ -126,7 +128,7 @@ func TestAFullDiskEndsTheRunAndKeepsTheOutput(t *testing.T) {
 
 func TestAFailingRuleLeavesItsRoundInTheRecording(t *testing.T) {
 	rule := reportFile(t, "bad.lua", "function stack(s) if s.time > 0.15 and s.running then error('oops') end return s end")
-	saved, live := reportFile(t, "a.rec", ""), reportFile(t, "live", "")
+	saved, live := reportFile(t, "a.pmprof", ""), reportFile(t, "live", "")
 	p, err := pipelineFeed(t, 5, "--save", saved, "-o", live, "-s", rule, "--threads")
 	if err == nil || !strings.Contains(err.Error(), "oops") {
 		t.Errorf("Add gave %v", err)
@@ -170,7 +172,7 @@ func TestEveryMissesNoRound(t *testing.T) {
 	folder, whole := t.TempDir(), reportFile(t, "whole", "")
 	timed := reportFile(t, "timed.lua", `n = 0 function stack(s) n = n + 1 return ("%d at %.9f"):format(n, s.time), s end`)
 	pipelineRun(t, 35, "-s", timed, "-o", whole)
-	pipelineRun(t, 35, "--every", "1", "--save", folder+"/a.rec", "-o", folder+"/a.folded", "--depth", "1")
+	pipelineRun(t, 35, "--every", "1", "--save", folder+"/a.pmprof", "-o", folder+"/a.folded", "--depth", "1")
 
 	outputs, _ := filepath.Glob(folder + "/a-*Z.folded")
 	var got []string
@@ -180,10 +182,10 @@ func TestEveryMissesNoRound(t *testing.T) {
 	if !slices.Equal(got, []string{"main 20\n", "main 20\n", "main 20\n", "main 10\n"}) {
 		t.Errorf("%v hold %q", outputs, got)
 	}
-	parts, _ := filepath.Glob(folder + "/a-*Z.rec")
+	parts, _ := filepath.Glob(folder + "/a-*Z.pmprof")
 	slices.Reverse(parts)
 	reportExpect(t, run(t, append([]string{"report", "-s", timed}, parts...)...), 0, reportContent(t, whole), "")
-	if got := run(t, "report", "-f", "info", folder+"/a-20360131T130502Z.rec").stdout; !strings.Contains(got, "14:05:02 +01:00\nduration: 1s\n") {
+	if got := run(t, "report", "-f", "info", folder+"/a-20360131T130502Z.pmprof").stdout; !strings.Contains(got, "14:05:02 +01:00\nduration: 1s\n") {
 		t.Errorf("the info of a period:\n%s", got)
 	}
 }
@@ -217,5 +219,28 @@ func TestParseCapture(t *testing.T) {
 		if got := c.Name + "|" + c.Function + "|" + c.Expression; (err == nil) != (want != "") || err == nil && got != want {
 			t.Errorf("%s: got %s, %v", text, got, err)
 		}
+	}
+}
+
+func TestRecordingARealProcess(t *testing.T) {
+	pid, _ := ptPmpTarget(t)
+	saved := filepath.Join(t.TempDir(), "a.pmprof")
+	flags := []string{"--threads", "--lines", "--from", "construct_tree", "--capture", "why=avoid_lock:why"}
+	live := run(t, append([]string{"record", "-p", pid, "-n", "3", "--save", saved}, flags...)...)
+	if live.status != 0 || !strings.Contains(live.stdout, ";(unclosed;construct_tree (parked.cc:30);") {
+		t.Fatalf("record: %+v", live)
+	}
+	reportExpect(t, run(t, append([]string{"report", saved}, flags...)...), 0, live.stdout, "")
+
+	killed := filepath.Join(t.TempDir(), "killed.pmprof")
+	recorder := testproc.StartCommand(t, exec.Command(testproc.Pmprof(t), "record", "-p", pid, "--save", killed))
+	recorder.Ends()
+	opens := func() bool {
+		got := run(t, "report", killed)
+		return got.status == 0 && strings.Contains(got.stdout, "avoid_lock") && strings.Contains(got.stderr, "cut short")
+	}
+	testproc.Eventually(t, "the recording has a round", opens)
+	if err := syscall.Kill(recorder.PID, syscall.SIGKILL); err != nil || !opens() {
+		t.Errorf("the recording does not open after kill -9: %v", err)
 	}
 }

@@ -27,9 +27,9 @@ func newReportCommand() *cobra.Command {
 		Long: "Sum the stacks in files, through the same filters, rules and formats as a live run.\n\n" +
 			"A file is a recording, folded stacks, a pprof profile, or the backtraces of gdb, pstack,\n" +
 			"eu-stack or pt-pmp, gzipped or not. Several files are merged, and - is stdin.",
-		Example: `  pmprof report app.rec -f flat --on-cpu
-  pmprof report app.rec -f callers --focus '^malloc$'
-  pmprof report app-*.rec --since 14:05 --until 14:07 -o incident.html
+		Example: `  pmprof report app.pmprof -f flat --on-cpu
+  pmprof report app.pmprof -f callers --focus '^malloc$'
+  pmprof report app-*.pmprof --since 14:05 --until 14:07 -o incident.html
   gdb -batch -p 4121 -ex 'thread apply all bt' | pmprof report -f text -`,
 		RunE: func(_ *cobra.Command, paths []string) error { return f.run(paths) },
 	}

@@ -141,7 +141,7 @@ func BenchmarkReportPureRule(b *testing.B) {
 func BenchmarkReportAnHour(b *testing.B) {
 	const roundsPerFlush = 99 * int(flushInterval) / int(time.Second)
 	for b.Loop() {
-		path, server := filepath.Join(b.TempDir(), "hour.rec"), newReportServer()
+		path, server := filepath.Join(b.TempDir(), "hour.pmprof"), newReportServer()
 		s, err := openSaver(path)
 		for i := 0; i < 3600*99 && err == nil; i++ {
 			err = s.add(server.next(), func() stacks.Info { return pipelineInfo(0) })

@@ -100,6 +100,7 @@ func TestReportFlags(t *testing.T) {
 		{"--on-cpu --off-cpu", 2, "", "exclude each other"},
 		{"-f svg", 2, "", "choose from folded, text"},
 		{"-o /nowhere/a.svg", 2, "", "flamegraph.pl"},
+		{"-o /nowhere/a.pmprof", 2, "", "--save"},
 		{"-f callers", 2, "", "--focus"},
 		{"-f flat --reverse", 2, "", "-f tree --reverse"},
 		{"--sort name", 2, "", "self or total"},
