@@ -46,14 +46,13 @@ var inputKinds = []inputKind{{"recording", recording.Matches, recording.Read}}
 // textKinds are tried after inputKinds, since a binary file can hold any line of text.
 var textKinds = []inputKind{{"backtrace", backtrace.Matches, backtrace.Read}, {"folded", folded.Matches, folded.Read}}
 
-// readFiles hands the rounds of the files to each as one run, and returns that run's info. The
-// path "-" is stdin.
-func readFiles(paths []string, each func(stacks.Round) error) (stacks.Info, error) {
+// readFiles hands the rounds of the files to each as one run. The path "-" is stdin.
+func readFiles(paths []string, each func(stacks.Round) error) error {
 	in, err := openInputs(paths)
-	if err != nil {
-		return stacks.Info{}, err
+	if err == nil {
+		_, err = in.read(each)
 	}
-	return in.read(each)
+	return err
 }
 
 // inputs are files of known kinds, the earliest first.

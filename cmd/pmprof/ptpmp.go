@@ -73,7 +73,7 @@ func (f *ptPmpFlags) run(paths []string) error {
 	if len(paths) == 0 {
 		return f.sample(&sum)
 	}
-	if _, err := readFiles(paths, sum.add); err != nil {
+	if err := readFiles(paths, sum.add); err != nil {
 		return err
 	}
 	out, err := openOutput("", 0)

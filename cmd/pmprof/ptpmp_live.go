@@ -69,7 +69,7 @@ func (l *ptPmpLive) Write(w io.Writer, info stacks.Info) error {
 	var err error
 	if l.saved != nil {
 		if err = l.save(info.Start); err == nil {
-			_, err = readFiles([]string{l.saved.name}, l.sum.add)
+			err = readFiles([]string{l.saved.name}, l.sum.add)
 		}
 	}
 	if err != nil && l.sum.taken == 0 { // this run's samples are still worth showing

@@ -22,7 +22,12 @@ func ptPmpTarget(t *testing.T) (pid, name string) {
 	if err := os.Symlink(program, link); err != nil {
 		t.Fatal(err)
 	}
-	return strconv.Itoa(testproc.Start(t, link).PID), filepath.Base(link)
+	pid = strconv.Itoa(testproc.Start(t, link).PID)
+	threads, _ := filepath.Glob("/proc/" + pid + "/task/*/stat")
+	for _, stat := range threads {
+		testproc.Eventually(t, "the thread has left the barrier", func() bool { return strings.Contains(reportContent(t, stat), ") S ") })
+	}
+	return pid, filepath.Base(link)
 }
 
 func ptPmpReal(t *testing.T, args ...string) string {
@@ -43,7 +48,7 @@ Thread 1 (Thread 0x7f71 (LWP 7) "app"):
 #0  0x00007f703e4f2534 in poll () from /lib/libc.so.6
 #1  0x000056060f171312 in main (argc=1) at a.c:21
 `
-	path := reportFile(t, "dump", dump+dump+reportDump[strings.Index(reportDump, "Thread 1"):])
+	path := reportFile(t, "dump", dump+dump+"Thread 1 (LWP 7):\n#0  0x000056060f171312 in main () at a.c:21\n")
 	for _, args := range [][]string{{path}, {"-l", "1", path}, {"--lines=2", path, path}} {
 		reportExpect(t, run(t, append([]string{"pt-pmp"}, args...)...), 0, ptPmpReal(t, args...), "")
 	}
