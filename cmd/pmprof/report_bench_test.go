@@ -111,12 +111,13 @@ func reportPeakMB(b *testing.B, path string) float64 {
 func BenchmarkReportAgainstPtPmp(b *testing.B) {
 	dump := reportLargeDump(b, 100)
 	for b.Loop() {
-		seconds := reportSeconds(b, 3, []string{"pt-pmp", dump}, []string{testproc.Pmprof(b), "report", "-f", "pt-pmp", dump})
+		seconds := reportSeconds(b, 5, []string{"pt-pmp", dump}, []string{testproc.Pmprof(b), "report", "-f", "pt-pmp", dump})
 		b.ReportMetric(seconds[0]/seconds[1], "x-faster")
 		b.ReportMetric(100/seconds[1], "MB/s")
 	}
 }
 
+// BenchmarkReportTenTimesTheInput has about 2.5 times the distinct stacks in its larger file.
 func BenchmarkReportTenTimesTheInput(b *testing.B) {
 	small, large, pmprof := reportLargeDump(b, 50), reportLargeDump(b, 500), testproc.Pmprof(b)
 	for b.Loop() {
