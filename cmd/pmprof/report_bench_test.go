@@ -117,7 +117,7 @@ func BenchmarkReportAgainstPtPmp(b *testing.B) {
 	}
 }
 
-// BenchmarkReportTenTimesTheInput has about 2.5 times the distinct stacks in its larger file.
+// BenchmarkReportTenTimesTheInput has about three times the distinct stacks in its larger file.
 func BenchmarkReportTenTimesTheInput(b *testing.B) {
 	small, large, pmprof := reportLargeDump(b, 50), reportLargeDump(b, 500), testproc.Pmprof(b)
 	for b.Loop() {
