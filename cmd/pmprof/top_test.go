@@ -118,7 +118,7 @@ func TestTopInATerminal(t *testing.T) {
 	term := newTopTerminal(t)
 	term.write("rename.lua", `function frame(f) return (f.label:gsub("^cruncher_main$", "renamed")) end`)
 	target, _ := term.start("-s rename.lua")
-	term.await(fmt.Sprintf(`top \(%d\), 2 threads.*\n[\d.]+ of 99 Hz; pause median \S+s, max \S+s, [\d.]+%% of the time`, target.PID))
+	term.await(fmt.Sprintf(`top \(%d\), 2 threads seen.*\n[\d.]+ of 99 Hz; pause median \S+s, max \S+s, [\d.]+%% of the time`, target.PID))
 
 	term.press("a")
 	term.await(`running only.*\n.*\n.* crunch +top`)
@@ -190,7 +190,12 @@ func TestTopRestoresTheTerminalHoweverItEnds(t *testing.T) {
 	})
 	t.Run("a rule fails", func(t *testing.T) {
 		term := newTopTerminal(t)
-		term.write("fail.lua", `local n = 0; function stack(s) n = n + 1; if n > 20 then error("boom") end return s end`)
+		term.write("fail.lua", `local n = 0
+			function stack(s)
+				if s[#s] == "crunch" then n = n + 1 end
+				assert(n < 10, "boom")
+				return s
+			end`)
 		term.start("-s fail.lua")
 		term.assertEnded(statusFailure)
 		term.await(`pmprof: .*boom`)
@@ -202,4 +207,11 @@ func TestTopNeedsATerminal(t *testing.T) {
 	if got := run(t, "top", "-p", strconv.Itoa(target.PID)); got.status != statusMisuse || !strings.Contains(got.stderr, "-f flat") {
 		t.Errorf("got %+v", got)
 	}
+}
+
+func TestPprofIsNotWrittenToATerminal(t *testing.T) {
+	term := newTopTerminal(t)
+	term.write("app.folded", "main 1\n")
+	term.press(fmt.Sprintf("%q report app.folded -f pprof; echo status=$?", testproc.Pmprof(t)), "Enter")
+	term.await(`format is binary.*\nstatus=2`)
 }

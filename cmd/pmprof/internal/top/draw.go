@@ -72,7 +72,7 @@ func (s *screen) title() string {
 		}
 	}
 	if s.counts.rounds > 0 {
-		title += fmt.Sprintf(", %s, %.1f running on average", counted(float64(s.counts.present), "thread"), s.counts.meanRunning())
+		title += fmt.Sprintf(", %s seen, %.1f running on average", counted(float64(len(s.counts.latest)), "thread"), s.counts.meanRunning())
 	}
 	return title
 }

@@ -61,7 +61,7 @@ func text(s *screen) string {
 
 func TestKeysChooseTheTable(t *testing.T) {
 	for keys, want := range map[string]string{
-		"":                          "app (1), 2 threads, 1.0 running on average 50 of 99 Hz; pause median 61µs, max 1.2ms, 0.60% of the time",
+		"":                          "app (1), 2 threads seen, 1.0 running on average 50 of 99 Hz; pause median 61µs, max 1.2ms, 0.60% of the time",
 		"x":                         "8 samples ▾SELF TOTAL FUNCTION 50.0% 50.0% poll 50.0% 50.0% sort 0.0% 100.0% main 0.0% 12.5% load q",
 		"s":                         "SELF ▾TOTAL FUNCTION 0.0% 100.0% main 50.0% 50.0% poll",
 		"a":                         "running only: 4 samples ▾SELF TOTAL FUNCTION 100.0% 100.0% sort 0.0% 100.0% main 0.0% 25.0% load q",

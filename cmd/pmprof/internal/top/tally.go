@@ -27,9 +27,8 @@ type counts struct {
 	// latest holds each thread's last sample.
 	latest map[threadID]stacks.Sample
 	rounds int
-	// recent holds the times of the last rounds, and present the number of samples in the last.
-	recent  []time.Duration
-	present int
+	// recent holds the times of the last rounds.
+	recent []time.Duration
 }
 
 // tally gathers counts on the sampler's goroutine, for the screen to copy on its own.
@@ -50,7 +49,6 @@ func (t *tally) add(round stacks.Round) {
 		t.latest[id] = sample
 	}
 	t.rounds++
-	t.present = len(round.Samples)
 	t.recent = append(t.recent, round.Time)
 	for len(t.recent) > 2 && round.Time-t.recent[0] > rateWindow {
 		t.recent = t.recent[1:]
@@ -60,13 +58,13 @@ func (t *tally) add(round stacks.Round) {
 func (t *tally) snapshot() counts {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return counts{maps.Clone(t.sums), maps.Clone(t.latest), t.rounds, slices.Clone(t.recent), t.present}
+	return counts{maps.Clone(t.sums), maps.Clone(t.latest), t.rounds, slices.Clone(t.recent)}
 }
 
 func (t *tally) reset() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.counts = counts{recent: t.recent, present: t.present}
+	t.counts = counts{recent: t.recent}
 }
 
 // restartRate keeps a time without sampling out of the rate.
