@@ -84,13 +84,13 @@ func writePage(out io.Writer, d *data) error {
 	).Replace(markup), "{{data}}")
 
 	buffered := bufio.NewWriter(out)
-	buffered.WriteString(head)
+	_, _ = buffered.WriteString(head) // Flush has the error
 	text := base64.NewEncoder(base64.StdEncoding, buffered)
 	packed := gzip.NewWriter(text)
 	if err := cmp.Or(json.NewEncoder(packed).Encode(d), packed.Close(), text.Close()); err != nil {
 		return err
 	}
-	buffered.WriteString(tail)
+	_, _ = buffered.WriteString(tail)
 	return buffered.Flush()
 }
 

@@ -35,7 +35,8 @@ func spans(track *timeline.Track, starts, ends []time.Duration) []span {
 }
 
 // sampleEvents joins the frames that neighbouring spans share into slices. Callers come before
-// their callees, which is how a viewer nests slices that have the same times.
+// their callees, which is how a viewer nests slices that have the same times. A slice ends a
+// microsecond before the next begins, since some viewers nest slices that touch.
 func sampleEvents(spans []span) []event {
 	var events []event
 	var open []int // the events of the stack so far, root first
@@ -45,7 +46,7 @@ func sampleEvents(spans []span) []event {
 			open = open[:0]
 		}
 		start := max(s.start, now) // merged files may overlap
-		now = max(s.end, start+1)
+		now = max(s.end, start+2)
 		frames := visibleFrames(s.stack)
 		shared := 0
 		for shared < min(len(open), len(frames)) && events[open[shared]].Name == frames[shared].Label {
@@ -57,7 +58,7 @@ func sampleEvents(spans []span) []event {
 			events = append(events, event{Name: f.Label, Category: category(f), Phase: complete, Start: start, Duration: new(int64)})
 		}
 		for _, at := range open {
-			*events[at].Duration = now - events[at].Start
+			*events[at].Duration = now - 1 - events[at].Start
 		}
 		leaf := &events[open[len(open)-1]].Args
 		leaf.Samples += s.count

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 
@@ -74,7 +75,7 @@ func (w *writer) Write(out io.Writer, info stacks.Info) error {
 			"use a recording (record --save), or the format html or speedscope")
 	}
 	file := eventFile{out: bufio.NewWriter(out), threads: map[stacks.Thread]bool{}, processes: map[int]bool{}}
-	file.out.WriteString(`{"displayTimeUnit":"ms","traceEvents":[`)
+	fmt.Fprint(file.out, `{"displayTimeUnit":"ms","traceEvents":[`)
 	ends := w.samples.Ends(info)
 	for _, track := range w.samples.Tracks {
 		if info.Engine == "trace" {
@@ -89,7 +90,7 @@ func (w *writer) Write(out io.Writer, info stacks.Info) error {
 	for _, c := range w.calls {
 		file.add(c.Thread, c.event())
 	}
-	file.out.WriteString("\n]}\n")
+	fmt.Fprint(file.out, "\n]}\n")
 	return cmp.Or(file.err, file.out.Flush())
 }
 
@@ -120,7 +121,6 @@ func (f *eventFile) write(thread *stacks.Thread, e event) {
 	e.PID, e.TID = thread.PID, thread.TID
 	line, err := json.Marshal(e)
 	f.err = cmp.Or(f.err, err)
-	f.out.WriteString(f.separator + "\n")
-	f.out.Write(line)
+	fmt.Fprintf(f.out, "%s\n%s", f.separator, line)
 	f.separator = ","
 }

@@ -43,7 +43,7 @@ func TestSlicesLastWhileTheFunctionIsOnTheStack(t *testing.T) {
 	var m stacktest.Maker
 	at := func(n int, stack string) stacks.Round { return stacktest.Round(n, m.Sample(7, stacks.Running, stack)) }
 	events := eventsOf(t, stacktest.Timed, at(0, "main;a"), at(1, "main;a"), at(2, "main;b"), stacktest.Round(3), at(4, "main"), at(900, "main"))
-	expect(t, events, "X main 0+30000", "X a 0+20000", "X b 20000+10000", "X main 40000+10000", "X main 9000000+10000")
+	expect(t, events, "X main 0+29999", "X a 0+19999", "X b 20000+9999", "X main 40000+9999", "X main 9000000+9999")
 }
 
 func TestTracedCallsHaveTheirDurationsAndHitsNone(t *testing.T) {
@@ -68,7 +68,7 @@ func TestSlicesNestAndKeepEveryCount(t *testing.T) {
 			if e.Phase == metadata {
 				continue
 			}
-			callers := slices.DeleteFunc(open[e.TID], func(c event) bool { return c.Start+*c.Duration <= e.Start })
+			callers := slices.DeleteFunc(open[e.TID], func(c event) bool { return c.Start+*c.Duration < e.Start })
 			var names []string
 			for _, c := range callers {
 				if e.Start < c.Start || e.Start+*e.Duration > c.Start+*c.Duration {
