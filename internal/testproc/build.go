@@ -46,6 +46,11 @@ func Root() string {
 	return filepath.Join(filepath.Dir(file), "..", "..")
 }
 
+// Source returns the path of one of the programs that several packages' tests share.
+func Source(name string) string {
+	return filepath.Join(Root(), "internal", "testproc", "testdata", name)
+}
+
 // Build compiles a C, C++, Rust or Go source file, optimized and with debug info, and returns the
 // program's path. The flags come last, so they can override the usual ones.
 func Build(t testing.TB, source string, flags ...string) string {

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -144,4 +146,20 @@ func poll(limit time.Duration, condition func() bool) bool {
 		}
 	}
 	return true
+}
+
+// Counts asks victim.c for its counts, after it has loaded a library.
+func (p *Process) Counts() map[string]int {
+	p.t.Helper()
+	return ParseCounts(p.Ask("load"))
+}
+
+// ParseCounts reads a line such as "work=12 lost=0".
+func ParseCounts(line string) map[string]int {
+	counts := map[string]int{}
+	for _, field := range strings.Fields(line) {
+		name, number, _ := strings.Cut(field, "=")
+		counts[name], _ = strconv.Atoi(number)
+	}
+	return counts
 }

@@ -21,21 +21,21 @@ func (p *process) attach() error {
 	if err := p.load(); err != nil {
 		return err
 	}
-	tid, stopped := p.entryThread()
-	if tid == 0 { // gdb would wait for ever; patrol tries again
+	status, _ := proc.ReadStatus(p.pid)
+	stopped := status.State == 'T'
+	var err error
+	if p.guard, err = guard.Start(p.link.Load().Session, p.pid, stopped); err != nil {
+		return err
+	}
+	if p.singly = !stoppable(p.pid); p.singly {
 		p.listening.Store(true)
 		return nil
-	}
-	l := p.link.Load()
-	var err error
-	if p.guard, err = guard.Start(l.Session, p.pid, stopped); err != nil {
-		return err
 	}
 	command := "attach %d &"
 	if stopped {
 		command = "attach %d"
 	}
-	if err := p.attachTo(gdb.CLI(command, tid)); err != nil {
+	if err := p.attachTo(gdb.CLI(command, p.pid)); err != nil {
 		return err
 	}
 	if stopped {
@@ -113,15 +113,9 @@ func (p *process) matchModules() error {
 	return p.layout.Match(p.space.Mappings())
 }
 
-// entryThread picks a thread that can stop, for gdb to attach through: the main one, unless that has
-// exited or is stuck in the kernel.
-func (p *process) entryThread() (tid int, stopped bool) {
-	for _, tid := range proc.ThreadIDs(p.pid) {
-		if status, err := proc.ReadStatus(tid); err == nil && !status.Dead() && !stuck(tid) {
-			return tid, status.State == 'T'
-		}
-	}
-	return 0, false
+func stoppable(tid int) bool {
+	status, err := proc.ReadStatus(tid)
+	return err == nil && !status.Dead() && !stuck(tid)
 }
 
 // stuck says that a thread is in a wait that no signal ends, as in vfork, and not just briefly.
@@ -173,16 +167,18 @@ func (p *process) readFrozen() error {
 func (p *process) disconnect() {
 	p.listening.Store(false)
 	for id, r := range p.asked {
-		r.giveUp(p.unread(nil))
+		r.giveUp(nil)
 		delete(p.asked, id)
 	}
+	singly := p.singly
+	p.singly = false
 	l := p.link.Swap(nil)
 	if l == nil {
 		return
 	}
 	if p.guard != nil {
 		// To detach, gdb stops all threads, and would hold the rest while it waited for such a one.
-		if p.hasUnstoppable() {
+		if !singly && slices.ContainsFunc(proc.ThreadIDs(p.pid), stuck) {
 			l.Kill()
 		}
 		p.guard.Finish()
@@ -192,13 +188,4 @@ func (p *process) disconnect() {
 		p.layout.Close()
 		p.layout = nil
 	}
-}
-
-func (p *process) hasUnstoppable() bool {
-	for _, tid := range proc.ThreadIDs(p.pid) {
-		if stuck(tid) {
-			return true
-		}
-	}
-	return false
 }

@@ -36,7 +36,9 @@ type process struct {
 	layout  *gdb.Layout
 	// guard is set while gdb is attached.
 	guard *guard.Guard
-	table stacks.Table
+	// singly says that gdb attaches to a thread for each sample, and to nothing in between.
+	singly bool
+	table  stacks.Table
 	// asked holds the threads that were asked to stop, by gdb's numbers.
 	asked  map[string]*request
 	broken bool

@@ -41,13 +41,12 @@ func (p *process) ask(r *request) error {
 		r.giveUp(nil)
 		return nil
 	}
+	if p.singly {
+		return p.takeSingly(l, r)
+	}
 	id, err := p.prepare(l, r)
-	if err != nil || id == "" {
-		var trace round.Trace
-		if _, gone := r.thread.Wait(); gone == nil && err == nil {
-			trace = p.unread(r.wait)
-		}
-		r.giveUp(trace)
+	if err != nil || id == "" { // it has ended, or is so new that gdb has not seen it yet
+		r.giveUp(nil)
 		return err
 	}
 	earlier := p.asked[id]
@@ -69,7 +68,7 @@ func (p *process) prepare(l *link, r *request) (string, error) {
 		}
 	}
 	var err error
-	if _, known := l.threads[r.thread.TID]; !known && p.guard != nil {
+	if _, known := l.threads[r.thread.TID]; !known {
 		err = l.listThreads()
 	}
 	return l.threads[r.thread.TID].id, err
@@ -78,7 +77,7 @@ func (p *process) prepare(l *link, r *request) (string, error) {
 // serveStops reads the threads that have stopped, and lets each go on.
 func (p *process) serveStops() error {
 	l := p.link.Load()
-	if l == nil {
+	if l == nil || p.singly {
 		return nil
 	}
 	jobStop := false
@@ -118,11 +117,16 @@ func (p *process) take(l *link, id string, r *request) error {
 		return err
 	}
 	delete(p.asked, id)
+	p.finish(r, stop, began)
+	return nil
+}
+
+// finish ends a request whose thread is running again.
+func (p *process) finish(r *request, s stop, began time.Time) {
 	p.meter.Stopped(&r.thread.Account, time.Since(began), r.wait != nil && r.wait.Call >= 0)
-	if named := p.name(r.thread.TID, stop); !r.shot.Finished() {
+	if named := p.name(r.thread.TID, s); !r.shot.Finished() {
 		r.shot.Finish(named.trace, named.values)
 	}
-	return nil
 }
 
 // stop is what must be read while a thread is stopped.
@@ -188,8 +192,9 @@ func (p *process) patrol() error {
 	if l == nil {
 		return nil
 	}
-	if p.guard == nil {
-		return p.attach()
+	if p.singly && stoppable(p.pid) { // the next sample attaches in the usual way
+		p.disconnect()
+		return nil
 	}
 	if err := l.ping(); err != nil {
 		return err

@@ -55,7 +55,7 @@ func (s *Session) PrepareEvaluation() error {
 // Evaluate returns the value of a checked expression in a frame of a stopped thread, as text. For
 // a value that is optimized out or unreadable the error is Refused and holds gdb's reason.
 func (s *Session) Evaluate(timeout time.Duration, thread string, level int, expression string) (string, error) {
-	reply, err := s.Do(timeout, fmt.Sprintf("-data-evaluate-expression --thread %s --frame %d -- %s", thread, level, mi.Quote(expression)))
+	reply, err := s.Do(timeout, fmt.Sprintf("-data-evaluate-expression --thread %s --frame %d %s", thread, level, mi.Quote(expression)))
 	if err != nil {
 		return "", err
 	}

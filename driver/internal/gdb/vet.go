@@ -103,7 +103,7 @@ func (b *Backtrace) add(frames []Frame, returned bool) bool {
 
 // Merge joins what gdb says of a frame to what is known of its site.
 func Merge(site *module.Site, named stacks.Frame) stacks.Frame {
-	if named.Name == "" || site.Frame.Name != "" {
+	if named.Name == "" || site.Frame.Name != "" || named.File == "" && site.Misnames(named.Name) {
 		return site.Frame
 	}
 	named.Module, named.BuildID = site.Frame.Module, site.Frame.BuildID

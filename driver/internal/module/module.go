@@ -35,9 +35,10 @@ type Module struct {
 	file  *os.File
 	elf   *elf.File
 	loads []*elf.Prog
-	// tables and landmarks are read at their first use.
+	// These are read at their first use.
 	tables    func() []*cfi.Table
 	landmarks func() []landmark
+	sizeless  func() map[string]uint64
 	sites     map[unwind.PC]*Site
 }
 
@@ -66,6 +67,7 @@ func newModule(path string, file *os.File) (*Module, error) {
 	m.Start = m.loads[0].Vaddr &^ (pageSize - 1)
 	m.Header = m.header()
 	m.tables, m.landmarks = sync.OnceValue(m.readTables), sync.OnceValue(m.readLandmarks)
+	m.sizeless = sync.OnceValue(m.readSizeless)
 	return m, nil
 }
 

@@ -81,4 +81,28 @@ func (m *Module) applyLandmarks(s *Site, pc unwind.PC) {
 	}
 }
 
+// Misnames says whether a symbol that gdb gives a site is merely the last one before it. gdb takes a
+// symbol without a size, as hand-written code has, to reach to the next; in a stripped module, other
+// functions lie between.
+func (s *Site) Misnames(symbol string) bool {
+	if s.Module == nil {
+		return false
+	}
+	address, sizeless := s.Module.sizeless()[symbol]
+	return sizeless && address != s.Frame.Offset
+}
+
+func (m *Module) readSizeless() map[string]uint64 {
+	sizeless := map[string]uint64{}
+	if !m.HasSection(".symtab") {
+		symbols, _ := m.elf.DynamicSymbols()
+		for _, symbol := range symbols {
+			if symbol.Size == 0 && symbol.Value != 0 {
+				sizeless[symbol.Name] = symbol.Value
+			}
+		}
+	}
+	return sizeless
+}
+
 func (m *Module) isGo() bool { return m.elf.Section(".go.buildinfo") != nil }

@@ -1,0 +1,212 @@
+package driver_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"pmprof/driver"
+	"pmprof/driver/internal/proc"
+	"pmprof/internal/testproc"
+	"pmprof/stacks"
+)
+
+func assertUndisturbed(t *testing.T, p *testproc.Process) {
+	t.Helper()
+	p.AssertUnharmed()
+	if counts := p.Counts(); counts["lost"]+counts["stray"]+counts["failed"] != 0 {
+		t.Errorf("the process counted %v", counts)
+	}
+}
+
+func TestSignalsArriveOnce(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		jobs := []string{"sigwait", "usr1", "sigint"}
+		if engine == driver.Snapshot { // gdb can take a SIGTRAP for its own
+			jobs = append(jobs, "trap")
+		}
+		p := start(t, "victim.c", jobs...)
+		o := brisk(p, engine, map[driver.Engine]int{driver.Snapshot: 1500, driver.GDB: 100}[engine])
+		o.Rate = 1000
+		got := sample(t, o)
+		got.matching("^(usr1|sigint|trap)").expect(t, 0.99, threadRoot)
+		assertUndisturbed(t, p)
+		if continued := p.Counts()["continued"]; engine == driver.Snapshot && continued != 0 {
+			t.Errorf("%d SIGCONTs", continued)
+		}
+	})
+}
+
+func TestChurn(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "victim.c", "threads", "forks", "dlopens")
+		got := sample(t, brisk(p, engine, map[driver.Engine]int{driver.Snapshot: 300, driver.GDB: 60}[engine]))
+		got.expect(t, 0.2, threadRoot+"(threads|forks|dlopens)")
+		assertUndisturbed(t, p)
+	})
+}
+
+func TestStoppedProcessStaysStopped(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "victim.c", "spin", "epoll-alloca")
+		_ = syscall.Kill(p.PID, syscall.SIGSTOP)
+		awaitStates(t, p.PID, "^T+$")
+		got := sample(t, brisk(p, engine, 10))
+		if got.expect(t, 1, `: [^\[]|: \[libc`); len(got.samples) != 30 || got.count(";start;spin") != 10 {
+			t.Errorf("samples:\n%v", got)
+		}
+		awaitStates(t, p.PID, "^T+$")
+		_ = syscall.Kill(p.PID, syscall.SIGCONT)
+		if assertUndisturbed(t, p); p.Counts()["continued"] != 1 {
+			t.Errorf("the process counted %v", p.Counts())
+		}
+	})
+}
+
+func TestProcessStoppedDuringTheRun(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "victim.c", "spin", "epoll")
+		r := begin(t, brisk(p, engine, 0))
+		for range 2 {
+			r.await(5, ";spin")
+			_ = syscall.Kill(p.PID, syscall.SIGSTOP)
+			awaitStates(t, p.PID, "^T+$")
+			r.await(100, ";spin")
+			awaitStates(t, p.PID, "^T+$")
+			_ = syscall.Kill(p.PID, syscall.SIGCONT)
+			before := p.Counts()["work"]
+			testproc.Eventually(t, "it works again", func() bool { return p.Counts()["work"] > before })
+		}
+		r.await(5, ";spin")
+		_ = syscall.Kill(p.PID, syscall.SIGSTOP)
+		awaitStates(t, p.PID, "^T+$")
+		r.stop()
+		awaitStates(t, p.PID, "^T+$")
+		_ = syscall.Kill(p.PID, syscall.SIGCONT)
+	})
+}
+
+func TestGDBDiesOrHangs(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+			p := testproc.Start(t, build(t, "shapes.c"), "mixed")
+			r := begin(t, brisk(p, engine, 0))
+			r.await(5, ";mixed")
+			_ = syscall.Kill(r.Helpers()[0], signal)
+			if err := r.result(); err == nil || !strings.Contains(err.Error(), "gdb") {
+				t.Errorf("after %v the run gave %v", signal, err)
+			}
+			r.soFar().matching("^mixed").expect(t, 0.05, ";mixed")
+			p.AssertUnharmed()
+		}
+	})
+}
+
+func TestHoldLetsGo(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "victim.c", "spin", "usr1")
+		r := begin(t, brisk(p, engine, 0))
+		r.await(5, ";spin")
+		resume := r.Hold()
+		if err := testproc.Harm(p.PID); err != nil {
+			t.Error(err)
+		}
+		resume()
+		r.await(50, ";spin")
+		r.stop()
+		assertUndisturbed(t, p)
+	})
+}
+
+func TestSlowConsumerHoldsNoThread(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "victim.c", "spin")
+		sampler, err := driver.Open(brisk(p, engine, 30))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer sampler.Close()
+		failure := errors.New("the disk is full")
+		err = sampler.Run(context.Background(), func(stacks.Round) error {
+			testproc.Eventually(t, "sampling has ended", func() bool { return sampler.Info().Ended != "" })
+			p.AssertUnharmed()
+			return failure
+		})
+		if !errors.Is(err, failure) {
+			t.Errorf("Run gave %v", err)
+		}
+	})
+}
+
+func TestProcessExitsMidRun(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "host.c")
+		p.Ends()
+		p.Ask("run " + plugin(t, "alpha"))
+		r := begin(t, brisk(p, engine, 0))
+		r.await(5, ";alpha")
+		p.Ask("exit")
+		if got := r.wait(); got.info.Ended != "the process exited" {
+			t.Errorf("ended: %s", got.info.Ended)
+		}
+	})
+}
+
+func TestReusedPIDIsAnotherProcess(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		first := exec.Command("sleep", "600")
+		if err := first.Start(); err != nil {
+			t.Fatal(err)
+		}
+		r := begin(t, driver.Options{PIDs: []int{first.Process.Pid}, Engine: engine})
+		r.await(1, "^sleep")
+		resume := r.Hold()
+		_ = first.Process.Kill()
+		_ = first.Wait()
+		second := startWithPID(t, first.Process.Pid, build(t, "split.c"))
+		resume()
+		if got := r.wait(); got.info.Ended != "the process exited" || got.count("^split") > 0 {
+			t.Errorf("ended because %s, with\n%v", got.info.Ended, got)
+		}
+		second.AssertUnharmed()
+	})
+}
+
+// startWithPID tries again when another process takes the pid first.
+func startWithPID(t *testing.T, pid int, program string) *testproc.Process {
+	for range 100 {
+		if err := os.WriteFile("/proc/sys/kernel/ns_last_pid", []byte(itoa(pid-1)), 0); err != nil {
+			t.Fatal(err)
+		}
+		p := testproc.Start(t, program)
+		if p.PID == pid {
+			return p
+		}
+		p.Ends()
+		_ = syscall.Kill(p.PID, syscall.SIGKILL)
+		time.Sleep(50 * time.Millisecond)
+	}
+	t.Fatalf("no process got the pid %d", pid)
+	return nil
+}
+
+func TestStubIsUnreachable(t *testing.T) {
+	t.Setenv("TMPDIR", t.TempDir())
+	r := begin(t, brisk(start(t, "split.c"), driver.Snapshot, 0))
+	r.await(1, ";main")
+	if left, _ := os.ReadDir(os.TempDir()); len(left) > 0 {
+		t.Errorf("%v is left in the temporary folder", left)
+	}
+	sockets, _ := os.ReadFile("/proc/net/unix")
+	for line := range strings.Lines(string(sockets)) {
+		const listening = "00010000"
+		if strings.Contains(line, proc.Path(os.Getpid(), "fd")) && strings.Fields(line)[3] == listening {
+			t.Errorf("the stub still listens: %s", line)
+		}
+	}
+}

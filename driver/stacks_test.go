@@ -1,0 +1,192 @@
+package driver_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"pmprof/driver"
+	"pmprof/internal/testproc"
+	"pmprof/stacks"
+)
+
+// threadRoot matches libc's two frames, whether it has symbols or not.
+const threadRoot = `[^;]*(clone|libc)[^;]*;[^;]+;start;`
+
+func TestHardStacksAreWhole(t *testing.T) {
+	const handled = `signalled;.*;\[signal handler\];handler;rest`
+	shapes := map[string]string{
+		"inlined":   threadRoot + `inlined;outer;inner;rest`,
+		"alloca":    threadRoot + `with_alloca;rest`,
+		"realigned": threadRoot + `realigned;rest`,
+		"large":     threadRoot + `large;rest`,
+		"signalled": threadRoot + handled,
+		"altstack":  threadRoot + `altstack;` + handled,
+		"coroutine": `[^;]*(context|libc)[^;]*;coroutine_body;rest`,
+		"bare":      threadRoot + `calls_bare;bare;rest`,
+		"smashed":   `\[truncated\];smashed;smash;rest`,
+	}
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		for _, suffix := range []string{"", "-asleep"} {
+			var args []string
+			for name := range shapes {
+				args = append(args, name+suffix)
+			}
+			t.Run("threads"+suffix, func(t *testing.T) {
+				got := sample(t, brisk(start(t, "shapes.c", args...), engine, 5))
+				for name, want := range shapes {
+					got.matching("^"+name+": ").expect(t, 1, "^"+name+": "+want)
+				}
+				if smashed := got.count("^smashed"); got.info.Truncated != smashed {
+					t.Errorf("%d stacks are counted as truncated, want %d", got.info.Truncated, smashed)
+				}
+			})
+		}
+	})
+}
+
+func TestInlinedFramesHaveTheirOwnLines(t *testing.T) {
+	source, err := os.ReadFile(testproc.Source("shapes.c"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	lines := strings.Split(string(source), "\n")
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		got := sample(t, brisk(start(t, "shapes.c", "inlined-asleep"), engine, 1)).matching("^inlined")
+		for i, f := range got.samples[0].Stack.Frames()[3:6] {
+			if !strings.HasSuffix(lines[f.Line-1], "the line of "+f.Name) || filepath.Base(f.File) != "shapes.c" || f.Inlined != (i > 0) || len(f.BuildID) != 40 {
+				t.Errorf("frame %+v", *f)
+			}
+		}
+	})
+}
+
+func TestDeepRecursionKeepsRootAndLeaf(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		got := sample(t, brisk(start(t, "shapes.c", "deep"), engine, 1)).matching("^deep")
+		got.expect(t, 1, "^deep: "+threadRoot+`deep;(recurse;)+\[frames omitted\];(recurse;)+rest`)
+		if depth := got.samples[0].Stack.Depth(); depth != 1025 {
+			t.Errorf("depth %d", depth)
+		}
+	})
+}
+
+func TestThreadStuckInVforkHoldsNothingUp(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "shapes.c", "vforked", "alloca")
+		awaitStates(t, p.PID, "D")
+		got := sample(t, brisk(p, engine, 20))
+		want := map[driver.Engine]string{driver.Snapshot: threadRoot + "vforked;", driver.GDB: `\[truncated\];`}[engine]
+		got.matching("^vforked").expect(t, 1, want+"[^;]*vfork$")
+		if got.count("^vforked") != 20 || got.count("with_alloca;rest") != 20 {
+			t.Errorf("not every round has every thread:\n%v", got)
+		}
+	})
+}
+
+func TestMainThreadHasExited(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "shapes.c", "inlined", "alloca-asleep", "main-exits")
+		awaitStates(t, p.PID, "^Z")
+		got := sample(t, brisk(p, engine, 5))
+		if got.expect(t, 1, threadRoot+".*rest"); len(got.samples) != 10 {
+			t.Errorf("%d samples", len(got.samples))
+		}
+	})
+}
+
+func TestJITFramesAreNamedFromThePerfMap(t *testing.T) {
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "shapes.c", "jit")
+		defer os.Remove(fmt.Sprintf("/tmp/perf-%d.map", p.PID))
+		want := map[driver.Engine]string{driver.Snapshot: threadRoot + "jit;jit outer;", driver.GDB: `\[truncated\];`}[engine]
+		sample(t, brisk(p, engine, 5)).matching("^jit").expect(t, 1, "^jit: "+want+"jit inner;rest")
+	})
+}
+
+func TestNode(t *testing.T) {
+	const script = `function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) }
+		function serve() { for (let i = 0; ; i++) { fib(25); if (i == 20) require("fs").writeSync(1, "ready\n") } }
+		serve()`
+	cmd := exec.Command("node", "--perf-basic-prof", "-e", script)
+	cmd.Dir = t.TempDir()
+	p := testproc.StartCommand(t, cmd)
+	defer os.Remove(fmt.Sprintf("/tmp/perf-%d.map", p.PID))
+	p.Line()
+	o := brisk(p, driver.Snapshot, 100)
+	o.Selection.TIDs = []int{p.PID}
+	sample(t, o).expect(t, 0.9, `: _start;.*node::Start.*fib .*;.*fib `)
+}
+
+func TestLanguagesAndBuilds(t *testing.T) {
+	for _, c := range []struct {
+		name, compiler, source, want string
+		flags                        []string
+		snapshotOnly                 bool
+	}{
+		{name: "C++", compiler: "g++", source: "work.cc", want: `_start;.*;main;shop::Index<long>::run\(int, std::.*string.* const&\)`},
+		{name: "Rust", compiler: "rustc", source: "work.rs", want: `_start;.*;work::main;work::index`},
+		{name: "Go", compiler: "go", source: "work.go", want: `: runtime.goexit;runtime.main;main.main;main.\(\*index\).fill`},
+		{name: "stripped Go", compiler: "go", source: "work.go", flags: []string{"-ldflags=-s -w"}, want: `: \[work\];\[work\];\[work\];\[work\]`, snapshotOnly: true},
+		{name: "stripped", compiler: "gcc", source: "split.c", flags: []string{"-s"}, want: `: \[split\];.*;\[split\];\[split\]`},
+		{name: "musl", compiler: "musl-gcc", source: "split.c", flags: []string{"-static"}, want: `: [^\[].*;main;`},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			bothEngines(t, func(t *testing.T, engine driver.Engine) {
+				if c.snapshotOnly && engine == driver.GDB {
+					c.want = `\[work\]$`
+				}
+				p := testproc.Start(t, testproc.BuildWith(t, c.compiler, testproc.Source(c.source), c.flags...))
+				o := brisk(p, engine, 60)
+				o.Selection.State = stacks.Running
+				sample(t, o).expect(t, map[bool]float64{true: 0.2, false: 0.7}[c.compiler == "go"], c.want)
+			})
+		})
+	}
+}
+
+func TestUnnamedFramesHaveTheirFunctionsStart(t *testing.T) {
+	named := build(t, "shapes.c")
+	stripped := filepath.Join(t.TempDir(), "stripped")
+	command(t, "strip", "-o", stripped, named)
+	symbols := command(t, "nm", named)
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		got := sample(t, brisk(testproc.Start(t, stripped, "alloca-asleep"), engine, 1))
+		for i, f := range got.matching("^alloca").samples[0].Stack.Frames()[2:5] {
+			if want := fmt.Sprintf("%016x T %s\n", f.Offset, []string{"start", "with_alloca", "rest"}[i]); !strings.Contains(symbols, want) || f.Name != "" {
+				t.Errorf("frame %+v is not %s", *f, want)
+			}
+		}
+		if !slices.ContainsFunc(got.info.Notes, func(note string) bool {
+			return strings.Contains(note, "lack of symbols in") && strings.Contains(note, "stripped")
+		}) {
+			t.Errorf("notes %q", got.info.Notes)
+		}
+	})
+}
+
+func Test32BitProcessFallsToGDB(t *testing.T) {
+	p := testproc.Start(t, build(t, "shapes.c", "-m32"), "inlined", "alloca-asleep")
+	got := sample(t, brisk(p, driver.Auto, 10))
+	got.matching("^inlined").expect(t, 1, threadRoot+"inlined;outer;inner;rest")
+	got.matching("^alloca").expect(t, 1, threadRoot+"with_alloca;rest")
+	if got.info.Engine != "gdb" {
+		t.Errorf("engine %s", got.info.Engine)
+	}
+	if _, err := driver.Open(brisk(p, driver.Snapshot, 1)); err == nil || !strings.Contains(err.Error(), "32-bit") {
+		t.Errorf("the snapshot engine gave %v", err)
+	}
+}
+
+func command(t *testing.T, name string, args ...string) string {
+	t.Helper()
+	out, err := exec.Command(name, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %q: %v\n%s", name, args, err, out)
+	}
+	return string(out)
+}
