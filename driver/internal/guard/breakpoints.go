@@ -1,0 +1,114 @@
+package guard
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/mi"
+)
+
+// sweeperName is the name of the guard of a gdb that plants breakpoints. Such a gdb must not be
+// hurried or killed, nor simply told to exit.
+const sweeperName = "pmguard-traps"
+
+// Sweeper is pmprof's side of a guard that has gdb remove its breakpoints if pmprof dies.
+type Sweeper struct {
+	cmd      *exec.Cmd
+	lifeline io.WriteCloser
+}
+
+// StartSweeper starts the guard of a gdb from gdb.StartFollowing that is about to attach to the
+// process. With leased set, the guard also acts when pmprof is suspended.
+func StartSweeper(session *gdb.Session, pid int, leased bool) (*Sweeper, error) {
+	s := &Sweeper{cmd: &exec.Cmd{
+		Path:        "/proc/self/exe",
+		Args:        []string{sweeperName, strconv.Itoa(pid), strconv.Itoa(session.PID), strconv.FormatBool(leased)},
+		Env:         []string{"GOMAXPROCS=1"},
+		Dir:         "/",
+		ExtraFiles:  []*os.File{session.In, session.Out},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}}
+	if err := s.start(); err != nil {
+		return nil, fmt.Errorf("start the guard of process %d: %w", pid, err)
+	}
+	return s, nil
+}
+
+func (s *Sweeper) start() (err error) {
+	if s.lifeline, err = s.cmd.StdinPipe(); err != nil {
+		return err
+	}
+	ready, err := s.cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := s.cmd.Start(); err != nil {
+		return err
+	}
+	if _, err := ready.Read(make([]byte, 1)); err != nil {
+		return fmt.Errorf("%w (%w)", err, s.cmd.Wait())
+	}
+	return nil
+}
+
+// Finish ends the guard. Unless gdb has detached, the guard first frees the process.
+func (s *Sweeper) Finish(detached bool) {
+	if detached {
+		_, _ = s.lifeline.Write([]byte{'\n'}) // a guard that has acted is gone
+	}
+	_ = s.lifeline.Close()
+	_ = s.cmd.Wait()
+}
+
+func init() {
+	if len(os.Args) == 4 && os.Args[0] == sweeperName {
+		sweep(hold(os.Args[1]), hold(os.Args[2]), os.Args[3] == "true")
+		os.Exit(0)
+	}
+}
+
+// sweep is the guard's whole life. Its standard input comes from pmprof, and descriptors 3 and 4
+// are gdb's input and output.
+func sweep(target, debugger *os.Process, leased bool) {
+	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE, syscall.SIGTSTP)
+	_ = os.WriteFile("/proc/self/comm", []byte(sweeperName), 0)
+	pmprof := os.Getppid()
+	_, _ = os.Stdout.WriteString("\n")
+	if dismissed(pmprof, leased) {
+		return
+	}
+	in := os.NewFile(3, "gdb's input")
+	_, _ = in.WriteString("\n") // pmprof may have died in the middle of a command
+	client := mi.NewClient(os.NewFile(4, "gdb's output"), in, nil)
+	gdb.StopAll(client)
+	_ = gdb.DetachAll(client, gdb.Patience) // there is nobody left to tell
+	_ = debugger.Kill()
+	for alive(debugger) {
+		time.Sleep(look)
+	}
+	undoStop(target)
+}
+
+// dismissed waits, and returns true if pmprof needs no guard any more, or false if it is gone or
+// has overstayed its lease.
+func dismissed(pmprof int, leased bool) bool {
+	for awake := time.Now(); leased && !readable(0); {
+		if status, _ := proc.ReadStatus(pmprof); status.State != 'T' {
+			awake = time.Now()
+		} else if time.Since(awake) > lease {
+			return false
+		}
+	}
+	n, _ := unix.Read(0, make([]byte, 1))
+	return n > 0
+}

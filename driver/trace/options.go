@@ -1,0 +1,63 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"pmprof/driver/internal/gdb"
+	"pmprof/stacks"
+)
+
+// Options says what to trace.
+type Options struct {
+	// At holds places: a function, FILE:LINE, /REGEX/ of functions, or usdt:PROVIDER:NAME.
+	At []string
+	// Modules, if any, are the only programs and libraries in which a regex finds functions.
+	Modules []string
+	// If is an expression that must hold at a hit for it to count.
+	If string
+	// MaxHits, if positive, ends the run after so many hits and their returns.
+	MaxHits int
+	// Returns follows each call of a function to its end, and sets Sample.Call.
+	Returns  bool
+	Captures []stacks.Capture
+}
+
+// Check reports a mistake in the options.
+func (o Options) Check() error {
+	_, err := o.places()
+	return err
+}
+
+func (o Options) places() ([]*where, error) {
+	var places []*where
+	for _, text := range o.At {
+		w, err := parseWhere(text)
+		if err != nil {
+			return nil, err
+		}
+		places = append(places, w)
+	}
+	switch {
+	case len(places) == 0:
+		return nil, errors.New("say where to trace, as with --at malloc")
+	case o.MaxHits < 0:
+		return nil, errors.New("the number of hits cannot be negative")
+	case len(o.Modules) > 0 && !slices.ContainsFunc(places, isPattern):
+		return nil, errors.New("modules only narrow a regex; give one, as in --at /^parse_/")
+	case o.Returns && !slices.ContainsFunc(places, func(w *where) bool { return w.entry }):
+		return nil, errors.New("only a function returns, not a line or a probe; name a function")
+	}
+	for _, capture := range o.Captures {
+		if err := gdb.CheckExpression(capture.Expression); err != nil {
+			return nil, fmt.Errorf("capture %s: %w", capture.Name, err)
+		}
+	}
+	if o.If == "" {
+		return places, nil
+	}
+	return places, gdb.CheckExpression(o.If)
+}
+
+func isPattern(w *where) bool { return w.pattern != nil }

@@ -1,0 +1,75 @@
+package trace
+
+import (
+	"regexp"
+	"slices"
+	"time"
+)
+
+// While the child of a vfork runs in its parent's memory, no other thread of the parent may be
+// stepped over a breakpoint. gdb would use the same scratch bytes for both, and gdb 13 fails an
+// assertion if the vfork has cut such a step short. So from a thread's call of a spawner until the
+// child has a memory of its own, the stops of other threads wait.
+
+var (
+	spawners  = []string{"vfork", "posix_spawn", "posix_spawnp"} // system and popen call the second
+	isSpawner = regexp.MustCompile(`^_*(GI_+)?(libc_)?(vfork|posix_spawnp?)(@.*)?$`)
+)
+
+const (
+	// settling is the time that steps which are under way get to end.
+	settling = 5 * time.Millisecond
+	// spawnPatience is how long a spawner may take to make its child, if it does not fail.
+	spawnPatience = time.Second
+)
+
+// spawn is a vfork that is near or under way.
+type spawn struct {
+	by      *thread
+	since   time.Time
+	waiting []event
+}
+
+// mustWait keeps a stop for later, if a spawn is under way, or else looks whether it starts one.
+func (s *session) mustWait(t *thread, stop event) bool {
+	if s.spawn != nil && t != s.spawn.by && t.process == s.spawn.by.process {
+		s.spawn.waiting = append(s.spawn.waiting, stop)
+		return true
+	}
+	if !stop.because("breakpoint-hit") || !isSpawner.MatchString(stop.Get("frame").Str("func")) || !s.hasSibling(t) {
+		return false
+	}
+	if s.spawn != nil && s.spawn.by != t { // one at a time
+		s.spawn.waiting = append(s.spawn.waiting, stop)
+		return true
+	}
+	if s.spawn == nil {
+		s.spawn = &spawn{by: t}
+	}
+	time.Sleep(settling)
+	s.spawn.since = time.Now()
+	return false
+}
+
+func (f *family) hasSibling(t *thread) bool {
+	for _, other := range f.threads {
+		if other != t && other.group == t.group {
+			return true
+		}
+	}
+	return false
+}
+
+// endSpawn hands on the stops that have waited, once there is no child in borrowed memory.
+func (s *session) endSpawn() {
+	if s.spawn != nil && !slices.ContainsFunc(s.living(), func(p *process) bool { return p.borrows }) {
+		s.releaseWaiting()
+	}
+}
+
+func (s *session) releaseWaiting() {
+	for _, stop := range s.spawn.waiting {
+		s.events.put(stop)
+	}
+	s.spawn = nil
+}

@@ -1,0 +1,152 @@
+package trace
+
+import (
+	"cmp"
+	"debug/dwarf"
+	"debug/elf"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ianlancetaylor/demangle"
+
+	"pmprof/driver/internal/module"
+	"pmprof/stacks"
+)
+
+// symbol is a piece of code with an entry of its own: a function, or a compiler's copy of one.
+type symbol struct {
+	// linkName is as in the file, such as _Z5parsePc.isra.0.
+	linkName      string
+	address, size uint64
+}
+
+// runtimeSupport are the functions that the toolchain adds to every program. Its others have no size.
+var runtimeSupport = []string{"_start", "_start_c", "_dl_relocate_static_pie", "__libc_csu_init", "__libc_csu_fini"}
+
+// openSymbols opens the module's separate debug file if there is one, and otherwise the module.
+func openSymbols(m *module.Module, debugDirs []string) (*elf.File, error) {
+	if len(m.BuildID) > 2 && !m.HasSection(".debug_info") {
+		for _, dir := range slices.Concat(debugDirs, []string{"/usr/lib/debug"}) {
+			if file, err := elf.Open(filepath.Join(dir, ".build-id", m.BuildID[:2], m.BuildID[2:]+".debug")); err == nil {
+				return file, nil
+			}
+		}
+	}
+	file, err := elf.Open(m.OpenPath())
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", m.Path, err)
+	}
+	return file, nil
+}
+
+// readSymbols returns a file's functions by address, aliases included. Of a stripped file only
+// the exported ones are known.
+func readSymbols(file *elf.File) (symbols []symbol, stripped bool) {
+	all, err := file.Symbols()
+	if stripped = err != nil; stripped {
+		all, _ = file.DynamicSymbols() // it may have none of these either
+	}
+	for _, s := range all {
+		name, _, _ := strings.Cut(s.Name, "@") // a version
+		defined := elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Section != elf.SHN_UNDEF && s.Size > 0
+		// A function's cold part is entered by a jump from the rest of it.
+		if defined && !slices.Contains(runtimeSupport, name) && !hasSuffix(name, "cold") {
+			symbols = append(symbols, symbol{name, s.Value, s.Size})
+		}
+	}
+	slices.SortFunc(symbols, func(a, b symbol) int { // of aliases, the plainest comes first
+		return cmp.Or(cmp.Compare(a.address, b.address), cmp.Compare(len(a.linkName), len(b.linkName)), cmp.Compare(a.linkName, b.linkName))
+	})
+	return symbols, stripped
+}
+
+// indirectFunctions returns the names of a module's exported ifuncs.
+func indirectFunctions(m *module.Module) []string {
+	file, err := elf.Open(m.OpenPath())
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	symbols, _ := file.DynamicSymbols() // a static program has none
+	var names []string
+	for _, s := range symbols {
+		if elf.ST_TYPE(s.Info) == elf.STT_GNU_IFUNC {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}
+
+// copySuffixes start what compilers append to the names of their copies and parts of a function.
+var copySuffixes = []string{"cold", "part", "isra", "constprop", "lto_priv", "localalias", "llvm", "specialized", "__uniq"}
+
+// hasSuffix says whether one of the suffixes of a name such as parse.part.0.cold is this one.
+func hasSuffix(linkName, suffix string) bool {
+	return slices.Contains(strings.Split(linkName[len(original(linkName)):], "."), suffix)
+}
+
+// original returns the link name of the function that a symbol is a copy of, or else its own.
+func original(linkName string) string {
+	parts := strings.Split(linkName, ".")
+	for i := 1; i < len(parts); i++ {
+		// Go's names have dots too, so main.part is a function; a copy has a number.
+		numbered := i+1 < len(parts) && strings.Trim(parts[i+1], "0123456789") == ""
+		if slices.Contains(copySuffixes, parts[i]) && (numbered || parts[i] == "cold" || parts[i] == "localalias") {
+			return strings.Join(parts[:i], ".")
+		}
+	}
+	return linkName
+}
+
+// name returns the function's name as in its source, with its parameter list if it is mangled.
+func (s symbol) name() string { return demangle.Filter(original(s.linkName)) }
+
+// shortName is what regexes are matched against: the function's label in a profile.
+func (s symbol) shortName() string { return (&stacks.Frame{Name: s.name()}).ShortName() }
+
+// place is a line of source.
+type place struct {
+	file string
+	line int
+}
+
+// readPlaces returns the first line of each symbol that has debug info, by address.
+func readPlaces(file *elf.File, symbols []symbol) map[uint64]place {
+	places := map[uint64]place{}
+	data, err := file.DWARF()
+	if err != nil {
+		return places
+	}
+	for units := data.Reader(); ; units.SkipChildren() {
+		unit, err := units.Next()
+		if unit == nil || err != nil {
+			return places
+		}
+		lines, err := data.LineReader(unit)
+		if lines == nil || err != nil {
+			continue
+		}
+		folder, _ := unit.Val(dwarf.AttrCompDir).(string)
+		for row := new(dwarf.LineEntry); lines.Next(row) == nil; {
+			_, known := places[row.Address]
+			if i, ok := symbolAt(symbols, row.Address); ok && symbols[i].address == row.Address && !known && !row.EndSequence && row.File != nil {
+				path := filepath.Clean(row.File.Name)
+				if !filepath.IsAbs(path) {
+					path = filepath.Join(folder, path)
+				}
+				places[row.Address] = place{path, row.Line}
+			}
+		}
+	}
+}
+
+// symbolAt returns the index of a symbol that holds the address.
+func symbolAt(symbols []symbol, address uint64) (int, bool) {
+	i, exact := slices.BinarySearchFunc(symbols, address, func(s symbol, address uint64) int { return cmp.Compare(s.address, address) })
+	if exact {
+		return i, true
+	}
+	return i - 1, i > 0 && address-symbols[i-1].address < symbols[i-1].size
+}
