@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"pmprof/driver/trace"
+)
+
+func init() { commands = append(commands, newCoverCommand) }
+
+type coverFlags struct {
+	breakpointFlags
+	modules               []string
+	match, output, format string
+	missed                bool
+}
+
+func newCoverCommand() *cobra.Command {
+	var f coverFlags
+	cmd := &cobra.Command{
+		Use:   "cover [flags] -- COMMAND [ARGS...]",
+		Short: "List every function that ran, in each process",
+		Long: "cover runs a command with a breakpoint in each function, and lists those that ran, in each of\n" +
+			"its processes and overall. A breakpoint fires once in a process, so hot code runs at full speed.",
+		Example: `  pmprof cover -- ./convert photo.png                 # what does this input run?
+  pmprof cover --missed --module libcodec -- ./tests  # what do the tests never reach?
+  pmprof cover -o tests.info -- ./tests               # for genhtml`,
+		RunE: func(_ *cobra.Command, args []string) error { return f.cover(args) },
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.modules, "module", nil, "also watch the library `NAME`, such as libz; repeatable")
+	flags.StringVar(&f.match, "match", "", "watch only the functions that match `REGEX`")
+	flags.BoolVar(&f.missed, "missed", false, "list the functions that did not run")
+	flags.StringVarP(&f.output, "output", "o", "", "write to `FILE` in place of stdout; .info and .lcov pick lcov")
+	flags.StringVarP(&f.format, "format", "f", "", "`FORMAT` of the output: text or lcov (default text)")
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"text", "lcov"}, cobra.ShellCompDirectiveNoFileComp))
+	f.register(cmd)
+	return cmd
+}
+
+func (f *coverFlags) cover(args []string) error {
+	target, err := f.target(args, namesStdout(f.output))
+	if err != nil {
+		return err
+	}
+	return f.run(target, func(ctx context.Context) error { return f.record(ctx, target) })
+}
+
+func (f *coverFlags) check() error {
+	if f.format == "" && slices.Contains([]string{".info", ".lcov"}, filepath.Ext(f.output)) {
+		f.format = "lcov"
+	}
+	switch {
+	case !slices.Contains([]string{"", "text", "lcov"}, f.format):
+		return misuse("cover has no format called %q; choose text or lcov", f.format)
+	case f.format == "lcov" && f.missed:
+		return misuse("an lcov file has the missed functions anyway; leave out --missed")
+	}
+	return nil
+}
+
+func (f *coverFlags) record(ctx context.Context, target trace.Target) error {
+	match, err := flagPattern("--match", f.match)
+	if err = cmp.Or(err, f.check()); err != nil {
+		return err
+	}
+	out, err := openOutput(f.output, 0o666)
+	if err != nil {
+		return err
+	}
+	coverage, err := trace.Cover(ctx, target, trace.CoverOptions{Modules: f.modules, Match: match})
+	if coverage == nil {
+		out.abort()
+		return err
+	}
+	totals := countRuns(coverage)
+	if len(coverage.Functions) == 0 {
+		out.abort()
+	} else {
+		err = errors.Join(err, out.write(func(w io.Writer) error {
+			if f.format == "lcov" {
+				writeLcov(w, coverage.Functions, totals)
+			} else {
+				writeCoverage(w, coverage, totals, f.missed)
+			}
+			return nil // write reports what w has met
+		}))
+	}
+	summarizeHits(coverage.Info, fmt.Sprintf("%d of %s ran", len(totals), counted(len(coverage.Functions), "function")))
+	return err
+}

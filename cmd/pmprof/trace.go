@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"pmprof/driver/trace"
+)
+
+func init() { commands = append(commands, newTraceCommand) }
+
+type traceFlags struct {
+	breakpointFlags
+	pipeline pipelineFlags
+	options  trace.Options
+}
+
+func newTraceCommand() *cobra.Command {
+	var f traceFlags
+	cmd := &cobra.Command{
+		Use:   "trace --at WHERE [flags] -- COMMAND [ARGS...]",
+		Short: "Take a backtrace at every hit of a function, line or probe",
+		Long: "trace runs a command with breakpoints in it, and takes a sample at every hit, in all its\n" +
+			"threads and child processes. Counts are exact, and each hit stops its thread for a moment.",
+		Example: `  pmprof trace --at fsync -f tree -- ./server               # who calls it, how often?
+  pmprof trace --at load --capture path=load:path -- ./app  # with what?
+  pmprof trace --at /^db_/ --returns -f calls -- ./app      # in what order, how long, with what result?`,
+		RunE: func(_ *cobra.Command, args []string) error { return f.trace(args) },
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.options.At, "at", nil, "trace `WHERE`: a function, FILE:LINE, /REGEX/ of functions, or usdt:PROVIDER:NAME; repeatable")
+	flags.StringArrayVar(&f.options.Modules, "module", nil, "match a /REGEX/ only in the program or library `NAME`; repeatable")
+	flags.StringVar(&f.options.If, "if", "", "count only the hits at which `EXPRESSION` is true")
+	flags.IntVar(&f.options.MaxHits, "max-hits", 0, "remove the breakpoints after `N` hits")
+	flags.BoolVar(&f.options.Returns, "returns", false, "follow each call to its end, for its duration and value")
+	registerMinTime(cmd)
+	f.register(cmd)
+	f.pipeline.register(cmd, "folded", true)
+	return cmd
+}
+
+func (f *traceFlags) check() error {
+	if err := f.options.Check(); err != nil {
+		return misuse("%w", err)
+	}
+	chosen, _, err := f.pipeline.chooseFormat()
+	if err == nil && minTime > 0 && (chosen.name != "calls" || !f.options.Returns) {
+		return misuse("--min-time hides short calls in a replay; give --returns and -f calls too")
+	}
+	return err
+}
+
+func (f *traceFlags) trace(args []string) error {
+	target, err := f.target(args, f.pipeline.toStdout())
+	if err != nil {
+		return err
+	}
+	return f.run(target, func(ctx context.Context) error { return f.record(ctx, target) })
+}
+
+func (f *traceFlags) record(ctx context.Context, target trace.Target) error {
+	p, err := f.pipeline.open()
+	if err != nil {
+		return err
+	}
+	defer p.Abort()
+	f.options.Captures = p.Captures()
+	if err := f.check(); err != nil {
+		return err
+	}
+	tracer, err := trace.New(target, f.options)
+	if err != nil {
+		return err
+	}
+	p.Begin(tracer.Info)
+	err = tracer.Run(ctx, p.Add)
+	info := tracer.Info()
+	if err != nil && info.Samples == 0 {
+		return err
+	}
+	err = errors.Join(err, p.Close(info))
+	outcome := counted(info.Samples, "hit")
+	if info.Truncated > 0 {
+		outcome += fmt.Sprintf(" (%d with an incomplete stack)", info.Truncated)
+	}
+	summarizeHits(info, outcome)
+	return err
+}

@@ -1,0 +1,153 @@
+// Package calls replays traced calls: thread by thread, in order and nested, each with its
+// duration and value.
+package calls
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"pmprof/stacks"
+)
+
+// Writer is a stacks.Writer. It names a call by the leaf of its stack.
+type Writer struct {
+	// MinTime hides the calls that took less, not counting the breakpoints' cost, and the hits that
+	// have no duration.
+	MinTime time.Duration
+	// Reverse says that stacks arrive leaf first.
+	Reverse bool
+
+	threads map[[2]int]*thread
+	hidden  int
+}
+
+type thread struct {
+	*stacks.Thread
+	entries []entry
+}
+
+type entry struct {
+	began time.Duration
+	leaf  *stacks.Frame
+	vars  map[string]string
+	call  *stacks.Call
+}
+
+// Add keeps the samples of a round.
+func (w *Writer) Add(round stacks.Round) {
+	for _, s := range round.Samples {
+		if s.Stack == nil {
+			continue
+		}
+		if w.MinTime > 0 && (s.Call == nil || s.Call.Duration-s.Call.Overhead < w.MinTime) {
+			w.hidden++
+			continue
+		}
+		leaf := s.Stack.Leaf()
+		if w.Reverse {
+			leaf = s.Stack.Frames()[0]
+		}
+		t := w.thread(s.Thread)
+		t.entries = append(t.entries, entry{round.Time, leaf, s.Vars, s.Call})
+	}
+}
+
+func (w *Writer) thread(described *stacks.Thread) *thread {
+	key := [2]int{described.PID, described.TID}
+	if w.threads == nil {
+		w.threads = map[[2]int]*thread{}
+	}
+	if w.threads[key] == nil {
+		w.threads[key] = &thread{}
+	}
+	w.threads[key].Thread = described // its latest name
+	return w.threads[key]
+}
+
+// Write writes the threads in the order of their first calls.
+func (w *Writer) Write(to io.Writer, info stacks.Info) error {
+	var threads []*thread
+	for _, t := range w.threads {
+		slices.SortStableFunc(t.entries, func(a, b entry) int {
+			return cmp.Or(cmp.Compare(a.began, b.began), cmp.Compare(a.depth(), b.depth()))
+		})
+		threads = append(threads, t)
+	}
+	slices.SortFunc(threads, func(a, b *thread) int {
+		return cmp.Or(cmp.Compare(a.entries[0].began, b.entries[0].began), cmp.Compare(a.PID, b.PID), cmp.Compare(a.TID, b.TID))
+	})
+	out := bufio.NewWriter(to)
+	for _, t := range threads {
+		t.write(out, info.Captures)
+	}
+	if len(threads) > 0 {
+		fmt.Fprintln(out, "TIME leaves out OVERHEAD, which is an estimate of what the breakpoints cost during the call.")
+	}
+	if w.hidden > 0 {
+		fmt.Fprintf(out, "Shorter than %v, and not shown: %d.\n", w.MinTime, w.hidden)
+	}
+	return out.Flush()
+}
+
+func (e entry) depth() int {
+	if e.call == nil {
+		return 0
+	}
+	return e.call.Depth
+}
+
+// maxIndent keeps the output of a deep recursion from growing with the square of its depth.
+const maxIndent = 40
+
+// write nests calls by their times, since filters and rules may have dropped some.
+func (t *thread) write(out io.Writer, captures []stacks.Capture) {
+	const row = "%12s %12s %12s  %s\n"
+	fmt.Fprintln(out, stacks.Printable(fmt.Sprintf("thread %d (%s) of process %d (%s)", t.TID, t.Name, t.PID, t.Process)))
+	fmt.Fprintf(out, row, "START", "TIME", "OVERHEAD", "CALL")
+	var ends []time.Duration
+	for _, e := range t.entries {
+		for len(ends) > 0 && ends[len(ends)-1] <= e.began {
+			ends = ends[:len(ends)-1]
+		}
+		text := strings.Repeat("  ", min(len(ends), maxIndent))
+		if len(ends) > maxIndent {
+			text += fmt.Sprintf("[%d] ", len(ends))
+		}
+		own, overhead := "-", "-"
+		if e.call != nil {
+			own, overhead = milliseconds(e.call.Duration-e.call.Overhead), milliseconds(e.call.Overhead)
+			ends = append(ends, e.began+e.call.Duration)
+		}
+		fmt.Fprintf(out, row, fmt.Sprintf("%.4f s", e.began.Seconds()), own, overhead, text+stacks.Printable(e.describe(captures)))
+	}
+	fmt.Fprintln(out)
+}
+
+func milliseconds(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
+
+// describe gives "parse(path=/etc/app.conf) = 0", with the values captured in this very function.
+func (e entry) describe(captures []stacks.Capture) string {
+	var values []string
+	for _, c := range captures {
+		if value, ok := e.vars[c.Name]; ok && (c.Function == e.leaf.Name || c.Function == e.leaf.ShortName()) {
+			values = append(values, c.Name+"="+value)
+		}
+	}
+	text := e.leaf.Label
+	if len(values) > 0 {
+		text += "(" + strings.Join(values, ", ") + ")"
+	}
+	switch {
+	case e.call == nil:
+	case !e.call.Returned:
+		text += " [no return]"
+	case e.call.Value != "":
+		text += " = " + e.call.Value
+	}
+	return text
+}
