@@ -124,7 +124,8 @@ func TestContainer(t *testing.T) {
 		p.Line()
 		got := sample(t, brisk(p, engine, 5))
 		got.matching("^inlined").expect(t, 1, ";start;inlined;outer;inner;rest")
-		got.matching("^server").expect(t, 0.8, ";main;pause")
+		// pause is in a stripped part of musl, which gdb takes for the end of memset.
+		got.matching("^server").expect(t, 1, `\[libc.so.6\]$`)
 		if _, err := os.Stat(proof); err == nil {
 			t.Error("gdb ran the container's script")
 		}

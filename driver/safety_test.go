@@ -27,7 +27,7 @@ func assertUndisturbed(t *testing.T, p *testproc.Process) {
 func TestSignalsArriveOnce(t *testing.T) {
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		jobs := []string{"sigwait", "usr1", "sigint"}
-		if engine == driver.Snapshot { // gdb can take a SIGTRAP for its own
+		if engine == driver.Snapshot {
 			jobs = append(jobs, "trap")
 		}
 		p := start(t, "victim.c", jobs...)
@@ -42,6 +42,17 @@ func TestSignalsArriveOnce(t *testing.T) {
 	})
 }
 
+// A SIGTRAP that is on its way when gdb detaches is lost, so these counts are taken before that.
+func TestGDBPassesSIGTRAPButNotToNewChildren(t *testing.T) {
+	p := start(t, "victim.c", "trap", "forks")
+	r := begin(t, brisk(p, driver.GDB, 0))
+	r.await(100, "^trap")
+	if counts := p.Counts(); counts["lost"]+counts["stray"]+counts["failed"] != 0 || counts["forks"] == 0 {
+		t.Errorf("the process counted %v", counts)
+	}
+	r.stop()
+}
+
 func TestChurn(t *testing.T) {
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "threads", "forks", "dlopens")
@@ -54,6 +65,7 @@ func TestChurn(t *testing.T) {
 func TestStoppedProcessStaysStopped(t *testing.T) {
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin", "epoll-alloca")
+		testproc.Eventually(t, "it works", func() bool { return p.Counts()["work"] > 0 })
 		_ = syscall.Kill(p.PID, syscall.SIGSTOP)
 		awaitStates(t, p.PID, "^T+$")
 		got := sample(t, brisk(p, engine, 10))

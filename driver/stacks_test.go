@@ -133,7 +133,7 @@ func TestLanguagesAndBuilds(t *testing.T) {
 		{name: "Go", compiler: "go", source: "work.go", want: `: runtime.goexit;runtime.main;main.main;main.\(\*index\).fill`},
 		{name: "stripped Go", compiler: "go", source: "work.go", flags: []string{"-ldflags=-s -w"}, want: `: \[work\];\[work\];\[work\];\[work\]`, snapshotOnly: true},
 		{name: "stripped", compiler: "gcc", source: "split.c", flags: []string{"-s"}, want: `: \[split\];.*;\[split\];\[split\]`},
-		{name: "musl", compiler: "musl-gcc", source: "split.c", flags: []string{"-static"}, want: `: [^\[].*;main;`},
+		{name: "musl", compiler: "musl-gcc", source: "split.c", flags: []string{"-static"}, want: `: \[truncated\];(libc_start_main_stage2;main;|clock_gettime)`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			bothEngines(t, func(t *testing.T, engine driver.Engine) {

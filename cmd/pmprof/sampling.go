@@ -47,10 +47,14 @@ func (f *samplingFlags) registerTarget(cmd *cobra.Command) {
 	flags.BoolVar(&o.Children, "children", false, "sample all descendants too, present and future")
 	flags.StringVar(&o.Remote, "remote", "", "sample the process of the gdbserver at `HOST:PORT`")
 	flags.StringVar((*string)(&o.Engine), "engine", string(driver.Auto), "`ENGINE` that reads the stacks: auto, snapshot or gdb")
-	flags.StringVar(&o.GDB, "gdb", "", "`PATH` of gdb (default: $PMPROF_GDB, or gdb on PATH)")
-	flags.StringArrayVar(&o.DebugDirs, "debug-dir", nil, "also look for debug files in `FOLDER`; may be repeated")
+	registerSymbolFlags(cmd, o)
 	flags.BoolVar(&o.Debuginfod, "debuginfod", false, "fetch missing debug files from the servers in $DEBUGINFOD_URLS")
 	_ = cmd.RegisterFlagCompletionFunc("engine", cobra.FixedCompletions([]string{"auto", "snapshot", "gdb"}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func registerSymbolFlags(cmd *cobra.Command, o *driver.Options) {
+	cmd.Flags().StringVar(&o.GDB, "gdb", "", "`PATH` of gdb (default: $PMPROF_GDB, or gdb on PATH)")
+	cmd.Flags().StringArrayVar(&o.DebugDirs, "debug-dir", nil, "also look for debug files in `FOLDER`; may be repeated")
 }
 
 // open makes all checks, and stops nothing. Close the sampler afterwards.

@@ -16,7 +16,7 @@ import (
 )
 
 // patience bounds every wait for something that must happen. It is long, for crowded machines.
-const patience = 60 * time.Second
+const patience = 30 * time.Second
 
 // Process is a target that a test started.
 type Process struct {

@@ -27,10 +27,11 @@ type Foreign struct {
 	core, executable, remote string
 	open                     func(path string) (*os.File, error)
 
-	link    *link
-	running atomic.Pointer[link]
-	layout  *gdb.Layout
-	library *module.Library
+	link     *link
+	running  atomic.Pointer[link]
+	layout   *gdb.Layout
+	coreFile *os.File
+	library  *module.Library
 	// code holds the mappings of each file that was seen; mappings are the current ones, as of loaded.
 	code     map[mappedFile][]*module.Mapping
 	mappings []*module.Mapping
@@ -96,7 +97,7 @@ func (f *Foreign) openCore() error {
 	f.open = openRegular
 	file, err := openRegular(f.core)
 	if err == nil {
-		defer file.Close()
+		f.coreFile = file // gdb opens it again later
 		// This name needs no quoting, which gdb's versions disagree on.
 		_, err = f.link.Run(gdb.Patience, gdb.CLI("core-file %s", module.FilePath(file)))
 	}
@@ -252,5 +253,6 @@ func (f *Foreign) Close() {
 	if f.layout != nil {
 		f.layout.Close()
 	}
+	_ = f.coreFile.Close() // which a nil file allows
 	f.library.Close()
 }

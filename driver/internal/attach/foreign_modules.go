@@ -38,10 +38,10 @@ func parseHex(text string) uint64 {
 func parseMappedFiles(text string) (files []mappedFile) {
 	for _, match := range mappingLine.FindAllStringSubmatch(text, -1) {
 		file := mappedFile{strings.TrimSuffix(match[4], " (deleted)"), parseHex(match[1]), parseHex(match[2])}
-		if last := len(files) - 1; parseHex(match[3]) == 0 {
-			files = append(files, file)
-		} else if last >= 0 && files[last].path == file.path {
+		if last := len(files) - 1; last >= 0 && files[last].path == file.path {
 			files[last].end = file.end
+		} else if parseHex(match[3]) == 0 {
+			files = append(files, file)
 		}
 	}
 	return files

@@ -86,12 +86,12 @@ func (p *process) serveStops() error {
 		var err error
 		switch r := p.asked[id]; {
 		case id == "": // the process has exited
-		case slices.Contains(strings.Fields(jobStops), signal):
+		case slices.Contains(strings.Fields(jobStops), signal) && !l.pendingSignal(id).ours(l):
 			jobStop = true
 		case r != nil:
 			err = p.take(l, id, r)
 		default:
-			err = l.do("-exec-continue --thread " + id)
+			err = l.resume(id)
 		}
 		if err != nil {
 			return err
@@ -111,7 +111,7 @@ func (p *process) take(l *link, id string, r *request) error {
 	began = began.Add(-min(began.Sub(r.since), time.Millisecond))
 	stop, err := p.readStopped(r.thread.Thread, id, r.wait != nil)
 	if err == nil {
-		err = l.do("-exec-continue --thread " + id)
+		err = l.resume(id)
 	}
 	if err != nil {
 		return err

@@ -154,6 +154,14 @@ func (t *Table) find(address uint64) (function, bool) {
 	return t.functions[i], true
 }
 
+// Covered returns how many bytes of code the table has rules for.
+func (t *Table) Covered() (bytes uint64) {
+	for _, f := range t.functions {
+		bytes += uint64(f.size)
+	}
+	return bytes
+}
+
 // Function returns the start of the function that holds the address.
 func (t *Table) Function(address uint64) (start uint64, ok bool) {
 	f, ok := t.find(address)

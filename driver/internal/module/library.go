@@ -11,7 +11,11 @@ import (
 	"pmprof/driver/internal/proc"
 )
 
-const vdso = "[vdso]"
+// The modules of code that no file backs.
+const (
+	vdso = "[vdso]"
+	jit  = "[jit]"
+)
 
 // Library holds the modules of all processes, each once. It and its spaces belong to one goroutine;
 // the exported fields of modules and sites never change, and may be read by any.

@@ -36,10 +36,10 @@ type Module struct {
 	elf   *elf.File
 	loads []*elf.Prog
 	// These are read at their first use.
-	tables    func() []*cfi.Table
-	landmarks func() []landmark
-	sizeless  func() map[string]uint64
-	sites     map[unwind.PC]*Site
+	tables   func() []*cfi.Table
+	goRoots  func() []span
+	sizeless func() map[string]uint64
+	sites    map[unwind.PC]*Site
 }
 
 // newModule takes over the file.
@@ -66,7 +66,7 @@ func newModule(path string, file *os.File) (*Module, error) {
 	}
 	m.Start = m.loads[0].Vaddr &^ (pageSize - 1)
 	m.Header = m.header()
-	m.tables, m.landmarks = sync.OnceValue(m.readTables), sync.OnceValue(m.readLandmarks)
+	m.tables, m.goRoots = sync.OnceValue(m.readTables), sync.OnceValue(m.readGoRoots)
 	m.sizeless = sync.OnceValue(m.readSizeless)
 	return m, nil
 }
@@ -117,8 +117,21 @@ func (m *Module) HasSection(name string) bool {
 	return section != nil && section.Type != elf.SHT_NOBITS
 }
 
-// HasCFI says whether any of the module's code has call frame information.
-func (m *Module) HasCFI() bool { return len(m.tables()) > 0 }
+// HasCFI says whether a fair part of the module's code has call frame information. Even one that was
+// built without has some, from the start-up code and libgcc.
+func (m *Module) HasCFI() bool {
+	var covered, code uint64
+	for _, table := range m.tables() {
+		covered += table.Covered()
+	}
+	for _, section := range m.elf.Sections {
+		if section.Flags&elf.SHF_EXECINSTR != 0 {
+			code += section.Size
+		}
+	}
+	const small = 512 // the size of start-up code
+	return covered+small >= code/4
+}
 
 // Read fills the buffer with the file's bytes at an address, and reports whether it could.
 func (m *Module) Read(address uint64, into []byte) bool {

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/unwind"
 	"pmprof/stacks"
 )
 
@@ -51,7 +52,7 @@ func (p *perfMap) site(s *Space, frame stacks.Frame, address uint64) *Site {
 		p.sites = map[stacks.Frame]*Site{}
 	}
 	if p.sites[frame] == nil {
-		p.sites[frame] = &Site{Frame: frame}
+		p.sites[frame] = &Site{Place: unwind.Place{Generated: frame.Module == jit}, Frame: frame}
 	}
 	return p.sites[frame]
 }

@@ -2,6 +2,7 @@ package module
 
 import (
 	"bytes"
+	"slices"
 
 	"pmprof/driver/internal/unwind"
 	"pmprof/stacks"
@@ -61,25 +62,17 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 		s.Frame.Name, s.Frame.Offset = stacks.SignalHandler, 0
 		return s
 	}
-	if s.Row == nil || m.isGo() {
-		m.applyLandmarks(s, pc)
+	switch {
+	case m.isGo():
+		s.Root = s.Root || slices.ContainsFunc(m.goRoots(), func(root span) bool { return s.Address-root.start < root.size })
+	case s.Row == nil:
+		s.Root = pc.Return && m.elf.Entry != 0 && s.Address-m.elf.Entry < entrySize
 	}
 	return s
 }
 
 // entrySize is how far past a program's entry point its one call lies, at most.
 const entrySize = 64
-
-func (m *Module) applyLandmarks(s *Site, pc unwind.PC) {
-	if pc.Return && m.elf.Entry != 0 && s.Address-m.elf.Entry < entrySize && !m.isGo() {
-		s.Root = true
-	}
-	for _, mark := range m.landmarks() {
-		if s.Address-mark.start < mark.size {
-			s.Root, s.Switches = mark.role == root, mark.role == switches
-		}
-	}
-}
 
 // Misnames says whether a symbol that gdb gives a site is merely the last one before it. gdb takes a
 // symbol without a size, as hand-written code has, to reach to the next; in a stripped module, other

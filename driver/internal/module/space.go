@@ -25,6 +25,14 @@ type Mapping struct {
 	checked int
 }
 
+// Path returns the path of the mapping's file, or a name in brackets.
+func (m *Mapping) Path() string {
+	if m.Module != nil {
+		return m.Module.Path
+	}
+	return m.path
+}
+
 // HeaderAddress returns where the process has the module's Header.
 func (m *Mapping) HeaderAddress() uint64 { return m.Bias + m.Module.Start }
 
@@ -89,14 +97,17 @@ func (s *Space) code(all []proc.Mapping) []*Mapping {
 	var code []*Mapping
 	firsts := map[uint64]*proc.Mapping{}
 	for i, m := range all {
-		if m.Offset == 0 {
+		// In a small file, later segments can start in the first page too.
+		if m.Offset == 0 && (i == 0 || m.Inode == 0 || all[i-1].Inode != m.Inode) {
 			firsts[m.Inode] = &all[i]
 		}
 		if !m.Executable {
 			continue
 		}
-		mapping := &Mapping{Start: m.Start, End: m.End, path: "[jit]"}
-		if m.Inode != 0 || m.Path == vdso {
+		mapping := &Mapping{Start: m.Start, End: m.End, path: jit}
+		if m.Path == "[vsyscall]" || m.Path == "[uprobes]" {
+			mapping.path = m.Path
+		} else if m.Inode != 0 || m.Path == vdso {
 			if found := s.library.module(s.TID, m, firsts[m.Inode]); found != nil {
 				if bias, ok := found.bias(m.Start, m.Offset, m.End-m.Start); ok {
 					mapping.Module, mapping.Bias = found, bias
@@ -110,13 +121,16 @@ func (s *Space) code(all []proc.Mapping) []*Mapping {
 	return code
 }
 
-// merge keeps the old modules that nothing has replaced: a copy taken just before a library was
-// unloaded still needs it, and InPlace tells whether it was there.
+// merge keeps the old modules that have not moved and that nothing has replaced: a copy taken just
+// before a library was unloaded still needs it, and InPlace tells whether it was there.
 func merge(fresh, old []*Mapping) []*Mapping {
-	merged := slices.Clone(fresh)
+	merged, current := slices.Clone(fresh), map[*Module]bool{}
+	for _, m := range fresh {
+		current[m.Module] = true
+	}
 	for _, m := range old {
 		i := sort.Search(len(fresh), func(i int) bool { return fresh[i].End > m.Start })
-		if m.Module != nil && (i == len(fresh) || fresh[i].Start >= m.End) {
+		if m.Module != nil && !current[m.Module] && (i == len(fresh) || fresh[i].Start >= m.End) {
 			merged = append(merged, m)
 		}
 	}
@@ -175,6 +189,12 @@ func (s *Space) Site(pc unwind.PC) *Site {
 func (s *Space) addSite(m *Module, pc unwind.PC) *Site {
 	s.library.Slow(func() { m.sites[pc] = m.Inspect(pc) })
 	return m.sites[pc]
+}
+
+// HasPerfMap says whether the process names its generated code.
+func (s *Space) HasPerfMap() bool {
+	s.jit.update(s.TID)
+	return len(s.jit.pages) > 0
 }
 
 // Place implements unwind.Code.

@@ -99,3 +99,17 @@ func denial(self, target Status, yama string) string {
 		return "it is marked not dumpable, as after a change of user, so tracing takes the capability CAP_SYS_PTRACE; use sudo"
 	}
 }
+
+// Reach says which processes this one may trace, and how to widen that unless it is all of them.
+func Reach() (text string, all bool) {
+	self, _ := ReadStatus(os.Getpid())
+	switch yama := YamaScope(); {
+	case yama == "3":
+		return denial(self, self, yama), false
+	case self.Capabilities&(1<<unix.CAP_SYS_PTRACE) != 0:
+		return "any process may be traced", true
+	case self.UIDs[1] == 0 || yama == "1" || yama == "2":
+		return denial(self, self, yama), false
+	}
+	return "only your own processes may be traced; for others, use sudo", false
+}

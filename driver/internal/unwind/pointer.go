@@ -32,36 +32,48 @@ const (
 // guessRow returns the row for code without CFI, if what it leads to bears it out: the return
 // address must follow a call, and not a call of some function that has CFI. Else rbp is a
 // leftover from further up, and following it would skip frames.
-func (w *Walk) guessRow(pc PC, place *Place) *cfi.Row {
+func (w *Walk) guessRow(pc PC, generated bool) *cfi.Row {
 	w.End = LacksRules
 	row := bodyRow
 	if !pc.Return {
-		if place.Switches {
-			return nil // it may be on either stack
-		}
 		row = w.interruptedRow(pc.Address)
 	}
 	base, ok := w.Register(row.CFA.Register)
-	if !ok || !place.Switches && base-w.registers.SP() > maxFrameSize {
+	if !ok || base-w.registers.SP() > maxFrameSize {
+		return nil
+	}
+	if row == bodyRow && !generated && w.ownedElsewhere(base) {
 		return nil
 	}
 	returnAddress, ok := w.Word(base + uint64(row.CFA.Offset) - 8)
 	if !ok {
-		if place.Switches {
-			w.Moves, w.Base = w.Moves+1, base
-		}
 		return nil
 	}
 	caller := w.code.Place(PC{returnAddress, true})
-	switch target, called := CallBefore(w.code, returnAddress); {
+	switch target, called := callBefore(w.code, returnAddress); {
 	case caller == nil:
 		w.End, w.Missing = LacksCode, returnAddress
 	case caller.Root || caller.Row != nil && caller.Row.Signal: // entered without a call
 		return row
-	case called && (target == 0 || place.Switches || !w.hasCFI(target)):
+	case called && (target == 0 || !w.hasCFI(target)):
 		return row
 	}
 	return nil
+}
+
+// ownedElsewhere says that rbp may have been set by a function further up, and left alone since: then
+// a return address into that function lies below where rbp points. Compiled code without CFI, such as
+// musl, often keeps no frame pointer; JITs do.
+func (w *Walk) ownedElsewhere(bp uint64) bool {
+	for address := w.registers.SP(); address < bp; address += 8 {
+		word, _ := w.memory.Word(address)
+		if place := w.code.Place(PC{word, true}); place != nil && place.Row != nil && place.Row.CFA.Register == RBP {
+			if _, called := callBefore(w.code, word); called {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (w *Walk) hasCFI(address uint64) bool {
@@ -82,16 +94,16 @@ func (w *Walk) interruptedRow(pc uint64) *cfi.Row {
 		}
 	}
 	if top, ok := w.memory.Word(w.registers.SP()); ok {
-		if target, called := CallBefore(w.code, top); called && target != 0 && pc-target < maxFramelessSize {
+		if target, called := callBefore(w.code, top); called && target != 0 && pc-target < maxFramelessSize {
 			return entryRow
 		}
 	}
 	return bodyRow
 }
 
-// CallBefore says whether the instruction that ends at an address is a call, and for a direct
+// callBefore says whether the instruction that ends at an address is a call, and for a direct
 // call returns its target.
-func CallBefore(code Code, address uint64) (target uint64, called bool) {
+func callBefore(code Code, address uint64) (target uint64, called bool) {
 	var before [7]byte
 	if !code.Bytes(address-uint64(len(before)), before[:]) {
 		return 0, false

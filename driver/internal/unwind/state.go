@@ -103,8 +103,8 @@ type Place struct {
 	Row *cfi.Row
 	// Root says that the frame has no caller.
 	Root bool
-	// Switches says that the function moves to another stack, which its CFI does not tell.
-	Switches bool
+	// Generated says that the code comes from no file, as a JIT's does.
+	Generated bool
 }
 
 // Code is what a walk needs to know of a process's code.

@@ -72,8 +72,8 @@ func (w *Walk) Run(registers Registers, memory Memory, code Code) {
 // caller moves the registers to the caller's frame.
 func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
 	row, sp := place.Row, w.registers.SP()
-	if row == nil || place.Switches {
-		if row = w.guessRow(pc, place); row == nil {
+	if row == nil {
+		if row = w.guessRow(pc, place.Generated); row == nil {
 			return Frame{}, false
 		}
 	}
@@ -85,7 +85,7 @@ func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
 	// Only a frame that has popped its return address, as vfork does, is empty.
 	climbs := next > sp || next == sp && !pc.Return && slot == 0
 	const nearby = 64 << 10 // a signal frame with every vector register is smaller
-	if (row.Signal || place.Switches) && (!climbs || next-sp > nearby) {
+	if row.Signal && (!climbs || next-sp > nearby) {
 		w.Moves, w.Base, climbs = w.Moves+1, next, true
 	}
 	if !climbs || w.Moves > maxStacks || len(w.Frames) >= MaxFrames {

@@ -62,7 +62,7 @@ static void threads(void) {
 static void forks(void) {
 	for (int status;; work++, forking++) {
 		pid_t child = fork();
-		if (child == 0) _exit(7);
+		if (child == 0) _exit(stray ? 8 : 7);
 		if (waitpid(child, &status, 0) != child || !WIFEXITED(status) || WEXITSTATUS(status) != 7) failed++;
 	}
 }
@@ -117,9 +117,12 @@ static struct job {
 	{"epoll", epoll_forever}, {"epoll-alloca", epoll_alloca}, {0},
 };
 
+static pthread_barrier_t started;
+
 static void *start(void *argument) {
 	struct job *job = argument;
 	pthread_setname_np(pthread_self(), job->name);
+	pthread_barrier_wait(&started);
 	job->run();
 	return NULL;
 }
@@ -130,12 +133,14 @@ int main(int argc, char **argv) {
 	for (int i = 0; i < 4; i++) sigaction(handled[i], &action, NULL);
 	sigaddset(&action.sa_mask, SIGINT);
 	pthread_sigmask(SIG_BLOCK, &action.sa_mask, NULL);
+	pthread_barrier_init(&started, NULL, argc);
 	for (int i = 1; i < argc; i++) {
 		struct job *job = jobs;
 		while (job->name && strcmp(job->name, argv[i])) job++;
 		pthread_t thread;
 		if (!job->name || pthread_create(&thread, NULL, start, job)) return 1;
 	}
+	pthread_barrier_wait(&started);
 	setlinebuf(stdout);
 	puts("ready");
 	for (char line[80]; fgets(line, sizeof line, stdin);) {

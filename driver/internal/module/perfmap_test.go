@@ -1,0 +1,32 @@
+package module
+
+import (
+	"strings"
+	"testing"
+
+	"pmprof/stacks"
+)
+
+func jitName(text string, address uint64) string {
+	var p perfMap
+	p.add(strings.NewReader(text))
+	return p.site(&Space{}, stacks.Frame{}, address).Frame.Name
+}
+
+func TestPerfMap(t *testing.T) {
+	const text = "a title\r\n\r\n1000 2000 old\r\n0x1ff0 0x20 JS:*fib /a b.js:3 \r\n5000 ffffffffffff huge\n6000 10 unfinis"
+	for address, want := range map[uint64]string{0xfff: "", 0x1000: "old", 0x200f: "JS:*fib /a b.js:3", 0x2010: "old", 0x5000: "", 0x6000: ""} {
+		if got := jitName(text, address); got != want {
+			t.Errorf("%#x is %q, want %q", address, got, want)
+		}
+	}
+}
+
+func FuzzPerfMap(f *testing.F) {
+	f.Add("1000 20 name\n", uint64(0x1001))
+	f.Fuzz(func(t *testing.T, text string, address uint64) {
+		if name := jitName(text, address); !strings.Contains(text, name) {
+			t.Errorf("%q is not in %q", name, text)
+		}
+	})
+}

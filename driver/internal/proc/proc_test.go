@@ -1,0 +1,81 @@
+package proc
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestDenialNamesTheCause(t *testing.T) {
+	user := func(id int, capabilities uint64) Status {
+		return Status{UIDs: [3]int{id, id, id}, GIDs: [3]int{id, id, id}, Capabilities: capabilities, Permitted: capabilities}
+	}
+	const ptrace = 1 << unix.CAP_SYS_PTRACE
+	for want, got := range map[string]string{
+		"ptrace_scope is 1":        denial(user(1000, 0), user(1000, 0), "1"),
+		"ptrace_scope is 3":        denial(user(0, ptrace), user(1000, 0), "3"),
+		"another owner (uid 33":    denial(user(1000, 0), user(33, 0), "1"),
+		"--cap-add SYS_PTRACE":     denial(user(0, 0), user(33, 0), "0"),
+		"security module":          denial(user(0, ptrace), user(33, 0), "1"),
+		"capability that you lack": denial(user(1000, 0), user(1000, 1<<unix.CAP_NET_RAW), ""),
+		"not dumpable":             denial(user(1000, 0), user(1000, 0), "0"),
+	} {
+		if !strings.Contains(got, want) {
+			t.Errorf("%q lacks %q", got, want)
+		}
+	}
+}
+
+const someMaps = "00400000-00401000 r-xp 00001000 fe:00 77       /opt/my  app\\012s/a (deleted)\n7f00-7f10 rw-p 00000000 00:00 0 \n"
+
+func TestParse(t *testing.T) {
+	want := []Mapping{
+		{Start: 0x400000, End: 0x401000, Offset: 0x1000, Executable: true, Device: "fe:00", Inode: 77, Path: "/opt/my  app\ns/a", Deleted: true},
+		{Start: 0x7f00, End: 0x7f10, Writable: true, Device: "00:00"},
+	}
+	if got := parseMaps(someMaps); !reflect.DeepEqual(got, want) {
+		t.Errorf("maps %+v", got)
+	}
+	status := parseStatus("Name:\tState:\tZ\nState:\tt (tracing stop)\nTgid:\t7\nNStgid:\t7\t1\nTracerPid:\t9\nSigPnd:\t0000000000040000\n")
+	if status.State != 't' || status.InnerPID != 1 || status.Tracer != 9 || !status.StopPending() {
+		t.Errorf("status %+v", status)
+	}
+	if wait, err := parseWait("232 0x3 0x4 0x1 0xffffffff 0x0 0x6 0x7ffd08 0x7f4c53\n"); err != nil || *wait != (Wait{232, [6]uint64{3, 4, 1, 0xffffffff, 0, 6}, 0x7ffd08, 0x7f4c53}) {
+		t.Errorf("wait %+v, %v", wait, err)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(someMaps)
+	f.Add("-1 0x7ffd08 0x7f4c53")
+	f.Fuzz(func(t *testing.T, text string) {
+		parseStatus(text)
+		if wait, err := parseWait(text); (wait == nil) == (err == nil) || len(parseMaps(text)) > strings.Count(text, "\n")+1 {
+			t.Errorf("%q gave %v, %v", text, wait, err)
+		}
+	})
+}
+
+func TestCPUQuota(t *testing.T) {
+	mount := t.TempDir()
+	for file, text := range map[string]string{
+		"a/cpu.max": "50000 100000\n", "a/b/cpu.max": "max 100000\n", "a/b/c/cpu.max": "200000 100000\n",
+		"cpu,cpuacct/cpu.cfs_quota_us": "-1\n", "cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+		"cpu,cpuacct/d/cpu.cfs_quota_us": "25000\n", "cpu,cpuacct/d/cpu.cfs_period_us": "100000\n",
+	} {
+		path := filepath.Join(mount, file)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for groups, want := range map[string]float64{"0::/a/b/c\n": 0.5, "4:memory:/a\n3:cpu,cpuacct:/d\n": 0.25, "3:cpu,cpuacct:/\n0::/\n": 0} {
+		if group, cpus := cpuQuota(mount, groups); cpus != want || (group == "") != (want == 0) {
+			t.Errorf("%q gave %s, %v", groups, group, cpus)
+		}
+	}
+}

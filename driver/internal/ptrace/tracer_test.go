@@ -1,0 +1,36 @@
+package ptrace
+
+import (
+	"testing"
+	"time"
+
+	"pmprof/internal/testproc"
+)
+
+func TestMain(m *testing.M) { testproc.Main(m) }
+
+func TestAStopAllocatesNothing(t *testing.T) {
+	p := testproc.Start(t, testproc.Build(t, testproc.Source("split.c")))
+	OnOwnThread(func() {
+		tracer, err := NewTracer()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		defer tracer.Close()
+		stop, room := new(Stop), make([]byte, 4096)
+		allocations := testing.AllocsPerRun(100, func() {
+			*stop = Stop{TID: p.PID, Plan: Plan{Stack: room}, Spin: true}
+			if err := tracer.Start(stop); err != nil {
+				t.Error(err)
+				return
+			}
+			for tracer.Take() == nil {
+				tracer.Wait(time.Now().Add(time.Second))
+			}
+		})
+		if allocations != 0 || len(stop.Copied.Data) == 0 || stop.Pause <= 0 {
+			t.Errorf("%v allocations, %d bytes, pause %v", allocations, len(stop.Copied.Data), stop.Pause)
+		}
+	})
+}

@@ -1,0 +1,69 @@
+package round
+
+import (
+	"testing"
+	"time"
+)
+
+// simulate takes rounds for a minute of made-up time; pause says what the nth costs.
+func simulate(rate, budget float64, pause func(n int) time.Duration) (ticks []time.Duration, lost time.Duration) {
+	var start time.Time
+	var account Account
+	meter := &Meter{}
+	schedule := NewSchedule(start, rate, budget, meter)
+	for now := start; now.Sub(start) < time.Minute; {
+		cost := pause(len(ticks))
+		if ticks, lost = append(ticks, now.Sub(start)), lost+cost; cost > 0 {
+			meter.Stopped(&account, cost, false)
+		}
+		now = now.Add(cost)
+		if next := schedule.Next(now, 0); next.After(now) {
+			now = next
+		}
+	}
+	return ticks, lost
+}
+
+func TestRateIsExactAndPhaseIsEven(t *testing.T) {
+	ticks, _ := simulate(100, 0.02, func(int) time.Duration { return 50 * time.Microsecond })
+	var phases [10]int
+	for _, tick := range ticks {
+		phases[tick/time.Millisecond%10]++
+	}
+	for _, count := range phases {
+		if len(ticks) != 6000 || count < 450 || count > 750 {
+			t.Fatalf("%d ticks, by phase %v", len(ticks), phases)
+		}
+	}
+}
+
+func TestBudgetHolds(t *testing.T) {
+	for name, pause := range map[string]func(int) time.Duration{
+		"even":       func(int) time.Duration { return 3 * time.Millisecond },
+		"heavy tail": func(n int) time.Duration { return 50*time.Microsecond + time.Duration(n%10/9)*20*time.Millisecond },
+	} {
+		if _, lost := simulate(99, 0.02, pause); lost > time.Minute/50 || lost < time.Minute/100 {
+			t.Errorf("%s: %v of a minute lost", name, lost)
+		}
+	}
+}
+
+func TestOneLongPauseNeitherSlowsNorIsMadeUp(t *testing.T) {
+	ticks, _ := simulate(100, 0.02, func(n int) time.Duration {
+		if n == 3000 {
+			return 35 * time.Millisecond
+		}
+		return 10 * time.Microsecond
+	})
+	if len(ticks) < 5996 || len(ticks) > 5998 {
+		t.Errorf("%d ticks", len(ticks))
+	}
+}
+
+// A thread that sleeps costs nothing, but must not be sampled faster for that.
+func TestRateDoesNotFollowWhatThreadsDo(t *testing.T) {
+	ticks, _ := simulate(99, 0.02, func(n int) time.Duration { return time.Duration(1-n/100%2) * 3 * time.Millisecond })
+	if busy, idle := ticks[300]-ticks[200], ticks[200]-ticks[100]; idle < busy*9/10 {
+		t.Errorf("100 rounds took %v while busy and %v while idle", busy, idle)
+	}
+}
