@@ -36,7 +36,7 @@ func (f *breakpointFlags) register(cmd *cobra.Command) {
 }
 
 func (f *breakpointFlags) target(args []string, resultToStdout bool) (trace.Target, error) {
-	target := trace.Target{PID: f.pid, GDB: f.gdb, DebugDirs: f.debugDirs}
+	target := trace.Target{PID: f.pid, Duration: time.Duration(f.duration), GDB: f.gdb, DebugDirs: f.debugDirs}
 	switch {
 	case f.pid < 0:
 		return target, misuse("-p %d: give the id of a process", f.pid)
@@ -54,15 +54,12 @@ func (f *breakpointFlags) target(args []string, resultToStdout bool) (trace.Targ
 	return target, nil
 }
 
-// run calls work with a context that ends at a signal or after -d. It then waits for the target's
+// run calls work with a context that ends at a signal. It then waits for the target's
 // command, if there is one, and returns what stands for its status.
 func (f *breakpointFlags) run(target trace.Target, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	terminated := endAtSignals(cancel, target.Command != nil)
-	if f.duration > 0 {
-		defer time.AfterFunc(time.Duration(f.duration), func() { cancel(errors.New("the time was up")) }).Stop()
-	}
 	err, command := work(ctx), target.Command
 	if command == nil {
 		return err

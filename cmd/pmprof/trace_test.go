@@ -44,6 +44,15 @@ func TestTraceHandlesOutputAndStatusAsRecordDoes(t *testing.T) {
 	}
 }
 
+func TestTraceWaitsForItsCommandAfterTheTimeIsUp(t *testing.T) {
+	t.Parallel()
+	script := `until grep -q 'TracerPid:.0' /proc/$$/status; do :; done; exit 5`
+	got := run(t, "trace", "--at", "write", "-d", "1ms", "--", "sh", "-c", script)
+	if got.status != 5 || !strings.Contains(got.stderr, "ended because the time was up") {
+		t.Errorf("%+v", got)
+	}
+}
+
 func TestTraceAndCoverRefuseMistakesBeforeRunningAnything(t *testing.T) {
 	t.Parallel()
 	mark := filepath.Join(t.TempDir(), "ran")

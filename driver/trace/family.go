@@ -37,6 +37,7 @@ type thread struct {
 	process *process
 	// trapped says that its last stop was at a breakpoint.
 	trapped bool
+	repeats repeats
 	// refusals counts the failed attempts in a row to resume it.
 	refusals int
 }

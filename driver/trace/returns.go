@@ -196,14 +196,17 @@ func (f *follower) isLooping(t *thread, frames []frame) bool {
 // depart resumes a thread, so that it stops again when its innermost call ends.
 func (f *follower) depart(t *thread, frames []frame, stop event) error {
 	n := f.nests[t]
-	if n == nil {
+	switch {
+	case n == nil && t.repeats.mustStep(stop):
+		return f.namer.resume(t, 0, "stepi")
+	case n == nil:
 		return f.namer.resume(t, 0, "continue")
 	}
 	if n.jumpFrom == 0 && stop.because("breakpoint-hit") && (f.helpers[stop.Str("bkptno")] || isLongjmp.MatchString(frames[0].Name)) {
 		n.jumpFrom, n.steps = f.stackPointer(t, 0), 0
 	}
 	level, command := 0, "stepi"
-	if n.jumpFrom == 0 {
+	if n.jumpFrom == 0 && !t.repeats.mustStep(stop) {
 		level, command = n.level, "finish"
 		n.finishing = f.namer.returnType(t, frames, n.level)
 	}

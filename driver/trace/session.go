@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,6 +63,8 @@ type session struct {
 	located map[string]bool
 	// begun is set once the first thread has stopped and its breakpoints are in place.
 	begun bool
+	// timeUp is nil until then, and for a run without a duration.
+	timeUp <-chan time.Time
 	// troubled is set when gdb has complained, and may have left a thread stopped.
 	troubled bool
 	// stuck counts the checkups since the last stop that found a thread held.
@@ -147,6 +150,7 @@ func (s *session) run(ctx context.Context) (err error) {
 	}
 	if command != nil && !s.begun {
 		_ = command.Process.Kill() // it has run nothing, and should not run for nothing
+		err = cmp.Or(err, fmt.Errorf("the command was not run, because %s", s.info.Ended))
 	}
 	if err != nil {
 		s.end("of an error")
@@ -156,10 +160,10 @@ func (s *session) run(ctx context.Context) (err error) {
 		sweeper.Finish(parting == nil)
 	}
 	if errors.Is(parting, mi.ErrClosed) {
-		if err != nil && !errors.Is(err, mi.ErrClosed) {
-			return err
+		if errors.Is(err, mi.ErrClosed) {
+			err = nil
 		}
-		return errors.New("gdb ended in mid-run, or pmprof was suspended; no breakpoint is left, but if gdb was killed, one may have ended a process")
+		parting = errors.New("gdb ended in mid-run, or pmprof was suspended; no breakpoint is left, but if gdb died, one may have ended a process")
 	}
 	return errors.Join(err, parting)
 }
@@ -205,6 +209,8 @@ func (s *session) follow(ctx context.Context, pid int) error {
 			}
 		case <-ticker.C:
 			err = s.checkUp()
+		case <-s.timeUp:
+			s.end("the time was up")
 		case <-ctx.Done():
 			s.end(context.Cause(ctx).Error())
 		case <-s.gdb.Done():
@@ -275,6 +281,9 @@ func (s *session) begin(t *thread) error {
 		return err
 	}
 	s.begun = true
+	if s.target.Duration > 0 {
+		s.timeUp = time.After(s.target.Duration)
+	}
 	if s.target.Command == nil {
 		return nil
 	}

@@ -16,12 +16,8 @@ var (
 	isSpawner = regexp.MustCompile(`^_*(GI_+)?(libc_)?(vfork|posix_spawnp?)(@.*)?$`)
 )
 
-const (
-	// settling is the time that steps which are under way get to end.
-	settling = 5 * time.Millisecond
-	// spawnPatience is how long a spawner may take to make its child, if it does not fail.
-	spawnPatience = time.Second
-)
+// spawnPatience is how long a thread may take to stop, or a spawner to make its child.
+const spawnPatience = time.Second
 
 // spawn is a vfork that is near or under way.
 type spawn struct {
@@ -46,9 +42,26 @@ func (s *session) mustWait(t *thread, stop event) bool {
 	if s.spawn == nil {
 		s.spawn = &spawn{by: t}
 	}
-	time.Sleep(settling)
+	s.haltSiblings(t)
 	s.spawn.since = time.Now()
 	return false
+}
+
+// haltSiblings stops the threads that may still be in a step. gdb stops them for a vfork anyway.
+func (s *session) haltSiblings(t *thread) {
+	running := func(id string) bool {
+		reply, _ := s.do("-thread-info %s", id) // should gdb have ended, the next command says so
+		listed := reply.Get("threads").Items
+		return len(listed) > 0 && listed[0].Str("state") == "running"
+	}
+	for _, other := range s.threads {
+		if other == t || other.group != t.group || !other.trapped {
+			continue
+		}
+		for start := time.Now(); running(other.id) && time.Since(start) < spawnPatience; time.Sleep(time.Millisecond) {
+			s.gdb.Send("-exec-interrupt --thread " + other.id)
+		}
+	}
 }
 
 func (f *family) hasSibling(t *thread) bool {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"time"
 
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/proc"
@@ -23,6 +24,8 @@ type Target struct {
 	// for it, if it has a Process. It runs on, untraced, when the run ends first.
 	Command *exec.Cmd
 	PID     int
+	// Duration, if positive, ends the run so long after the first breakpoints are in place.
+	Duration time.Duration
 	// GDB is the gdb to use; "" is $PMPROF_GDB, or else the one on PATH.
 	GDB string
 	// DebugDirs are searched for separate debug files, before the system's folder.

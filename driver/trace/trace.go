@@ -224,12 +224,16 @@ func (tr *Tracer) stopped(t *thread, stop event) error {
 	tr.arrive(t, stop)
 	var frames []frame
 	w := tr.placeHit(stop)
-	if w != nil || tr.needsFrames(t) {
+	mayBeInHandler := t.repeats.last != 0 && tr.nests[t] == nil && !stop.because("function-finished")
+	if w != nil || mayBeInHandler || tr.needsFrames(t) {
 		var err error
 		if frames, err = tr.namer.backtrace(t, stop); err != nil {
 			return err
 		}
 		tr.dropLeft(t, frames, stop.at)
+		if t.repeats.isRepeat(frames, w != nil) {
+			w = nil
+		}
 	}
 	if w != nil && tr.counts(t, w, frames) {
 		tr.hit(t, w, frames, stop)

@@ -115,11 +115,20 @@ func TestCountsAndValuesAreExactAcrossThreadsAndChildren(t *testing.T) {
 	}
 	threads := got.count(func(s stacks.Sample) string { return fmt.Sprint(s.Thread.TID) })
 	processes := got.count(func(s stacks.Sample) string { return fmt.Sprint(s.Thread.PID) })
-	if len(threads) != 7 || len(processes) != 4 || len(got.info.Processes) != 4 {
+	if len(threads) != 7 || len(processes) != 4 || len(got.info.Processes) != 6 {
 		t.Errorf("threads %v, processes %v, %v", threads, processes, got.info.Processes)
 	}
 	if info := got.info; got.output != "34850\n" || info.Engine != "trace" || info.Samples != 126 || info.Truncated != 0 || len(info.Notes) != 0 {
 		t.Errorf("output %q, info %+v", got.output, info)
+	}
+}
+
+func TestStopsInSignalHandlersRepeatNoHit(t *testing.T) {
+	t.Parallel()
+	got := mustTrace(t, Options{At: []string{"work", "handle"}}, testproc.Build(t, "testdata/signals.c"))
+	counts := got.count(leaf)
+	if want := fmt.Sprintf("%d %d\n", counts["work"], counts["handle"]); got.output != want {
+		t.Errorf("it made %q calls, and %q were counted", got.output, want)
 	}
 }
 

@@ -1,5 +1,6 @@
 // Four threads and three forked children call square, each a number of times of its own, under a
 // hail of timer signals. The children are forked while the threads run, and the last one execs.
+// Two shells are spawned meanwhile.
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -46,6 +47,8 @@ int main(int argc, char **argv) {
     if (i == 2) execl(argv[0], argv[0], "again", NULL);
     _exit(0);
   }
+  for (int i = 0; i < 2; i++)
+    if (system("exit 0")) return 1;
   for (int i = 0; i < 4; i++) pthread_join(ids[i], NULL);
   for (int status; wait(&status) > 0;)
     if (status) return 1;

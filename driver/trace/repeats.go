@@ -1,0 +1,52 @@
+package trace
+
+import "pmprof/stacks"
+
+// repeats tells a thread's hits from their repeats. A signal that comes while the thread is at a
+// breakpoint runs its handler first, which returns to the breakpoint. gdb allows for that, but
+// forgets it if the thread stops in the handler.
+type repeats struct {
+	// last is the address of the last hit, if the thread has not stopped since.
+	last uint64
+	// due holds the addresses of the breakpoints that handlers will return to.
+	due map[uint64]bool
+}
+
+// isRepeat takes the frames of each stop that follows a hit, and of each hit.
+func (r *repeats) isRepeat(frames []frame, hit bool) bool {
+	if r.last != 0 && interruptedAt(frames, r.last) {
+		if r.due == nil {
+			r.due = map[uint64]bool{}
+		}
+		r.due[r.last] = true
+	}
+	address := frames[0].Address
+	if !hit && address != r.last { // otherwise it was stopped before it had moved
+		r.last = 0
+	}
+	if !hit {
+		return false
+	}
+	r.last = address
+	if !r.due[address] || interruptedAt(frames, address) {
+		return false
+	}
+	delete(r.due, address)
+	return true
+}
+
+// mustStep says whether the thread was stopped at its last hit with a signal to deliver. Only a
+// step shows whether that has a handler.
+func (r *repeats) mustStep(stop event) bool {
+	signal := stop.Str("signal-name")
+	return signal != "" && signal != "0" && stop.Get("frame").Uint("addr") == r.last
+}
+
+func interruptedAt(frames []frame, address uint64) bool {
+	for i := 1; i < len(frames); i++ {
+		if frames[i].Address == address && frames[i-1].Name == stacks.SignalHandler {
+			return true
+		}
+	}
+	return false
+}
