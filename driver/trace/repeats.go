@@ -35,11 +35,16 @@ func (r *repeats) isRepeat(frames []frame, hit bool) bool {
 	return true
 }
 
+// unmoved says whether the thread was interrupted before it had left its last hit. Newer versions
+// of gdb call that a hit as well.
+func (r *repeats) unmoved(stop event) bool {
+	return stop.because("signal-received") && stop.Get("frame").Uint("addr") == r.last
+}
+
 // mustStep says whether the thread was stopped at its last hit with a signal to deliver. Only a
 // step shows whether that has a handler.
 func (r *repeats) mustStep(stop event) bool {
-	signal := stop.Str("signal-name")
-	return signal != "" && signal != "0" && stop.Get("frame").Uint("addr") == r.last
+	return r.unmoved(stop) && stop.Str("signal-name") != "0"
 }
 
 func interruptedAt(frames []frame, address uint64) bool {

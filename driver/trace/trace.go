@@ -223,7 +223,7 @@ func (tr *Tracer) full() bool { return tr.options.MaxHits > 0 && tr.hits >= tr.o
 func (tr *Tracer) stopped(t *thread, stop event) error {
 	tr.arrive(t, stop)
 	var frames []frame
-	w := tr.placeHit(stop)
+	w := tr.placeHit(t, stop)
 	mayBeInHandler := t.repeats.last != 0 && tr.nests[t] == nil && !stop.because("function-finished")
 	if w != nil || mayBeInHandler || tr.needsFrames(t) {
 		var err error
@@ -255,8 +255,8 @@ func (tr *Tracer) endIfFull() {
 }
 
 // placeHit returns the place whose breakpoint stopped the thread, if one did.
-func (tr *Tracer) placeHit(stop event) *where {
-	if !stop.because("breakpoint-hit") || tr.full() {
+func (tr *Tracer) placeHit(t *thread, stop event) *where {
+	if !stop.because("breakpoint-hit") || t.repeats.unmoved(stop) || tr.full() {
 		return nil
 	}
 	number := stop.Str("bkptno")
