@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -36,13 +35,8 @@ func sampleInto(sampling *samplingFlags, output *pipelineFlags) error {
 	if output.toStdout() && output.save == "" {
 		go watchStdout(cancel)
 	}
-	var overflow atomic.Value
-	defer sampling.maxMemory.watch(sampler.Helpers, func(cause error) {
-		overflow.Store(cause)
-		cancel(errors.New("memory ran out"))
-		sampler.Abandon()
-		pipe.Interrupt(cause)
-	})()
+	memory := sampling.maxMemory.watchRun(sampler, cancel, pipe.Interrupt)
+	defer memory.stop()
 
 	pipe.Begin(sampler.Info)
 	stopProgress := showProgress(sampler)
@@ -55,8 +49,7 @@ func sampleInto(sampling *samplingFlags, output *pipelineFlags) error {
 	}
 	closeErr := pipe.Close(info)
 	summarize(info)
-	memoryErr, _ := overflow.Load().(error)
-	return cmp.Or(errors.Join(runErr, closeErr), memoryErr)
+	return cmp.Or(errors.Join(runErr, closeErr), memory.err())
 }
 
 // handleSignals ends the run at a first signal, and stops waiting for names at a second. Ctrl-Z

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,10 +10,12 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"pmprof/driver"
 )
 
 // sizeFlag is --max-memory, in bytes.
@@ -25,7 +29,7 @@ const (
 
 func (s *sizeFlag) register(cmd *cobra.Command) {
 	*s = defaultMaxMemory
-	cmd.Flags().Var(s, "max-memory", "end the run with what it has when pmprof and gdb together take this `SIZE`")
+	cmd.Flags().Var(s, "max-memory", "end with the result so far when pmprof, with its gdb, takes more than this `SIZE`")
 }
 
 func (s *sizeFlag) Type() string { return "size" }
@@ -55,35 +59,51 @@ func (s *sizeFlag) Set(text string) error {
 	return nil
 }
 
+// memoryWatch looks at the memory of pmprof and its helpers.
+type memoryWatch struct {
+	stop  func()
+	cause atomic.Pointer[error]
+}
+
+// err is not nil once the size was exceeded.
+func (w *memoryWatch) err() error {
+	if cause := w.cause.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// watchRun ends a live run that takes more than the size, whether gdb or a rule is the cause.
+func (s sizeFlag) watchRun(sampler *driver.Sampler, cancel context.CancelCauseFunc, interruptRule func(error)) *memoryWatch {
+	return s.watch(sampler.Helpers, func(cause error) {
+		cancel(errors.New("memory ran out"))
+		sampler.Abandon()
+		interruptRule(cause)
+	})
+}
+
 // watch calls exceeded when pmprof and its helpers take more than the size. It calls it again only
 // if they go on growing, since what was sampled must still be written.
-func (s sizeFlag) watch(helpers func() []int, exceeded func(cause error)) (stop func()) {
-	if s == 0 {
-		return func() {}
-	}
+func (s sizeFlag) watch(helpers func() []int, exceeded func(cause error)) *memoryWatch {
+	s = cmp.Or(s, defaultMaxMemory)
 	debug.SetMemoryLimit(int64(s) / 4 * 3) // so that garbage alone does not end a run
-	cause := fmt.Errorf("pmprof and gdb took more than %s of memory (--max-memory)", &s)
-	done := make(chan struct{})
+	cause := fmt.Errorf("the run took more than %s of memory (--max-memory)", &s)
+	ctx, stop := context.WithCancel(context.Background())
+	w := &memoryWatch{stop: stop}
 	go func() {
-		ticker := time.NewTicker(memoryPeriod)
-		defer ticker.Stop()
-		for limit := int64(s); ; {
-			select {
-			case <-done:
-				return
-			case <-ticker.C:
-			}
+		for limit := int64(s); ctx.Err() == nil; time.Sleep(memoryPeriod) {
 			used := privateMemory(os.Getpid())
 			for _, pid := range helpers() {
 				used += privateMemory(pid)
 			}
 			if used > limit {
 				limit = used + int64(s)/4
+				w.cause.Store(&cause)
 				exceeded(cause)
 			}
 		}
 	}()
-	return sync.OnceFunc(func() { close(done) })
+	return w
 }
 
 // privateMemory leaves out mapped files, which the kernel can drop when it needs the room.

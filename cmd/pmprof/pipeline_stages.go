@@ -38,6 +38,9 @@ func (f *stageFlags) register(cmd *cobra.Command) {
 	flags.IntVar(&f.depth, "depth", 0, "keep `N` frames of each stack, from the root")
 	flags.BoolVar(&f.reverse, "reverse", false, "turn each stack over, leaf first")
 	flags.StringArrayVarP(&f.scripts, "script", "s", nil, "apply a Lua `RULE`: a file, or a built-in one (see 'pmprof rules'); repeatable")
+	_ = cmd.RegisterFlagCompletionFunc("script", func(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		return completeRuleNames(prefix), cobra.ShellCompDirectiveDefault
+	})
 	flags.StringArrayVar(&f.args, "arg", nil, "give the rules a `KEY=VALUE`; repeatable")
 	flags.StringArrayVar(&f.captures, "capture", nil,
 		"add an expression's value in a function as a root frame: `NAME=FUNCTION:EXPRESSION`; repeatable")

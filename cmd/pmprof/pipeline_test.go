@@ -227,7 +227,7 @@ func TestRecordingARealProcess(t *testing.T) {
 	saved := filepath.Join(t.TempDir(), "a.pmprof")
 	flags := []string{"--threads", "--lines", "--from", "construct_tree", "--capture", "why=avoid_lock:why"}
 	live := run(t, append([]string{"record", "-p", pid, "-n", "3", "--save", saved}, flags...)...)
-	if live.status != 0 || !strings.Contains(live.stdout, ";construct_tree (parked.cc:30);avoid_lock (parked.cc:26);") {
+	if live.status != 0 || !strings.Contains(live.stdout, ";(unclosed;construct_tree (parked.cc:30);avoid_lock (parked.cc:26);") {
 		t.Fatalf("record: %+v", live)
 	}
 	reportExpect(t, run(t, append([]string{"report", saved}, flags...)...), 0, live.stdout, "")

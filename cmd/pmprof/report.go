@@ -17,6 +17,7 @@ type reportFlags struct {
 	pipeline  pipelineFlags
 	selection selectionFlags
 	window    windowFlags
+	maxMemory sizeFlag
 }
 
 func newReportCommand() *cobra.Command {
@@ -36,6 +37,7 @@ func newReportCommand() *cobra.Command {
 	f.pipeline.register(cmd, "folded", false)
 	f.selection.register(cmd)
 	f.window.register(cmd)
+	f.maxMemory.register(cmd)
 	return cmd
 }
 
@@ -73,12 +75,14 @@ func (f *reportFlags) run(paths []string) error {
 	if err != nil {
 		return err
 	}
-	return replay(in, w, selection, p)
+	memory := f.maxMemory.watch(func() []int { return nil }, p.Interrupt)
+	defer memory.stop()
+	return replay(in, w, selection, p, memory)
 }
 
 // replay passes the files through the pipeline. A file that cannot be read gives no output, but a
 // rule that fails gives what had passed it.
-func replay(in inputs, w *window, selection stacks.Selection, p *pipeline) error {
+func replay(in inputs, w *window, selection stacks.Selection, p *pipeline, memory *memoryWatch) error {
 	var (
 		addErr                        error
 		anySample, inWindow, anyState bool
@@ -92,7 +96,7 @@ func replay(in inputs, w *window, selection stacks.Selection, p *pipeline) error
 			inWindow, anyState = true, anyState || round.Samples[0].State != stacks.Unknown
 		}
 		_ = selection.Apply(&round)
-		addErr = p.Add(round)
+		addErr = cmp.Or(p.Add(round), memory.err())
 		return addErr
 	})
 	if err != nil && addErr == nil {

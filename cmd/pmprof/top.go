@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -84,13 +83,8 @@ func (f *topFlags) watch(sampler *driver.Sampler, s *stages, profile *topProfile
 	defer cancel(nil)
 	handleSignals(sampler, nil, cancel)
 	signal.Reset(syscall.SIGTSTP) // the view takes it over, to restore the terminal first
-	var overflow atomic.Value
-	defer f.sampling.maxMemory.watch(sampler.Helpers, func(cause error) {
-		overflow.Store(cause)
-		cancel(errors.New("memory ran out"))
-		sampler.Abandon()
-		s.Interrupt(cause)
-	})()
+	memory := f.sampling.maxMemory.watchRun(sampler, cancel, s.Interrupt)
+	defer memory.stop()
 
 	err := top.Run(ctx, top.Session{
 		Sampler: sampler,
@@ -102,6 +96,5 @@ func (f *topFlags) watch(sampler *driver.Sampler, s *stages, profile *topProfile
 		Reset: profile.reset,
 		Save:  profile.save,
 	})
-	memoryErr, _ := overflow.Load().(error)
-	return cmp.Or(err, memoryErr)
+	return cmp.Or(err, memory.err())
 }

@@ -23,6 +23,7 @@ func rebuild(tid int, path string, start uint64) *Module {
 	if proc.ReadMemory(tid, start, page) < pageSize || !bytes.HasPrefix(page, []byte(elf.ELFMAG+"\x02\x01")) {
 		return nil
 	}
+	mapped := bytes.Clone(page)
 	_, _ = binary.Decode(page, order, &header)
 	header.Shoff, header.Shnum, header.Shstrndx = 0, 0, 0
 	_, _ = binary.Encode(page, order, &header)
@@ -40,7 +41,11 @@ func rebuild(tid int, path string, start uint64) *Module {
 	}
 	r.progs = parsed.Progs // now they can be read
 	r.addSections()
-	return inMemory(path, r.finish(header))
+	m := inMemory(path, r.finish(header))
+	if m != nil {
+		m.Header = mapped[:len(m.Header)]
+	}
+	return m
 }
 
 type rebuilder struct {

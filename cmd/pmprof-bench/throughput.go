@@ -1,0 +1,103 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"net"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// workload is a process with a count of the work that it has done.
+type workload struct {
+	pid  string
+	work func() float64
+	end  func()
+}
+
+func (b *bench) victim(job string) workload {
+	t := b.target("victim", job)
+	return workload{t.pid, func() float64 { return number(t.ask(), `work=(\d+)`) }, func() { end(t.cmd) }}
+}
+
+func (b *bench) redis() workload {
+	socket := b.path("redis")
+	server := exec.Command("redis-server", "--port", "0", "--unixsocket", socket, "--save", "", "--dir", b.folder)
+	b.start(server)
+	time.Sleep(time.Second)
+	connection, err := net.Dial("unix", socket)
+	check(err)
+	load := exec.Command("redis-benchmark", "-s", socket, "-q", "-n", "2000000000", "-t", "set", "-r", "10000")
+	b.start(load)
+	replies := bufio.NewReader(connection)
+	return workload{strconv.Itoa(server.Process.Pid), func() float64 {
+		_, err := fmt.Fprint(connection, "INFO stats\r\nECHO ~\r\n")
+		check(err)
+		stats, err := replies.ReadString('~')
+		check(err)
+		return number(stats, `total_commands_processed:(\d+)`)
+	}, func() {
+		end(load)
+		end(server)
+	}}
+}
+
+// speed waits for the machine to settle, and returns the work done in a second.
+func (w workload) speed(settle, span time.Duration) float64 {
+	time.Sleep(settle)
+	before, start := w.work(), time.Now()
+	time.Sleep(span)
+	return (w.work() - before) / time.Since(start).Seconds()
+}
+
+// kept returns the share of its throughput that a workload keeps. The machine's speed drifts, so the
+// two are measured by turns; a suspended pmprof has let go of the process.
+func (b *bench) kept(w workload, engine string) float64 {
+	turns, settle, span := 100, 10*time.Millisecond, b.window/100
+	if engine == "gdb" { // it takes longer to attach
+		turns, settle, span = 3, time.Second, b.window/10
+	}
+	r := b.record(w.pid, "-F", "99", "--engine", engine)
+	time.Sleep(2 * time.Second)
+	var with, without float64
+	for range turns {
+		with += w.speed(settle, span)
+		r.signal(syscall.SIGTSTP)
+		without += w.speed(settle, span)
+		r.signal(syscall.SIGCONT)
+	}
+	r.stop()
+	return with / without
+}
+
+func (b *bench) throughput() {
+	table("Throughput kept at -F 99", "The program does nothing but", "Snapshot engine", "gdb engine")
+	measure := func(name string, w workload) {
+		defer w.end()
+		row(name, percent(b.kept(w, "snapshot")), percent(b.kept(w, "gdb")))
+	}
+	measure("raise signals", b.victim("usr1"))
+	measure("start threads", b.victim("threads"))
+	measure("fork", b.victim("forks"))
+	measure("dlopen and dlclose", b.victim("dlopens"))
+	measure("serve redis-benchmark (redis-server)", b.redis())
+}
+
+// calls counts what stops do to system calls.
+func (b *bench) calls() {
+	table("System calls disturbed, snapshot engine at 99 Hz", "Thread", "Stops", "EINTRs", "Short writes")
+	for _, c := range [][2]string{
+		{"asleep in epoll_wait", "epoll"}, {"the same, below a frame that needs rbp", "epoll-alloca"},
+		{"a busy epoll loop, and a writer of 1 MiB blocks to its pipe", "pipes"},
+	} {
+		t := b.target("victim", c[1])
+		r := b.record(t.pid)
+		time.Sleep(b.window)
+		r.stop()
+		counts := t.ask()
+		row(c[0], number(r.summary.String(), `(\d+) stops?:`), number(counts, `interrupted=(\d+)`), number(counts, `shortened=(\d+)`))
+		end(t.cmd)
+	}
+}

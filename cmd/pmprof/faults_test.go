@@ -1,0 +1,193 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"pmprof/internal/testproc"
+)
+
+var (
+	faultScale = flag.Bool("kills", false, "make 200 kills under the gdb engine and 1,000 under the snapshot engine")
+	soakTime   = flag.Duration("soak", 5*time.Second, "how long TestSoak mixes faults")
+)
+
+func childrenOf(pid int) (children []int) {
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
+	for _, file := range files {
+		text, _ := os.ReadFile(file)
+		for _, field := range strings.Fields(string(text)) {
+			child, _ := strconv.Atoi(field)
+			children = append(children, child)
+		}
+	}
+	return children
+}
+
+// campaign strikes runs of pmprof at random moments, and checks the process after each.
+type campaign struct {
+	t      *testing.T
+	random *rand.Rand
+	engine string
+	victim *testproc.Process
+	// seen holds the victim's counts after the last fault, and tally what the campaign has met.
+	seen, tally map[string]int
+}
+
+// strike is one run that is about to meet its fault.
+type strike struct {
+	pmprof *os.Process
+	// helpers are its gdb and its guard, held by pidfd so that no other process is hit.
+	gdb, helpers []*os.Process
+	output       *os.File
+}
+
+func (s strike) signalGDB(signal syscall.Signal) {
+	for _, gdb := range s.gdb {
+		_ = gdb.Signal(signal)
+	}
+}
+
+var faults = map[string]func(c *campaign, s strike){
+	"kill pmprof":  func(_ *campaign, s strike) { _ = s.pmprof.Kill() },
+	"SIGINT":       func(_ *campaign, s strike) { _ = s.pmprof.Signal(syscall.SIGINT) },
+	"SIGHUP":       func(_ *campaign, s strike) { _ = s.pmprof.Signal(syscall.SIGHUP) },
+	"close stdout": func(_ *campaign, s strike) { _ = s.output.Close() },
+	"kill both": func(_ *campaign, s strike) {
+		s.signalGDB(syscall.SIGKILL)
+		_ = s.pmprof.Kill()
+	},
+	"kill gdb": func(c *campaign, s strike) {
+		s.signalGDB(syscall.SIGKILL)
+		c.pause(20 * time.Millisecond)
+		_ = s.pmprof.Signal(syscall.SIGTERM)
+	},
+	"hang gdb": func(_ *campaign, s strike) {
+		s.signalGDB(syscall.SIGSTOP)
+		_ = s.pmprof.Signal(syscall.SIGTERM)
+	},
+	"Ctrl-Z": func(c *campaign, s strike) {
+		_ = s.pmprof.Signal(syscall.SIGTSTP)
+		testproc.Eventually(c.t, "pmprof is stopped", func() bool { return processState(s.pmprof.Pid) == "T" })
+		c.victim.AssertUnharmed()
+		_ = s.pmprof.Kill()
+	},
+	"stop the process": func(c *campaign, s strike) {
+		_ = syscall.Kill(c.victim.PID, syscall.SIGSTOP)
+		stopped := func() bool { return processState(c.victim.PID) == "T" }
+		testproc.Eventually(c.t, "the process is stopped", stopped)
+		c.pause(100 * time.Millisecond)
+		_ = s.pmprof.Kill()
+		c.awaitEnd(s)
+		testproc.Eventually(c.t, "the process is still stopped", stopped)
+		_ = syscall.Kill(c.victim.PID, syscall.SIGCONT)
+	},
+}
+
+func newCampaign(t *testing.T, engine string, jobs ...string) *campaign {
+	victim, _ := startTarget(t, "victim.c", jobs...)
+	c := &campaign{t, rand.New(rand.NewPCG(7, 8)), engine, victim, victim.Counts(), map[string]int{}}
+	t.Cleanup(func() { t.Logf("%s engine: %v; the process counted %v", engine, c.tally, c.seen) })
+	return c
+}
+
+func (c *campaign) pause(most time.Duration) { time.Sleep(time.Duration(c.random.Int64N(int64(most)))) }
+
+func (c *campaign) run(fault string) {
+	t := c.t
+	output, input, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer output.Close()
+	cmd := exec.Command(testproc.Pmprof(t), "record", "-p", strconv.Itoa(c.victim.PID), "--engine", c.engine, "-F", "2000", "--max-pause", "100%", "--depth", "1")
+	cmd.Stdout = input
+	if err := cmd.Start(); input.Close() != nil || err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+	// One fault in five comes at any time; the others wait until a thread is traced.
+	if c.random.IntN(5) > 0 {
+		testproc.Eventually(t, "a thread is traced", func() bool { return testproc.Harm(c.victim.PID) != nil })
+	}
+	c.pause(300 * time.Millisecond)
+	s := strike{pmprof: cmd.Process, output: output}
+	for _, pid := range childrenOf(cmd.Process.Pid) {
+		helper, _ := os.FindProcess(pid)
+		if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.Contains(string(command), "--interpreter") {
+			s.gdb = append(s.gdb, helper)
+		}
+		s.helpers = append(s.helpers, helper)
+	}
+	faults[fault](c, s)
+	c.awaitEnd(s)
+	c.check(fault)
+}
+
+func (c *campaign) awaitEnd(s strike) {
+	for _, process := range append(s.helpers, s.pmprof) {
+		testproc.Eventually(c.t, "pmprof and its helpers have ended", func() bool {
+			return process.Signal(syscall.Signal(0)) != nil || processState(process.Pid) == "Z"
+		})
+	}
+}
+
+// check allows only the documented harm: an attached gdb that is killed takes along the signals that it
+// was handling, and may kill a child that was being born.
+func (c *campaign) check(fault string) {
+	c.victim.AssertUnharmed()
+	counts := c.victim.Counts()
+	c.tally[fault]++
+	gdbKilled := c.engine == "gdb" && (strings.Contains(fault, "gdb") || fault == "kill both")
+	for _, harm := range []string{"lost", "stray", "failed", "continued"} {
+		more := counts[harm] - c.seen[harm]
+		switch {
+		case more == 0, harm == "continued" && (c.engine == "gdb" || fault == "stop the process"):
+		case gdbKilled && harm != "stray":
+			c.tally[harm+" with gdb"] += more
+		default:
+			c.t.Errorf("%s: %d %s", fault, more, harm)
+		}
+	}
+	if c.seen = counts; c.t.Failed() {
+		c.t.Fatalf("after the fault %q", fault)
+	}
+}
+
+func TestKillsUnderTheGDBEngine(t *testing.T) {
+	c := newCampaign(t, "gdb", "spin", "spin", "sigwait", "epoll")
+	for i := range map[bool]int{false: 10, true: 200}[*faultScale] {
+		c.run([]string{"kill pmprof", "kill gdb"}[i%2])
+	}
+}
+
+func TestKillsUnderTheSnapshotEngine(t *testing.T) {
+	c := newCampaign(t, "snapshot", "usr1", "trap", "sigwait")
+	for range map[bool]int{false: 15, true: 1000}[*faultScale] {
+		c.run("kill both")
+	}
+}
+
+func TestSoak(t *testing.T) {
+	storm := []string{"usr1", "sigint", "sigwait", "threads", "forks", "dlopens", "epoll"}
+	for engine, jobs := range map[string][]string{"snapshot": append(storm, "trap"), "gdb": storm} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			c := newCampaign(t, engine, jobs...)
+			for end := time.Now().Add(*soakTime); time.Now().Before(end); {
+				for fault := range faults {
+					c.run(fault)
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,294 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"pmprof/internal/testproc"
+)
+
+var engines = []string{"snapshot", "gdb"}
+
+func startTarget(t *testing.T, source string, args ...string) (*testproc.Process, string) {
+	t.Helper()
+	p := testproc.Start(t, testproc.Build(t, testproc.Source(source)), args...)
+	return p, strconv.Itoa(p.PID)
+}
+
+// expectRun fails unless a run has the status, and its outputs match the patterns.
+func expectRun(t *testing.T, got result, status int, stdout, stderr string) {
+	t.Helper()
+	if got.status != status || !regexp.MustCompile(stdout).MatchString(got.stdout) || !regexp.MustCompile(stderr).MatchString(got.stderr) {
+		t.Errorf("want status %d, stdout %s and stderr %s; got %d,\n%.2000s\n%s", status, stdout, stderr, got.status, got.stdout, got.stderr)
+	}
+}
+
+// background is a pmprof that is running.
+type background struct {
+	*exec.Cmd
+	stdout, stderr bytes.Buffer
+}
+
+func (b *background) result() result {
+	_ = b.Wait()
+	return result{b.stdout.String(), b.stderr.String(), b.ProcessState.ExitCode()}
+}
+
+// startSampling returns once a rule has seen a sample.
+func startSampling(t *testing.T, args ...string) *background {
+	t.Helper()
+	rule := writeRulesFile(t, "first.lua", `function stack(s) if not seen then seen = true print("sampling") end return s end`)
+	b := &background{Cmd: exec.Command(testproc.Pmprof(t), append([]string{"record", "-s", rule}, args...)...)}
+	b.Stdout = &b.stdout
+	first := &firstWrite{Buffer: &b.stderr, seen: make(chan struct{})}
+	if b.Stderr = first; b.Start() != nil {
+		t.Fatal("pmprof does not start")
+	}
+	t.Cleanup(func() { _, _ = b.Process.Kill(), b.Wait() })
+	<-first.seen
+	return b
+}
+
+type firstWrite struct {
+	Buffer *bytes.Buffer
+	seen   chan struct{}
+}
+
+func (w *firstWrite) Write(text []byte) (int, error) {
+	if w.Buffer.Len() == 0 {
+		close(w.seen)
+	}
+	return w.Buffer.Write(text)
+}
+
+func processState(pid int) string {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if i := bytes.LastIndex(stat, []byte(") ")); i >= 0 {
+		return string(stat[i+2])
+	}
+	return ""
+}
+
+func TestRecordAndDump(t *testing.T) {
+	_, pid := startTarget(t, "split.c", "3")
+	expectRun(t, run(t, "record", "-p", pid, "-n", "50", "--threads"), 0, `^(\S.*;.* \d+\n)+$`,
+		`^pmprof: 50 rounds in .* Hz\), 200 samples, 0 incomplete; snapshot engine; .*\npmprof: \d+ stops: median .*, max .*% of its time`)
+	expectRun(t, run(t, "record", "-p", pid, "-d", "0.3", "--engine", "gdb", "--lines"), 0, `;main.*split.c:\d+`, `gdb engine; ended because the time was up`)
+	expectRun(t, run(t, "dump", "-p", pid), 0, `^3 threads, waiting: sleeper (?s:.*)1 thread, running: split`, `1 round, 4 samples`)
+	expectRun(t, run(t, "record", "-p", pid, "-n", "2", "--thread-name", "nobody"), 0, `^$`, `the profile is empty: no thread was selected`)
+}
+
+func TestBadInputFailsBeforeAnyStop(t *testing.T) {
+	// This copy's name is ours alone, and is longer than the kernel keeps.
+	name := fmt.Sprintf("a-victim-of-test-%d", os.Getpid())
+	program := filepath.Join(t.TempDir(), name)
+	if err := os.Link(testproc.Build(t, testproc.Source("victim.c")), program); err != nil {
+		t.Fatal(err)
+	}
+	p := testproc.Start(t, program, "epoll-alloca")
+	pid := strconv.Itoa(p.PID)
+	expectRun(t, run(t, "doctor", "--name", name), 0, `ok +process `+pid, ``)
+	testproc.Start(t, program)
+	threads, _ := filepath.Glob("/proc/" + pid + "/task/*")
+	thread := filepath.Base(threads[map[bool]int{true: 1}[filepath.Base(threads[0]) == pid]])
+	zombie := testproc.StartCommand(t, exec.Command("true"))
+	zombie.Ends()
+	testproc.Eventually(t, "it is a zombie", func() bool { return processState(zombie.PID) == "Z" })
+	for _, c := range []struct {
+		args   string
+		status int
+		want   string
+	}{
+		{"-p 99999999", 1, "attach to 99999999: no such process; "},
+		{fmt.Sprint("-p ", zombie.PID), 1, "zombie"},
+		{"-p " + thread, 1, "it is a thread of process " + pid + "; use -p " + pid + " --tid " + thread},
+		{"-p " + pid + " --tid 1", 1, "no thread of process"},
+		{"--name " + name, 1, `2 processes have that name; pick with -p(?s:.*)` + pid},
+		{"--name no-" + name, 1, "no process has that name"},
+		{"-p " + pid + " --gdb /no/gdb", 1, "find gdb: .*; install it"},
+		{"-p " + pid + " --gdb /bin/true", 1, "not a working gdb"},
+		{"-p " + pid + " -o /no/such/folder/out", 1, "/no/such/folder/out"},
+		{"-p " + pid + " --debug-dir /no/folder", 1, "/no/folder"},
+		{"-p " + pid + " -s " + writeRulesFile(t, "bad.lua", "\nfunction ("), 1, "bad.lua:2"},
+		{"-p " + pid + " -F 0", 2, "rate of 0 Hz"},
+		{"-p " + pid + " -F -5", 2, "rate of -5 Hz"},
+		{"-p " + pid + " -F 1e9", 2, "rate of"},
+		{"-p " + pid + " -F NaN", 2, "rate of"},
+		{"-p " + pid + " -d soon", 2, "positive time"},
+		{"-p " + pid + " --max-pause 0", 2, "more than 0%"},
+		{"-p " + pid + " --max-memory 2", 2, "16MiB"},
+		{"-p " + pid + " --engine perf", 2, "no engine"},
+		{"-p " + pid + " --capture x=main:i=1", 2, "assigns"},
+		{"--remote |true:1", 2, "HOST:PORT"},
+		{pid, 2, "-p PID"},
+		{"", 2, "name a process"},
+	} {
+		expectRun(t, run(t, append([]string{"record", "-n", "1"}, strings.Fields(c.args)...)...), c.status, `^$`, `^pmprof: .*`+c.want)
+	}
+	if stops := p.Counts()["interrupted"]; stops != 0 {
+		t.Errorf("the process was stopped %d times", stops)
+	}
+}
+
+func TestAlreadyTraced(t *testing.T) {
+	p, pid := startTarget(t, "split.c")
+	tracer := testproc.StartCommand(t, exec.Command("strace", "-o", os.DevNull, "-p", pid))
+	tracer.Ends()
+	testproc.Eventually(t, "strace has attached", func() bool { return testproc.Harm(p.PID) != nil })
+	want := fmt.Sprintf(`already traced by %d \(strace\); end that first`, tracer.PID)
+	expectRun(t, run(t, "dump", "-p", pid), 1, `^$`, want)
+	expectRun(t, run(t, "doctor", "-p", pid), 1, `FAIL .*`+want, `^$`)
+}
+
+// asNobody runs a command as an ordinary user. The tests that use it need root.
+func asNobody(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
+	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+	return cmd
+}
+
+func TestPermissionDenied(t *testing.T) {
+	_, pid := startTarget(t, "split.c")
+	expectRun(t, runCommand(t, asNobody(testproc.Pmprof(t), "dump", "-p", pid)), 1, `^$`, `permission denied: it has another owner .*; use sudo`)
+	expectRun(t, runCommand(t, exec.Command("setpriv", "--bounding-set=-sys_ptrace", testproc.Pmprof(t), "dump", "-p", pid)), 1, `^$`, `CAP_SYS_PTRACE`)
+}
+
+// Without root a deleted library cannot be opened, and is rebuilt from the process's memory.
+func TestOrdinaryUserWithADeletedLibrary(t *testing.T) {
+	folder := filepath.Dir(testproc.Pmprof(t))
+	library, program := filepath.Join(folder, "lib é.so"), filepath.Join(folder, "my host")
+	for to, from := range map[string]string{
+		library: testproc.Build(t, testproc.Source("plugin.c"), "-shared", "-fPIC", "-DNAME=alpha"),
+		program: testproc.Build(t, testproc.Source("host.c")),
+	} {
+		if err := os.Link(from, to); err != nil {
+			t.Fatal(err)
+		}
+	}
+	p := testproc.StartCommand(t, asNobody(program))
+	p.Line()
+	p.Ask("run " + library)
+	_, _ = os.Remove(library), os.Remove(program)
+	for _, engine := range engines {
+		got := runCommand(t, asNobody(testproc.Pmprof(t), "record", "-p", strconv.Itoa(p.PID), "-n", "5", "--engine", engine))
+		expectRun(t, got, 0, `;guest;visit;enter;alpha \d+\n`, ` 0 incomplete`)
+	}
+}
+
+func TestEndingsWriteTheProfile(t *testing.T) {
+	p, pid := startTarget(t, "victim.c", "spin", "sigwait")
+	for _, engine := range engines {
+		for signal, name := range map[syscall.Signal]string{syscall.SIGINT: "SIGINT", syscall.SIGTERM: "SIGTERM", syscall.SIGHUP: "SIGHUP"} {
+			b := startSampling(t, "-p", pid, "--engine", engine)
+			_ = b.Process.Signal(signal)
+			expectRun(t, b.result(), 0, `;spin \d+\n`, `ended because pmprof got `+name)
+		}
+	}
+	if counts := p.Counts(); counts["stray"] != 0 {
+		t.Errorf("the process counted %v", counts)
+	}
+	b := startSampling(t, "-p", pid)
+	if score, _ := os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", b.Process.Pid)); string(score) != "1000\n" {
+		t.Errorf("oom_score_adj is %q", score)
+	}
+	p.Ends()
+	_ = syscall.Kill(p.PID, syscall.SIGKILL)
+	expectRun(t, b.result(), 0, `;spin \d+\n`, `ended because the process exited`)
+}
+
+func TestSuspendedPmprofHoldsNoThread(t *testing.T) {
+	for _, engine := range engines {
+		p, pid := startTarget(t, "victim.c", "threads", "usr1")
+		b := startSampling(t, "-p", pid, "--engine", engine, "--max-pause", "100%", "-F", "1000")
+		_ = b.Process.Signal(syscall.SIGTSTP)
+		testproc.Eventually(t, "pmprof is stopped", func() bool { return processState(b.Process.Pid) == "T" })
+		if err := testproc.Harm(p.PID); err != nil {
+			t.Error(err)
+		}
+		_ = b.Process.Signal(syscall.SIGCONT)
+		_ = b.Process.Signal(syscall.SIGINT)
+		expectRun(t, b.result(), 0, `;start;`, `SIGINT`)
+	}
+}
+
+func TestFrozenPmprofLosesItsGDB(t *testing.T) {
+	p, pid := startTarget(t, "victim.c", "threads", "spin")
+	b := startSampling(t, "-p", pid, "--engine", "gdb", "--max-pause", "100%")
+	_ = b.Process.Signal(syscall.SIGSTOP)
+	p.AssertUnharmed()
+	_ = b.Process.Signal(syscall.SIGCONT)
+	expectRun(t, b.result(), 1, `;start;`, `gdb ended`)
+}
+
+func TestFailingRulesKeepTheSamples(t *testing.T) {
+	_, pid := startTarget(t, "split.c")
+	for body, want := range map[string]string{
+		`error("boom")`: `rule.lua:3: boom`,
+		`local t = {} for i = 1, 1e9 do t[i] = ("x"):rep(1e5) .. i end`: `rule.lua:3: .*more than 200MiB of memory \(--max-memory\)`,
+	} {
+		rule := writeRulesFile(t, "rule.lua", "n = 0\nfunction stack(s) n = n + 1\nif n > 5 then "+body+" end return 'kept' end")
+		expectRun(t, run(t, "record", "-p", pid, "-s", rule, "--max-memory", "200M"), 1, `^kept 5\n$`, want)
+	}
+	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M"), 1, `split`, `ended because memory ran out(?s:.*)--max-memory`)
+}
+
+func TestLaunchedCommand(t *testing.T) {
+	const busy = `i=0; while [ $i -lt 300000 ]; do i=$((i+1)); done; `
+	for _, engine := range engines {
+		cmd := exec.Command(testproc.Pmprof(t), "record", "--engine", engine, "--processes", "--", "sh", "-c", `read line; echo "got $line"; cat /proc/self/oom_score_adj; sleep 2; exit 7`)
+		cmd.Stdin = strings.NewReader("input\n")
+		ours, _ := os.ReadFile("/proc/self/oom_score_adj")
+		expectRun(t, runCommand(t, cmd), 7, `^(sh.* \d+\n)+$`, `^got input\n`+string(ours)+`(?s:.*)the process exited`)
+	}
+	output := filepath.Join(t.TempDir(), "out.folded")
+	expectRun(t, run(t, "record", "-o", output, "-d", "0.05", "--", "sh", "-c", busy+"sleep 0.5; echo after; kill -TERM $$"), 128+15, `^after\n$`, `the time was up`)
+	if profile := reportContent(t, output); !strings.Contains(profile, "[dash]") && !strings.Contains(profile, "_dl_") {
+		t.Errorf("profile %q", profile)
+	}
+	expectRun(t, run(t, "record", "--children", "--processes", "--", "sh", "-c", "sleep 0.5; true"), 0, `(?m)^sleep.*nanosleep`, ``)
+	expectRun(t, run(t, "record", "--", "/no/such/program"), statusOwnFailure, `^$`, `start the command: .*no such file`)
+	expectRun(t, run(t, "record", "--", "true"), 0, ``, `the process exited`)
+}
+
+func TestLaunchedCommandKeepsItsSignals(t *testing.T) {
+	cmd := exec.Command(testproc.Pmprof(t), "record", "-o", os.DevNull, "--", "sh", "-c", `trap "echo int" INT; trap "exit 9" TERM; echo ready; while :; do sleep 0.05; done`)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	stdout, _ := cmd.StdoutPipe()
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }()
+	lines := bufio.NewScanner(stdout)
+	lines.Scan()
+	testproc.Eventually(t, "pmprof has started its gdb", func() bool { return len(childrenOf(cmd.Process.Pid)) > 1 })
+	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGINT) // as Ctrl-C does
+	if lines.Scan(); lines.Text() != "int" {
+		t.Errorf("the command printed %q", lines.Text())
+	}
+	_ = cmd.Process.Signal(syscall.SIGTERM)
+	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 9 {
+		t.Errorf("pmprof ended with %v", cmd.ProcessState)
+	}
+}
+
+func TestDoctorTellsOfEachModule(t *testing.T) {
+	for want, flags := range map[string][]string{
+		`ok +split +names, inlined frames and lines\n`: nil,
+		`warn +split +stripped, .*--debug-dir`:         {"-s"},
+	} {
+		p := testproc.Start(t, testproc.Build(t, testproc.Source("split.c"), flags...))
+		expectRun(t, run(t, "doctor", "-p", strconv.Itoa(p.PID)), 0, `^ok +gdb +\d+\.\d(?s:.*)`+want, `^$`)
+	}
+	musl := testproc.Start(t, testproc.BuildWith(t, "musl-gcc", testproc.Source("split.c")))
+	expectRun(t, run(t, "doctor", "-p", strconv.Itoa(musl.PID)), 0, `warn +libc.so .*no CFI`, `^$`)
+	expectRun(t, run(t, "doctor", "--gdb", "/no/gdb"), 1, `^FAIL +gdb .*install it`, `^$`)
+}
