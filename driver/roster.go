@@ -52,6 +52,8 @@ type roster struct {
 	// order holds the members as they came, and changes is the round being taken.
 	order   []*member
 	changes []round.Change
+	// visited counts the threads of this round so far, and population those of the last.
+	rounds, visited, population int
 
 	mu     sync.Mutex
 	listed []stacks.Process
@@ -65,9 +67,9 @@ type member struct {
 	index   int
 	threads []*seated
 	known   map[int]bool
-	// count is the number of threads when they were last listed, and turn is the next to be refreshed.
-	count, turn int
-	barred      bool
+	// count is the number of threads when they were last listed.
+	count  int
+	barred bool
 }
 
 func (r *roster) add(pid int) error {
@@ -132,7 +134,7 @@ func (r *roster) addChildren(pid, tid int) (added []int) {
 
 // Round samples each selected thread once.
 func (r *roster) Round() (changes []round.Change, alive bool, err error) {
-	r.changes = nil
+	r.changes, r.rounds, r.population, r.visited = nil, r.rounds+1, r.visited, 0
 	r.engine.Tick()
 	for i := 0; i < len(r.order); i++ { // children join it meanwhile
 		r.visitProcess(r.order[i])
@@ -161,17 +163,18 @@ func (r *roster) remove(m *member) {
 	delete(r.members, m.PID)
 }
 
+// refreshDue says whether it is the next thread's turn to have its state and name read. A sleeper can
+// be woken, or renamed by another thread, without running; but reading that costs five times what a
+// look at schedstat does, so among many threads each has a turn only every so many rounds.
+func (r *roster) refreshDue() bool {
+	const perRound, longestWait = 8, 100
+	r.visited++
+	return (r.rounds+r.visited)%min(max(r.population/perRound, 1), longestWait) == 0
+}
+
 func (r *roster) visitProcess(m *member) {
-	// A sleeper can be woken, or renamed by another thread, without running. Reading that costs
-	// three times what a look at schedstat does, so the threads take turns.
 	count := len(m.threads)
-	turns, first, index := max(16, count/100), m.turn, 0
-	m.turn = (m.turn + turns) % max(count, 1)
-	m.threads = slices.DeleteFunc(m.threads, func(t *seated) bool {
-		refresh := (index-first+count)%count < turns
-		index++
-		return !r.visit(m, t, refresh)
-	})
+	m.threads = slices.DeleteFunc(m.threads, func(t *seated) bool { return !r.visit(m, t, r.refreshDue()) })
 	if now := m.CountThreads(); now != m.count || len(m.threads) < count || len(m.threads) == 0 {
 		m.count = now
 		r.addThreads(m)

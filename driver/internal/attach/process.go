@@ -114,6 +114,9 @@ func (p *process) connect() <-chan struct{} {
 // sample returns a shot that the goroutine finishes. Until gdb has attached, there is no sample.
 func (p *process) sample(t *round.Thread, wait *proc.Wait) *round.Shot {
 	shot := round.NewShot()
+	if p.unwanted.Load() { // a round of many threads takes long
+		return shot.Finish(nil, nil)
+	}
 	if !p.listening.Load() {
 		if !p.connecting.Load() {
 			p.connect()

@@ -86,12 +86,12 @@ func (p *process) serveStops() error {
 		var err error
 		switch r := p.asked[id]; {
 		case id == "": // the process has exited
-		case slices.Contains(strings.Fields(jobStops), signal) && !l.pendingSignal(id).ours(l):
+		case slices.Contains(strings.Fields(jobStops), signal) && !l.stoppedByUs(id):
 			jobStop = true
 		case r != nil:
 			err = p.take(l, id, r)
 		default:
-			err = l.resume(id)
+			err = l.resume(id, l.askSignal(id, "si_signo")())
 		}
 		if err != nil {
 			return err
@@ -109,9 +109,10 @@ func (p *process) take(l *link, id string, r *request) error {
 	// Of a long time since the request, the thread spent most on its way here, not stopped.
 	began := time.Now()
 	began = began.Add(-min(began.Sub(r.since), time.Millisecond))
+	signal := l.askSignal(id, "si_signo")
 	stop, err := p.readStopped(r.thread.Thread, id, r.wait != nil)
 	if err == nil {
-		err = l.resume(id)
+		err = l.resume(id, signal())
 	}
 	if err != nil {
 		return err

@@ -11,16 +11,26 @@ import (
 // alarmSignal is a real-time signal, which Go's handler ignores unless it is asked for.
 const alarmSignal = 62
 
+const (
+	saNoChildStop = 0x1
+	saRestart     = 0x10000000
+	setSize       = 8
+)
+
+// changeSignalFlags sets and clears flags of the handler that Go has installed for a signal.
+func changeSignalFlags(signal uintptr, on, off uint64) {
+	var action struct{ handler, flags, restorer, mask uint64 }
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, signal, 0, uintptr(unsafe.Pointer(&action)), setSize, 0, 0)
+	action.flags = action.flags&^off | on
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&action)), 0, setSize, 0, 0)
+}
+
 // alarm breaks into the calling thread's waitid, which has no timeout of its own.
 type alarm struct{ id int32 }
 
 func newAlarm() (alarm, error) {
 	// Go installs its handlers with SA_RESTART, under which waitid would go on waiting.
-	const saRestart, setSize = 0x10000000, 8
-	var action struct{ handler, flags, restorer, mask uint64 }
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, alarmSignal, 0, uintptr(unsafe.Pointer(&action)), setSize, 0, 0)
-	action.flags &^= saRestart
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, alarmSignal, uintptr(unsafe.Pointer(&action)), 0, setSize, 0, 0)
+	changeSignalFlags(alarmSignal, 0, saRestart)
 	signals := uint64(1) << (alarmSignal - 1)
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_UNBLOCK, uintptr(unsafe.Pointer(&signals)), 0, setSize, 0, 0)
 

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strconv"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -58,6 +59,21 @@ func RaisePriority() bool {
 		_ = unix.SchedSetAttr(0, &attr, 0)
 	}
 	return false
+}
+
+// MoveOn moves the calling thread to another CPU, if it may use one. A real-time thread wakes where it
+// last ran, even when that CPU is busy and others are idle.
+func MoveOn() {
+	var allowed unix.CPUSet
+	var cpu uint32
+	_, _, errno := unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&cpu)), 0, 0)
+	if errno != 0 || unix.SchedGetaffinity(0, &allowed) != nil {
+		return
+	}
+	others := allowed
+	if others.Clear(int(cpu)); unix.SchedSetaffinity(0, &others) == nil {
+		_ = unix.SchedSetaffinity(0, &allowed)
+	}
 }
 
 // Sleep waits in the kernel: Go's own timers wake through another thread, of ordinary priority.

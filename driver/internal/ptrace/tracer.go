@@ -28,6 +28,8 @@ type Tracer struct {
 
 // NewTracer returns a tracer for the calling OS thread.
 func NewTracer() (*Tracer, error) {
+	// Else each stop would run Go's SIGCHLD handler on this thread, while the other waits.
+	changeSignalFlags(uintptr(unix.SIGCHLD), saNoChildStop, 0)
 	a, err := newAlarm()
 	return &Tracer{alarm: a}, err
 }

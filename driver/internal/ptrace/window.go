@@ -15,6 +15,9 @@ import (
 // spinTime is how long a thread that is on a CPU may take to stop, in nanoseconds.
 const spinTime = 60_000
 
+// rehearsalSize is how much of a stack is read just to warm the caches.
+const rehearsalSize = 8 << 10
+
 // childInfo is the siginfo_t that waitid fills.
 type childInfo struct {
 	signal, errno, code, _ int32
@@ -31,6 +34,14 @@ const stopsOnly = unix.WSTOPPED | unix.WNOWAIT | unix.WCLONE | unix.WNOTHREAD
 //go:nosplit
 //go:norace
 func (t *Tracer) interrupt(s *Stop) {
+	if s.Spin && s.Top != 0 {
+		// After a sleep the caches are cold. A rehearsal costs us time, and saves the thread some.
+		size := min(len(s.Stack), rehearsalSize)
+		readMemory(s.TID, s.Top-uint64(size), s.Stack[:size])
+		if t.serve(unix.WNOHANG); s.finished { // it has stopped for a signal
+			return
+		}
+	}
 	began := now()
 	call(unix.PTRACE_INTERRUPT, s.TID, 0) // if it is dying, it is reaped later
 	for s.Spin && !s.finished && now()-began < spinTime {

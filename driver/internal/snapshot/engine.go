@@ -34,9 +34,12 @@ type Engine struct {
 	threads   map[*round.Thread]*thread
 	// stopping holds the threads that have a stop under way.
 	stopping map[*thread]struct{}
-	walk     unwind.Walk
-	buffers  buffers
-	fallback fallback
+	// crowding is the number of rounds in a row in which threads were slow to stop, and slow and
+	// prompt count them in this one.
+	crowding, slow, prompt int
+	walk                   unwind.Walk
+	buffers                buffers
+	fallback               fallback
 }
 
 type process struct {
@@ -117,6 +120,14 @@ func (e *Engine) Begin() (err error) {
 
 // Tick starts a round.
 func (e *Engine) Tick() {
+	// A thread that never stops at once may be waiting for the very CPU that we take from it.
+	const patience = 3
+	if e.crowding++; e.slow <= e.prompt {
+		e.crowding = 0
+	} else if e.crowding%(4*patience) == patience {
+		ptrace.MoveOn()
+	}
+	e.slow, e.prompt = 0, 0
 	for _, p := range e.processes {
 		p.space.Tick()
 	}

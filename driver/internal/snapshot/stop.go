@@ -28,9 +28,14 @@ func (e *Engine) request(th *thread, hold bool) (*ptrace.Stop, error) {
 		return nil, err
 	}
 	// A thread that waits for a CPU does not stop sooner for our spinning, least of all on that CPU.
-	const retryAfter = 3
+	const retryAfter = 2
 	if th.laggard = max(th.laggard-1, 0); stop.Spin && !stop.Prompt {
 		th.laggard = retryAfter
+	}
+	if stop.Prompt {
+		e.prompt++
+	} else {
+		e.slow++
 	}
 	return stop, nil
 }
