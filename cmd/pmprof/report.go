@@ -38,6 +38,7 @@ func newReportCommand() *cobra.Command {
 	f.selection.register(cmd)
 	f.window.register(cmd)
 	f.maxMemory.register(cmd)
+	registerMinTime(cmd)
 	return cmd
 }
 

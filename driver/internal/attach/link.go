@@ -42,7 +42,7 @@ func startLink(s settings, nonStop bool) (*link, error) {
 	}
 	if nonStop {
 		// In all-stop mode gdb would interrupt with a SIGINT, which a thread in sigwait takes for real.
-		// A backtrace makes no use of the source line that gdb would look up for each stop.
+		// The other two shorten a stop: no source line is printed for it, and the stack is read by pages.
 		err = l.Set("mi-async on", "non-stop on", "print frame-info short-location", "dcache line-size 4096")
 	}
 	if err == nil {

@@ -30,12 +30,15 @@ func (l *link) stoppedByUs(id string) bool {
 	return number == int(unix.SIGSTOP) && (code == byKernel || code == byTkill && (sender == l.PID || sender == os.Getpid() || sender == 0))
 }
 
-// resume lets a thread go on, with its SIGTRAP if that is the number of the signal that it stopped
-// for, and with no other signal: gdb passes the rest without a stop.
-func (l *link) resume(id string, number int) error {
+// resume lets a thread go on, with its SIGTRAP if that is the number of the signal that it stopped for.
+// reported is gdb's name for that signal. Any other is ours: gdb passes the rest without a stop.
+func (l *link) resume(id string, number int, reported string) error {
 	signal := "0"
-	if number == int(unix.SIGTRAP) {
+	switch {
+	case number == int(unix.SIGTRAP):
 		signal = "SIGTRAP"
+	case reported == "0": // this way is quicker, since gdb writes its console a byte at a time
+		return l.do("-exec-continue --thread " + id)
 	}
 	return l.do("-interpreter-exec --thread " + id + ` console "signal ` + signal + ` &"`)
 }

@@ -89,9 +89,9 @@ func (p *process) serveStops() error {
 		case slices.Contains(strings.Fields(jobStops), signal) && !l.stoppedByUs(id):
 			jobStop = true
 		case r != nil:
-			err = p.take(l, id, r)
+			err = p.take(l, id, signal, r)
 		default:
-			err = l.resume(id, l.askSignal(id, "si_signo")())
+			err = l.resume(id, l.askSignal(id, "si_signo")(), signal)
 		}
 		if err != nil {
 			return err
@@ -105,14 +105,14 @@ func (p *process) serveStops() error {
 }
 
 // take reads a thread that has stopped for a request.
-func (p *process) take(l *link, id string, r *request) error {
+func (p *process) take(l *link, id, signal string, r *request) error {
 	// Of a long time since the request, the thread spent most on its way here, not stopped.
 	began := time.Now()
 	began = began.Add(-min(began.Sub(r.since), time.Millisecond))
-	signal := l.askSignal(id, "si_signo")
+	number := l.askSignal(id, "si_signo")
 	stop, err := p.readStopped(r.thread.Thread, id, r.wait != nil)
 	if err == nil {
-		err = l.resume(id, signal())
+		err = l.resume(id, number(), signal)
 	}
 	if err != nil {
 		return err

@@ -3,19 +3,13 @@ package gdb
 import (
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/mi"
-	"pmprof/stacks"
 )
 
 // following makes gdb keep every thread, child and new program, and stop only the thread that
@@ -36,44 +30,15 @@ var following = []string{
 // namesOnly it reads no debug info. End it with StopAll, DetachAll and Close: a gdb that exits by
 // itself kills each process that has called exec, which it takes for one that it started.
 func StartFollowing(o Options, namesOnly bool) (*Session, error) {
-	args := []string{"-nx", "-q", "--interpreter=mi3"}
+	args := setAtStart(following)
 	if namesOnly {
 		args = append(args, "--readnever")
-	}
-	for _, setting := range slices.Concat(settings, following) {
-		args = append(args, "-iex", "set "+setting)
 	}
 	// SIGTRAP stays as it is: were it passed, resuming or detaching at a breakpoint would deliver it.
 	args = append(args, "-iex", "handle all SIGINT nostop noprint pass")
 	// After a failed assertion it must live to remove its breakpoints.
 	args = append(args, "-iex", "maint set internal-error quit no", "-iex", "maint set internal-error corefile no")
-	cmd := exec.Command(o.Program.Path, args...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	cmd.Env = append(os.Environ(), "LC_ALL=C.UTF-8", "LANGUAGE=", "DEBUGINFOD_URLS=")
-	o.Breakpoints, o.Debuginfod = true, false
-	s := &Session{Program: o.Program, options: o, fullNames: map[stacks.Frame]string{}, exited: make(chan struct{})}
-	if err := withoutTermination(func() error { return s.spawn(cmd) }); err != nil {
-		return nil, fmt.Errorf("start %s: %w", o.Program.Path, err)
-	}
-	s.Client = mi.NewClient(s.Out, s.In, o.Notify)
-	if err := s.prepare(o); err != nil {
-		s.Close()
-		return nil, fmt.Errorf("start %s: %w", o.Program.Path, err)
-	}
-	return s, nil
-}
-
-// withoutTermination blocks SIGTERM and SIGHUP in what spawn starts, since a service manager sends
-// them to all our processes at once.
-func withoutTermination(spawn func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var blocked, before unix.Sigset_t
-	blocked.Val[0] = 1<<(unix.SIGTERM-1) | 1<<(unix.SIGHUP-1)
-	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, &before); err != nil {
-		return err
-	}
-	return errors.Join(spawn(), unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil))
+	return start(o, args)
 }
 
 // partingStep is the deadline of one step of letting go. A step that misses it is tried again.

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/mi"
@@ -29,12 +32,8 @@ type Options struct {
 	DebugDirs []string
 	// Debuginfod lets gdb ask the servers in $DEBUGINFOD_URLS.
 	Debuginfod bool
-	// Breakpoints lets gdb write to a process. Without it gdb cannot, whatever it is asked.
-	Breakpoints bool
 	// Notify gets gdb's events, and must not block.
 	Notify func(mi.Record)
-	// Files become gdb's file descriptors from 3 on.
-	Files []*os.File
 }
 
 // Session is a running gdb.
@@ -64,7 +63,7 @@ var settings = []string{
 	"charset UTF-8",
 	"backtrace past-main on",
 	"backtrace past-entry on",
-	"print frame-arguments none",
+	"print frame-arguments presence",
 	"print entry-values no",
 	"print thread-events off",
 	"print inferior-events off",
@@ -76,25 +75,32 @@ var settings = []string{
 // at its next dlopen if gdb died.
 var readOnly = []string{"may-insert-breakpoints off", "may-write-memory off"}
 
-// Start starts gdb, away from the terminal and its signals. gdb ends by itself when its input does.
+// Start starts a gdb that cannot write to a process, away from the terminal and its signals. It ends
+// by itself when its input does.
 func Start(o Options) (*Session, error) {
-	args := []string{"-nx", "-q", "--interpreter=mi3"}
-	chosen := settings
-	if !o.Breakpoints {
-		chosen = slices.Concat(settings, readOnly)
+	s, err := start(o, setAtStart(readOnly))
+	if err == nil { // short of memory, the kernel should end this gdb before any target
+		_ = os.WriteFile(proc.Path(s.PID, "oom_score_adj"), []byte("1000"), 0)
 	}
-	for _, setting := range chosen {
+	return s, err
+}
+
+func setAtStart(settings []string) (args []string) {
+	for _, setting := range settings {
 		args = append(args, "-iex", "set "+setting)
 	}
-	cmd := exec.Command(o.Program.Path, args...)
+	return args
+}
+
+func start(o Options, args []string) (*Session, error) {
+	cmd := exec.Command(o.Program.Path, slices.Concat([]string{"-nx", "-q", "--interpreter=mi3"}, setAtStart(settings), args)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	cmd.ExtraFiles = o.Files
 	cmd.Env = append(os.Environ(), "LC_ALL=C.UTF-8", "LANGUAGE=")
 	if !o.Debuginfod {
 		cmd.Env = append(cmd.Env, "DEBUGINFOD_URLS=")
 	}
 	s := &Session{Program: o.Program, options: o, fullNames: map[stacks.Frame]string{}, exited: make(chan struct{})}
-	if err := s.spawn(cmd); err != nil {
+	if err := withoutTermination(func() error { return s.spawn(cmd) }); err != nil {
 		return nil, fmt.Errorf("start %s: %w", o.Program.Path, err)
 	}
 	s.Client = mi.NewClient(s.Out, s.In, o.Notify)
@@ -103,6 +109,19 @@ func Start(o Options) (*Session, error) {
 		return nil, fmt.Errorf("start %s: %w", o.Program.Path, err)
 	}
 	return s, nil
+}
+
+// withoutTermination blocks SIGTERM and SIGHUP in what spawn starts, since a service manager sends
+// them to all our processes at once.
+func withoutTermination(spawn func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var blocked, before unix.Sigset_t
+	blocked.Val[0] = 1<<(unix.SIGTERM-1) | 1<<(unix.SIGHUP-1)
+	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, &before); err != nil {
+		return err
+	}
+	return errors.Join(spawn(), unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil))
 }
 
 func (s *Session) spawn(cmd *exec.Cmd) error {
@@ -129,10 +148,6 @@ func (s *Session) spawn(cmd *exec.Cmd) error {
 }
 
 func (s *Session) prepare(o Options) error {
-	if !o.Breakpoints { // a command that gdb starts would inherit it
-		// Short of memory, the kernel should end gdb before any target.
-		_ = os.WriteFile(proc.Path(s.PID, "oom_score_adj"), []byte("1000"), 0)
-	}
 	shown, err := s.Run(startPatience, "-gdb-show debug-file-directory")
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package guard
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -30,35 +29,11 @@ type Sweeper struct {
 // StartSweeper starts the guard of a gdb from gdb.StartFollowing that is about to attach to the
 // process. With leased set, the guard also acts when pmprof is suspended.
 func StartSweeper(session *gdb.Session, pid int, leased bool) (*Sweeper, error) {
-	s := &Sweeper{cmd: &exec.Cmd{
-		Path:        "/proc/self/exe",
-		Args:        []string{sweeperName, strconv.Itoa(pid), strconv.Itoa(session.PID), strconv.FormatBool(leased)},
-		Env:         []string{"GOMAXPROCS=1"},
-		Dir:         "/",
-		ExtraFiles:  []*os.File{session.In, session.Out},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}}
-	if err := s.start(); err != nil {
-		return nil, fmt.Errorf("start the guard of process %d: %w", pid, err)
-	}
-	return s, nil
-}
-
-func (s *Sweeper) start() (err error) {
-	if s.lifeline, err = s.cmd.StdinPipe(); err != nil {
-		return err
-	}
-	ready, err := s.cmd.StdoutPipe()
+	cmd, lifeline, err := spawn(sweeperName, session, pid, strconv.FormatBool(leased))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := s.cmd.Start(); err != nil {
-		return err
-	}
-	if _, err := ready.Read(make([]byte, 1)); err != nil {
-		return fmt.Errorf("%w (%w)", err, s.cmd.Wait())
-	}
-	return nil
+	return &Sweeper{cmd, lifeline}, nil
 }
 
 // Finish ends the guard. Unless gdb has detached, the guard first frees the process.

@@ -7,9 +7,12 @@
 package guard
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -39,27 +42,9 @@ type Guard struct {
 // guard is at work. stopped says whether the process is stopped now, and so must stay stopped.
 func Start(session *gdb.Session, pid int, stopped bool) (*Guard, error) {
 	state := stateByte(stopped)
-	cmd := &exec.Cmd{
-		Path:        "/proc/self/exe",
-		Args:        []string{processName, fmt.Sprint(pid), fmt.Sprint(session.PID), string(state)},
-		Env:         []string{"GOMAXPROCS=1"},
-		Dir:         "/",
-		ExtraFiles:  []*os.File{session.In, session.Out},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
-	lifeline, err := cmd.StdinPipe()
+	cmd, lifeline, err := spawn(processName, session, pid, string(state))
 	if err != nil {
 		return nil, err
-	}
-	ready, err := cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
-	if err := cmd.Start(); err != nil {
-		return nil, fmt.Errorf("start the guard of process %d: %w", pid, err)
-	}
-	if _, err := ready.Read(make([]byte, 1)); err != nil {
-		return nil, fmt.Errorf("start the guard of process %d: %w (%w)", pid, err, cmd.Wait())
 	}
 	g := &Guard{says: make(chan byte), exited: make(chan struct{})}
 	go func() {
@@ -77,6 +62,32 @@ func Start(session *gdb.Session, pid int, stopped bool) (*Guard, error) {
 		_ = cmd.Wait()
 	}()
 	return g, nil
+}
+
+// spawn runs this program again under a name, with gdb's pipes, and waits until it has printed a line.
+func spawn(name string, session *gdb.Session, pid int, argument string) (cmd *exec.Cmd, lifeline io.WriteCloser, err error) {
+	cmd = &exec.Cmd{
+		Path:        "/proc/self/exe",
+		Args:        []string{name, strconv.Itoa(pid), strconv.Itoa(session.PID), argument},
+		Env:         []string{"GOMAXPROCS=1"},
+		Dir:         "/",
+		ExtraFiles:  []*os.File{session.In, session.Out},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	lifeline, inErr := cmd.StdinPipe()
+	ready, outErr := cmd.StdoutPipe()
+	if err = errors.Join(inErr, outErr); err == nil {
+		err = cmd.Start()
+	}
+	if err == nil {
+		if _, err = ready.Read(make([]byte, 1)); err != nil {
+			err = fmt.Errorf("%w (%w)", err, cmd.Wait())
+		}
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("start the guard of process %d: %w", pid, err)
+	}
+	return cmd, lifeline, nil
 }
 
 // Stopped says whether someone else has stopped the process, in which case it must stay stopped.

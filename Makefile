@@ -1,0 +1,46 @@
+# Tests trace processes, change user and make namespaces, so they run as root.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
+GO_TEST := go test -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)')
+export CGO_ENABLED := 0
+
+.PHONY: build demo test lint bench proof soak
+
+build:
+	go build -o build/pmprof ./cmd/pmprof
+
+# Profiles a bundled program, prints its hottest functions, and leaves a flame graph page.
+demo:
+	@.ci/install demo
+	@$(MAKE) --no-print-directory build
+	gcc -O2 -fomit-frame-pointer -g -o build/indexer examples/cpu-hog/target/indexer.c
+	build/pmprof record --children --thread-name indexer --save build/demo.pmprof -f tree --from '^main$$' -- sh -c 'timeout 3 build/indexer; true'
+	build/pmprof report build/demo.pmprof -o build/demo.html
+	@echo "Open $(CURDIR)/build/demo.html in a browser for the flame graph."
+
+test:
+	@.ci/install demo test
+	$(GO_TEST) ./...
+
+lint:
+	@.ci/install test
+	go build ./... && GOARCH=arm64 go build ./cmd/pmprof-bench ./driver/... && GOARCH=arm64 go build -o /dev/null ./cmd/pmprof
+	go vet ./...
+	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run
+	npx --yes --package typescript@5.9.3 tsc -p stacks/page/assets
+
+# The figures of docs/performance.md. It takes about 20 minutes, on an idle machine.
+bench:
+	@.ci/install demo test bench
+	$(AS_ROOT) go run ./cmd/pmprof-bench
+	$(GO_TEST) -p 1 -run '^$$' -bench 'Report|Trace|Cover|LargePage' -benchtime 1x -timeout 1h ./cmd/pmprof ./stacks/page
+
+# The walk against gdb on 10,000 stacks, and 1,200 kills.
+proof:
+	@.ci/install demo test
+	$(GO_TEST) -v ./driver/internal/names -proof 10000
+	$(GO_TEST) -v -timeout 1h -run TestKills ./cmd/pmprof -kills
+
+# Ten minutes of mixed faults under both engines.
+soak:
+	@.ci/install demo test
+	$(GO_TEST) -v -timeout 1h -parallel 2 -run TestSoak ./cmd/pmprof -soak 10m
