@@ -38,7 +38,7 @@ func (t *Tracer) interrupt(s *Stop) {
 		// After a sleep the caches are cold. A rehearsal costs us time, and saves the thread some.
 		size := min(len(s.Stack), rehearsalSize)
 		readMemory(s.TID, s.Top-uint64(size), s.Stack[:size])
-		if t.serve(unix.WNOHANG); s.finished { // it has stopped for a signal
+		if _, _ = t.serve(unix.WNOHANG); s.finished { // it has stopped for a signal
 			return
 		}
 	}
@@ -46,7 +46,7 @@ func (t *Tracer) interrupt(s *Stop) {
 	call(unix.PTRACE_INTERRUPT, s.TID, 0) // if it is dying, it is reaped later
 	for s.Spin && !s.finished && now()-began < spinTime {
 		s.began = began
-		t.serve(unix.WNOHANG)
+		_, _ = t.serve(unix.WNOHANG)
 	}
 	if s.Prompt = s.finished; !s.finished {
 		s.began = 0

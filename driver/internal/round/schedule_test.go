@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// simulate takes rounds for a minute of made-up time; pause says what the nth costs.
-func simulate(rate, budget float64, pause func(n int) time.Duration) (ticks []time.Duration, lost time.Duration) {
+// simulate takes rounds for a minute of made-up time, with a budget of 2%; pause says what the nth costs.
+func simulate(rate float64, pause func(n int) time.Duration) (ticks []time.Duration, lost time.Duration) {
 	var start time.Time
 	var account Account
 	meter := &Meter{}
-	schedule := NewSchedule(start, rate, budget, meter)
+	schedule := NewSchedule(start, rate, 0.02, meter)
 	for now := start; now.Sub(start) < time.Minute; {
 		cost := pause(len(ticks))
 		if ticks, lost = append(ticks, now.Sub(start)), lost+cost; cost > 0 {
@@ -25,7 +25,7 @@ func simulate(rate, budget float64, pause func(n int) time.Duration) (ticks []ti
 }
 
 func TestRateIsExactAndPhaseIsEven(t *testing.T) {
-	ticks, _ := simulate(100, 0.02, func(int) time.Duration { return 50 * time.Microsecond })
+	ticks, _ := simulate(100, func(int) time.Duration { return 50 * time.Microsecond })
 	var phases [10]int
 	for _, tick := range ticks {
 		phases[tick/time.Millisecond%10]++
@@ -42,14 +42,14 @@ func TestBudgetHolds(t *testing.T) {
 		"even":       func(int) time.Duration { return 3 * time.Millisecond },
 		"heavy tail": func(n int) time.Duration { return 50*time.Microsecond + time.Duration(n%10/9)*20*time.Millisecond },
 	} {
-		if _, lost := simulate(99, 0.02, pause); lost > time.Minute/50 || lost < time.Minute/100 {
+		if _, lost := simulate(99, pause); lost > time.Minute/50 || lost < time.Minute/100 {
 			t.Errorf("%s: %v of a minute lost", name, lost)
 		}
 	}
 }
 
 func TestOneLongPauseNeitherSlowsNorIsMadeUp(t *testing.T) {
-	ticks, _ := simulate(100, 0.02, func(n int) time.Duration {
+	ticks, _ := simulate(100, func(n int) time.Duration {
 		if n == 3000 {
 			return 35 * time.Millisecond
 		}
@@ -62,7 +62,7 @@ func TestOneLongPauseNeitherSlowsNorIsMadeUp(t *testing.T) {
 
 // A thread that sleeps costs nothing, but must not be sampled faster for that.
 func TestRateDoesNotFollowWhatThreadsDo(t *testing.T) {
-	ticks, _ := simulate(99, 0.02, func(n int) time.Duration { return time.Duration(1-n/100%2) * 3 * time.Millisecond })
+	ticks, _ := simulate(99, func(n int) time.Duration { return time.Duration(1-n/100%2) * 3 * time.Millisecond })
 	if busy, idle := ticks[300]-ticks[200], ticks[200]-ticks[100]; idle < busy*9/10 {
 		t.Errorf("100 rounds took %v while busy and %v while idle", busy, idle)
 	}
