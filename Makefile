@@ -17,9 +17,10 @@ demo:
 	build/pmprof report build/demo.pmprof -o build/demo.html
 	@echo "Open $(CURDIR)/build/demo.html in a browser for the flame graph."
 
+# One package at a time, since some tests measure shares of time.
 test:
 	@.ci/install demo test
-	$(GO_TEST) ./...
+	$(GO_TEST) -p 1 ./...
 
 lint:
 	@.ci/install test

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -49,6 +50,8 @@ type strike struct {
 	// helpers are its gdb and its guard, held by pidfd so that no other process is hit.
 	gdb, helpers []*os.Process
 	output       *os.File
+	// sampling is closed at the first sample.
+	sampling chan struct{}
 }
 
 func (s strike) signalGDB(signal syscall.Signal) {
@@ -82,6 +85,7 @@ var faults = map[string]func(c *campaign, s strike){
 		_ = s.pmprof.Kill()
 	},
 	"stop the process": func(c *campaign, s strike) {
+		<-s.sampling // gdb can swallow a SIGSTOP while it attaches
 		_ = syscall.Kill(c.victim.PID, syscall.SIGSTOP)
 		stopped := func() bool { return processState(c.victim.PID) == "T" }
 		testproc.Eventually(c.t, "the process is stopped", stopped)
@@ -109,8 +113,9 @@ func (c *campaign) run(fault string) {
 		t.Fatal(err)
 	}
 	defer output.Close()
-	cmd := exec.Command(testproc.Pmprof(t), "record", "-p", strconv.Itoa(c.victim.PID), "--engine", c.engine, "-F", "2000", "--max-pause", "100%", "--depth", "1")
-	cmd.Stdout = input
+	cmd := exec.Command(testproc.Pmprof(t), "record", "-p", strconv.Itoa(c.victim.PID), "--engine", c.engine, "-F", "2000", "--max-pause", "100%", "-s", firstSampleRule(t))
+	first := &firstWrite{new(bytes.Buffer), make(chan struct{})}
+	cmd.Stdout, cmd.Stderr = input, first
 	if err := cmd.Start(); input.Close() != nil || err != nil {
 		t.Fatal(err)
 	}
@@ -120,7 +125,7 @@ func (c *campaign) run(fault string) {
 		testproc.Eventually(t, "a thread is traced", func() bool { return testproc.Harm(c.victim.PID) != nil })
 	}
 	c.pause(300 * time.Millisecond)
-	s := strike{pmprof: cmd.Process, output: output}
+	s := strike{pmprof: cmd.Process, output: output, sampling: first.seen}
 	for _, pid := range childrenOf(cmd.Process.Pid) {
 		helper, _ := os.FindProcess(pid)
 		if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.Contains(string(command), "--interpreter") {

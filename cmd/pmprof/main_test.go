@@ -3,8 +3,11 @@ package main
 import (
 	"bytes"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/spf13/pflag"
 
 	"pmprof/internal/testproc"
 )
@@ -46,5 +49,20 @@ func TestUnknownWordsAreMisuse(t *testing.T) {
 		if got := run(t, word); got.status != statusMisuse || !strings.Contains(got.stderr, word) || got.stdout != "" {
 			t.Errorf("%s: %+v", word, got)
 		}
+	}
+}
+
+func TestEveryFlagIsInTheDocs(t *testing.T) {
+	pages, _ := filepath.Glob(filepath.Join(testproc.Root(), "docs", "*.md"))
+	var docs string
+	for _, page := range pages {
+		docs += reportContent(t, page)
+	}
+	for _, cmd := range newRoot().Commands() {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if !strings.Contains(docs, "--"+flag.Name) && (flag.Shorthand == "" || !strings.Contains(docs, "`-"+flag.Shorthand)) {
+				t.Errorf("%s --%s is in no page", cmd.Name(), flag.Name)
+			}
+		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -46,8 +47,7 @@ func (b *background) result() result {
 // startSampling returns once a rule has seen a sample.
 func startSampling(t *testing.T, args ...string) *background {
 	t.Helper()
-	rule := writeRulesFile(t, "first.lua", `function stack(s) if not seen then seen = true print("sampling") end return s end`)
-	b := &background{Cmd: exec.Command(testproc.Pmprof(t), append([]string{"record", "-s", rule}, args...)...)}
+	b := &background{Cmd: exec.Command(testproc.Pmprof(t), append([]string{"record", "-s", firstSampleRule(t)}, args...)...)}
 	b.Stdout = &b.stdout
 	first := &firstWrite{Buffer: &b.stderr, seen: make(chan struct{})}
 	if b.Stderr = first; b.Start() != nil {
@@ -58,6 +58,11 @@ func startSampling(t *testing.T, args ...string) *background {
 	return b
 }
 
+func firstSampleRule(t *testing.T) string {
+	return writeRulesFile(t, "first.lua", `function stack(s) if not seen then seen = true print("sampling") end return s end`)
+}
+
+// firstWrite tells when something is first written.
 type firstWrite struct {
 	Buffer *bytes.Buffer
 	seen   chan struct{}
@@ -291,4 +296,19 @@ func TestDoctorTellsOfEachModule(t *testing.T) {
 	musl := testproc.Start(t, testproc.BuildWith(t, "musl-gcc", testproc.Source("split.c")))
 	expectRun(t, run(t, "doctor", "-p", strconv.Itoa(musl.PID)), 0, `warn +libc.so .*no CFI`, `^$`)
 	expectRun(t, run(t, "doctor", "--gdb", "/no/gdb"), 1, `^FAIL +gdb .*install it`, `^$`)
+}
+
+// A sampler that waited its turn would get the CPU mostly when the thread has gone to sleep.
+func TestSharesHoldOnPmprofsOwnCPU(t *testing.T) {
+	p := testproc.Start(t, "taskset", "-c", "0", testproc.Build(t, testproc.Source("turns.c")), "naps")
+	cmd := exec.Command("taskset", "-c", "0", testproc.Pmprof(t), "record", "-p", strconv.Itoa(p.PID), "-F", "300", "-n", "1500",
+		"--max-pause", "100%", "--from", "^(compute|nap)$", "--depth", "1")
+	p.Ask("")
+	got := runCommand(t, cmd)
+	truth, _ := strconv.ParseFloat(p.Ask(""), 64)
+	var computing, napping float64
+	_, _ = fmt.Sscanf(got.stdout, "compute %f\nnap %f", &computing, &napping)
+	if t.Logf("%q, and it computed %.3f of the time", got.stdout, truth); !(math.Abs(computing/(computing+napping)-truth) < 0.1) {
+		t.Error(got.stderr)
+	}
 }

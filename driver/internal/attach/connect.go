@@ -11,10 +11,6 @@ import (
 	"pmprof/driver/internal/proc"
 )
 
-// jobStops are the signals that stop a process. gdb would resume it at once, so it reports them
-// instead, and we detach to let them take effect.
-const jobStops = "SIGSTOP SIGTSTP SIGTTIN SIGTTOU"
-
 // attach loads the symbols and only then attaches. A stopped process is read whole and left again,
 // so that a SIGCONT finds it untraced.
 func (p *process) attach() error {
@@ -22,11 +18,13 @@ func (p *process) attach() error {
 		return err
 	}
 	status, _ := proc.ReadStatus(p.pid)
-	stopped := status.State == 'T'
 	var err error
-	if p.guard, err = guard.Start(p.link.Load().Session, p.pid, stopped); err != nil {
+	if p.guard, err = guard.Start(p.link.Load().Session, p.pid, status.State == 'T'); err != nil {
 		return err
 	}
+	status, _ = proc.ReadStatus(p.pid) // the guard took a while to start
+	stopped := status.State == 'T'
+	p.guard.Stopped(stopped)
 	if p.singly = !stoppable(p.pid); p.singly {
 		p.listening.Store(true)
 		return nil
@@ -173,7 +171,7 @@ func (p *process) disconnect() {
 		delete(p.asked, id)
 	}
 	singly := p.singly
-	p.singly = false
+	p.singly, p.stopping = false, false
 	l := p.link.Swap(nil)
 	if l == nil {
 		return

@@ -20,8 +20,8 @@ import (
 const (
 	// MaxProcesses is how many processes the engine takes. Each has a gdb, with its own symbols.
 	MaxProcesses = 8
-	// turn is how long a thread has gdb to itself before the next one is asked to stop.
-	turn = 20 * time.Millisecond
+	// promptly is how long a thread may take to stop before the next one is asked too.
+	promptly = 3 * time.Millisecond
 )
 
 // settings is what the engine's parts share.
@@ -36,6 +36,7 @@ type Engine struct {
 	settings
 	// shots are those that may be unfinished.
 	shots map[*round.Thread]*round.Shot
+	last  *round.Thread
 	// leaving counts the processes that were removed and are still being let go.
 	leaving sync.WaitGroup
 
@@ -130,12 +131,24 @@ func (e *Engine) Sample(t *round.Thread, wait *proc.Wait, runs proc.Runs) *round
 	}
 	// Only a stack that was recalled is reused, so that one with a captured function never is.
 	t.Volatile = len(e.captures) > 0
-	e.shots[t] = p.sample(t, wait)
-	select {
-	case <-e.shots[t].Done():
-	case <-time.After(turn):
-	}
+	e.awaitTurn()
+	e.shots[t], e.last = p.sample(t, wait), t
 	return e.shots[t]
+}
+
+// awaitTurn lets the thread that was asked last finish, unless it is slow to stop: waiting for that
+// would cost ticks just when it is in a long call, and so skew its counts.
+func (e *Engine) awaitTurn() {
+	for shot := e.shots[e.last]; shot != nil; {
+		select {
+		case <-shot.Done():
+			return
+		case <-time.After(promptly):
+		}
+		if state, _ := e.last.State(); state != 't' || e.processes[e.last.PID].unwanted.Load() {
+			return
+		}
+	}
 }
 
 // Release finishes every shot and detaches. The next sample attaches again.

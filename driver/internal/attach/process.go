@@ -38,7 +38,9 @@ type process struct {
 	guard *guard.Guard
 	// singly says that gdb attaches to a thread for each sample, and to nothing in between.
 	singly bool
-	table  stacks.Table
+	// stopping says that the process has been passed a job stop.
+	stopping bool
+	table    stacks.Table
 	// asked holds the threads that were asked to stop, by gdb's numbers.
 	asked  map[string]*request
 	broken bool

@@ -2,14 +2,17 @@ package attach
 
 import (
 	"os"
+	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Why a thread stopped is asked of the kernel. gdb's own word cannot be trusted: it reports a SIGTRAP
-// that meets its interrupt as that interrupt, and its own SIGSTOP, when an exec comes between, as
-// someone else's.
+// jobStops are the signals that stop a process. gdb would resume it at once, so it reports them
+// instead, and we detach to let them take effect.
+const jobStops = "SIGSTOP SIGTSTP SIGTTIN SIGTTOU"
 
 // askSignal asks for a field of a stopped thread's siginfo_t. The answer is 0 for a thread that
 // stopped along with its process, or is gone.
@@ -22,23 +25,58 @@ func (l *link) askSignal(id, field string) (answer func() int) {
 	}
 }
 
-// stoppedByUs says that a thread has a SIGSTOP that gdb or we aimed at it, or that came with an attach.
-// To a process in another pid namespace, the sender shows as 0.
-func (l *link) stoppedByUs(id string) bool {
+// askOwed asks which signal a stopped thread must still get, if any. reported is gdb's name for the one
+// that it stopped for, which cannot be trusted: gdb takes a SIGTRAP or a SIGSTOP that meets its interrupt
+// for that interrupt, and its own SIGSTOP, when an exec comes between, for someone else's.
+func (l *link) askOwed(id, reported string) (answer func() string) {
 	const byTkill, byKernel = -6, 0x80
-	number, code, sender := l.askSignal(id, "si_signo")(), l.askSignal(id, "si_code")(), l.askSignal(id, "_sifields._kill.si_pid")()
-	return number == int(unix.SIGSTOP) && (code == byKernel || code == byTkill && (sender == l.PID || sender == os.Getpid() || sender == 0))
+	askedNumber, askedCode := l.askSignal(id, "si_signo"), l.askSignal(id, "si_code")
+	return func() string {
+		number, code := unix.Signal(askedNumber()), askedCode()
+		if number == unix.SIGSTOP && (code == byKernel || code == byTkill && (reported == "0" || l.sentByUs(id))) {
+			return ""
+		}
+		return unix.SignalName(number)
+	}
 }
 
-// resume lets a thread go on, with its SIGTRAP if that is the number of the signal that it stopped for.
-// reported is gdb's name for that signal. Any other is ours: gdb passes the rest without a stop.
-func (l *link) resume(id string, number int, reported string) error {
-	signal := "0"
-	switch {
-	case number == int(unix.SIGTRAP):
-		signal = "SIGTRAP"
-	case reported == "0": // this way is quicker, since gdb writes its console a byte at a time
-		return l.do("-exec-continue --thread " + id)
+// sentByUs allows for a process in another pid namespace, to which the sender shows as 0.
+func (l *link) sentByUs(id string) bool {
+	return slices.Contains([]int{l.PID, os.Getpid(), 0}, l.askSignal(id, "_sifields._kill.si_pid")())
+}
+
+// resume lets a thread go on with the signal that it is owed, and with no other.
+func (p *process) resume(id, reported, owed string) error {
+	l := p.link.Load()
+	if slices.Contains(strings.Fields(jobStops), owed) {
+		p.guard.Stopped(true)
+		p.stopping = true
 	}
-	return l.do("-interpreter-exec --thread " + id + ` console "signal ` + signal + ` &"`)
+	switch {
+	case owed == "" && p.stopping: // it stays, along with its process
+		return nil
+	case owed == "" && reported == "0": // this way is quicker, since gdb writes its console a byte at a time
+		return l.do("-exec-continue --thread " + id)
+	case owed == "":
+		owed = "0"
+	}
+	return l.do("-interpreter-exec --thread " + id + ` console "signal ` + owed + ` &"`)
+}
+
+// leaveStopped detaches from a process that has been passed a job stop. It waits until every thread has
+// taken part: a gdb that has to stop threads in order to detach may send a SIGCONT. Afterwards the kernel
+// keeps the process stopped, unless a SIGCONT has come since.
+func (p *process) leaveStopped() error {
+	defer p.disconnect()
+	l := p.link.Load()
+	for deadline, running := time.Now().Add(stopPatience), true; running && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if err := l.listThreads(); err != nil {
+			return err
+		}
+		running = false
+		for _, thread := range l.threads {
+			running = running || !thread.stopped
+		}
+	}
+	return nil
 }

@@ -1,8 +1,6 @@
 package attach
 
 import (
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -80,26 +78,22 @@ func (p *process) serveStops() error {
 	if l == nil || p.singly {
 		return nil
 	}
-	jobStop := false
 	for _, record := range l.takeStops() {
 		id, signal := record.Str("thread-id"), record.Str("signal-name")
 		var err error
 		switch r := p.asked[id]; {
 		case id == "": // the process has exited
-		case slices.Contains(strings.Fields(jobStops), signal) && !l.stoppedByUs(id):
-			jobStop = true
 		case r != nil:
 			err = p.take(l, id, signal, r)
 		default:
-			err = l.resume(id, l.askSignal(id, "si_signo")(), signal)
+			err = p.resume(id, signal, l.askOwed(id, signal)())
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if jobStop {
-		p.guard.Stopped(true)
-		p.disconnect()
+	if p.stopping {
+		return p.leaveStopped()
 	}
 	return nil
 }
@@ -109,10 +103,10 @@ func (p *process) take(l *link, id, signal string, r *request) error {
 	// Of a long time since the request, the thread spent most on its way here, not stopped.
 	began := time.Now()
 	began = began.Add(-min(began.Sub(r.since), time.Millisecond))
-	number := l.askSignal(id, "si_signo")
+	owed := l.askOwed(id, signal)
 	stop, err := p.readStopped(r.thread.Thread, id, r.wait != nil)
 	if err == nil {
-		err = l.resume(id, number(), signal)
+		err = p.resume(id, signal, owed())
 	}
 	if err != nil {
 		return err

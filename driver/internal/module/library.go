@@ -58,8 +58,8 @@ func (l *Library) module(tid int, code proc.Mapping, first *proc.Mapping) *Modul
 	if code.Path == vdso { // there is one for each word size
 		key.inode = min(code.Start>>32, 1)
 	}
-	// An inode's number can pass to another file, if the module was rebuilt from memory.
-	if m := l.modules[key]; m != nil && (first == nil || !differs(tid, m, first.Start)) {
+	// An inode's number can pass to another file, unless we hold the file open.
+	if m := l.modules[key]; m != nil && !(m.rebuilt && differs(tid, m, first)) {
 		return m
 	}
 	m := openMapped(tid, code, first)
@@ -73,10 +73,10 @@ func (l *Library) module(tid int, code proc.Mapping, first *proc.Mapping) *Modul
 	return m
 }
 
-// differs is true if the memory at start can be read, and is not the module's header.
-func differs(tid int, m *Module, start uint64) bool {
+// differs is true if the start of a mapping can be read, and is not the module's header.
+func differs(tid int, m *Module, first *proc.Mapping) bool {
 	header := make([]byte, len(m.Header))
-	return proc.ReadMemory(tid, start, header) == len(header) && !bytes.Equal(header, m.Header)
+	return first != nil && proc.ReadMemory(tid, first.Start, header) == len(header) && !bytes.Equal(header, m.Header)
 }
 
 // openMapped opens the very file that is mapped, never one that has taken its name since.
@@ -100,7 +100,8 @@ func openMapped(tid int, code proc.Mapping, first *proc.Mapping) *Module {
 			continue
 		}
 		if m, err := newModule(code.Path, file); err == nil {
-			if first == nil || !differs(tid, m, first.Start) {
+			// On overlayfs and btrfs, maps names another device than stat does.
+			if fmt.Sprintf("%02x:%02x", unix.Major(stat.Dev), unix.Minor(stat.Dev)) == code.Device || !differs(tid, m, first) {
 				return m
 			}
 			_ = file.Close()

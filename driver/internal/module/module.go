@@ -35,6 +35,8 @@ type Module struct {
 	file  *os.File
 	elf   *elf.File
 	loads []*elf.Prog
+	// rebuilt says that file was made from a process's memory.
+	rebuilt bool
 	// These are read at their first use.
 	tables   func() []*cfi.Table
 	goRoots  func() []span

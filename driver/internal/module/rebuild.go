@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"io"
+	"slices"
 
 	"pmprof/driver/internal/proc"
 )
@@ -32,7 +33,8 @@ func rebuild(tid int, path string, start uint64) *Module {
 		return nil
 	}
 	r := rebuilder{progs: parsed.Progs, sections: make([]elf.Section64, 1), names: []byte{0}}
-	if !r.copySegments(tid, start) {
+	// Another library may take its place meanwhile.
+	if !r.copySegments(tid, start) || !bytes.HasPrefix(mapped, r.at(start-r.bias, min(r.firstSize(), pageSize))) {
 		return nil
 	}
 	copy(r.image, page[:binary.Size(header)])
@@ -43,7 +45,7 @@ func rebuild(tid int, path string, start uint64) *Module {
 	r.addSections()
 	m := inMemory(path, r.finish(header))
 	if m != nil {
-		m.Header = mapped[:len(m.Header)]
+		m.Header, m.rebuilt = mapped[:len(m.Header)], true
 	}
 	return m
 }
@@ -73,6 +75,10 @@ func (r *rebuilder) copySegments(tid int, start uint64) bool {
 		}
 	}
 	return len(r.image) >= binary.Size(elf.Header64{})
+}
+
+func (r *rebuilder) firstSize() uint64 {
+	return r.progs[slices.IndexFunc(r.progs, func(prog *elf.Prog) bool { return prog.Type == elf.PT_LOAD })].Filesz
 }
 
 func (r *rebuilder) addSections() {

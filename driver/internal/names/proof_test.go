@@ -37,6 +37,7 @@ func TestWalkAgreesWithGDB(t *testing.T) {
 		"clang":              compiled("clang", "shapes.c"),
 		"clang, debug_frame": compiled("clang", "shapes.c", "-fno-asynchronous-unwind-tables"),
 		"musl":               compiled("musl-gcc", "shapes.c"),
+		"musl, static":       compiled("musl-gcc", "shapes.c", "-static"),
 		"g++":                compiled("g++", "work.cc"),
 		"clang++":            compiled("clang++", "work.cc"),
 		"Rust":               compiled("rustc", "work.rs"),
@@ -47,24 +48,23 @@ func TestWalkAgreesWithGDB(t *testing.T) {
 			return testproc.Start(t, "/usr/bin/python3.11", "-c", script).PID
 		},
 	}
-	total, differing := 0, 0
+	total, differing, astray := 0, 0, 0
 	for name, start := range programs {
 		t.Run(name, func(t *testing.T) {
 			count := *proofSize/len(programs) + 1
-			complete, wrong := compare(t, start(t), count)
-			total, differing = total+count, differing+wrong
-			if t.Logf("%d stacks, %d complete, %d differ", count, complete, wrong); complete < count*9/10 && name != "musl" {
+			complete, wrong, lost := compare(t, start(t), count)
+			total, differing, astray = total+count, differing+wrong, astray+lost
+			if t.Logf("%d stacks, %d complete, %d differ", count, complete, wrong); complete < count*9/10 && !strings.HasPrefix(name, "musl") {
 				t.Error("too few stacks are complete")
 			}
 		})
 	}
-	// A few stacks of a short run must not fail it by chance.
-	if t.Logf("%d of %d stacks differ", differing, total); differing > max(total/1000, 5) {
+	if t.Logf("%d of %d stacks differ, and in %d more gdb left the code where the walk went on", differing, total, astray); differing > total/1000 {
 		t.Fail()
 	}
 }
 
-func compare(t *testing.T, pid, count int) (complete, differing int) {
+func compare(t *testing.T, pid, count int) (complete, differing, astray int) {
 	program, err := gdb.Find("")
 	if err != nil {
 		t.Fatal(err)
@@ -93,12 +93,19 @@ func compare(t *testing.T, pid, count int) (complete, differing int) {
 		b.show(c.view())
 		// Past a root that only we know of, or where we stop, gdb goes on through garbage.
 		theirs, names := physicalFrames(t, b, ours)
-		if !slices.Equal(ours, theirs) {
+		if slices.Equal(ours, theirs) {
+			continue
+		}
+		t.Logf("the walk found %x,\ngdb found %x: %s", ours, theirs, names)
+		// In a stripped musl, gdb does not know the signal trampoline.
+		left := slices.IndexFunc(theirs, func(pc uint64) bool { return module.Find(space.Mappings(), pc) == nil })
+		if left > 0 && slices.Equal(ours[:left], theirs[:left]) && space.Site(w.Frames[left-1].PC).Row == unwind.SignalRow {
+			astray++
+		} else {
 			differing++
-			t.Logf("the walk found %x,\ngdb found %x: %s", ours, theirs, names)
 		}
 	}
-	return complete, differing
+	return complete, differing, astray
 }
 
 // physicalFrames returns as many frames as ours has, of those that gdb does not call inlined or a

@@ -67,7 +67,7 @@ func (w *Walk) guessRow(pc PC, generated bool) *cfi.Row {
 func (w *Walk) ownedElsewhere(bp uint64) bool {
 	for address := w.registers.SP(); address < bp; address += 8 {
 		word, _ := w.memory.Word(address)
-		if place := w.code.Place(PC{word, true}); place != nil && place.Row != nil && place.Row.CFA.Register == RBP {
+		if place := w.code.Place(PC{word, true}); place != nil && place.Row != nil && (place.Row.CFA.Register == RBP || place.Row.CFA.Kind == cfi.IsExpression) {
 			if _, called := callBefore(w.code, word); called {
 				return true
 			}
