@@ -197,6 +197,12 @@ func TestDebugFiles(t *testing.T) {
 			want := prepare(t, app, filepath.Join(t.TempDir(), "debug files"), &o)
 			bothEngines(t, func(t *testing.T, engine driver.Engine) {
 				o.PIDs, o.Engine = []int{testproc.Start(t, app, "inlined-asleep").PID}, engine
+				if o.Debuginfod && strings.Contains(command(t, testproc.GDB(), "--configuration"), "--without-debuginfod") {
+					if _, err := driver.Open(o); err == nil || !strings.Contains(err.Error(), "built without it") {
+						t.Errorf("a gdb without debuginfod gave %v", err)
+					}
+					return
+				}
 				sample(t, o).matching("^inlined").expect(t, 1, want)
 			})
 		})

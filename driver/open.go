@@ -85,7 +85,9 @@ func debuggerOptions(o Options) (gdb.Options, error) {
 		debugger.DebugDirs = append(debugger.DebugDirs, absolute)
 	}
 	var err error
-	debugger.Program, err = gdb.Find(o.GDB)
+	if debugger.Program, err = gdb.Find(o.GDB); err == nil && o.Debuginfod && debugger.Program.Lacks("debuginfod") {
+		err = fmt.Errorf("use debuginfod: %s was built without it; name another gdb with --gdb", debugger.Program.Path)
+	}
 	return debugger, err
 }
 

@@ -114,6 +114,7 @@ func (c *campaign) run(fault string) {
 	}
 	defer output.Close()
 	cmd := exec.Command(testproc.Pmprof(t), "record", "-p", strconv.Itoa(c.victim.PID), "--engine", c.engine, "-F", "2000", "--max-pause", "100%", "-s", firstSampleRule(t))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // an orphaned process group would ignore Ctrl-Z
 	first := &firstWrite{new(bytes.Buffer), make(chan struct{})}
 	cmd.Stdout, cmd.Stderr = input, first
 	if err := cmd.Start(); input.Close() != nil || err != nil {

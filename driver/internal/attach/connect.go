@@ -8,6 +8,7 @@ import (
 
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/guard"
+	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 )
 
@@ -99,7 +100,14 @@ func (p *process) load() error {
 			return err
 		}
 	}
-	return p.matchModules()
+	if err := p.matchModules(); err != nil {
+		return err
+	}
+	// Without a program file of its own, an old gdb takes the process for a 32-bit one.
+	if l := p.link.Load(); l.Program.Major < 13 && slices.ContainsFunc(p.space.Mappings(), func(m *module.Mapping) bool { return m.Module != nil && m.Module.IsAMD64() }) {
+		return l.Set(gdb.AMD64Linux...)
+	}
+	return nil
 }
 
 // matchModules tells gdb of the libraries that were loaded since the last time.
@@ -171,7 +179,7 @@ func (p *process) disconnect() {
 		delete(p.asked, id)
 	}
 	singly := p.singly
-	p.singly, p.stopping = false, false
+	p.singly, p.stopping, p.leaving = false, false, false
 	l := p.link.Swap(nil)
 	if l == nil {
 		return

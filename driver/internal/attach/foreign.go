@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -112,6 +113,11 @@ func (f *Foreign) connect() error {
 	// If pmprof dies, gdb exits, and would kill a process that gdbserver had started.
 	if err := f.link.Set("remote kill-packet off", "tcp auto-retry off", "remotetimeout 10"); err != nil {
 		return err
+	}
+	if runtime.GOARCH == "amd64" && f.link.Program.Lacks("expat") {
+		if err := f.link.Set(gdb.AMD64Linux...); err != nil {
+			return err
+		}
 	}
 	if _, err := f.link.Do(patience, "-target-select remote "+f.remote); err != nil {
 		return fmt.Errorf("connect to %s: %w; start gdbserver --attach there", f.remote, err)

@@ -14,6 +14,9 @@ import (
 // instead, and we detach to let them take effect.
 const jobStops = "SIGSTOP SIGTSTP SIGTTIN SIGTTOU"
 
+// cloning stands in for a signal when a thread was stopped in the act of starting another.
+const cloning = "clone"
+
 // askSignal asks for a field of a stopped thread's siginfo_t. The answer is 0 for a thread that
 // stopped along with its process, or is gone.
 func (l *link) askSignal(id, field string) (answer func() int) {
@@ -33,6 +36,12 @@ func (l *link) askOwed(id, reported string) (answer func() string) {
 	askedNumber, askedCode := l.askSignal(id, "si_signo"), l.askSignal(id, "si_code")
 	return func() string {
 		number, code := unix.Signal(askedNumber()), askedCode()
+		if event := code >> 8; number == unix.SIGTRAP && event > 0 { // no signal, but news of a clone, fork or exec
+			if event == unix.PTRACE_EVENT_CLONE {
+				return cloning
+			}
+			return ""
+		}
 		if number == unix.SIGSTOP && (code == byKernel || code == byTkill && (reported == "0" || l.sentByUs(id))) {
 			return ""
 		}
@@ -51,6 +60,12 @@ func (p *process) resume(id, reported, owed string) error {
 	if slices.Contains(strings.Fields(jobStops), owed) {
 		p.guard.Stopped(true)
 		p.stopping = true
+	}
+	if owed == cloning {
+		// From version 15, gdb crashes when it resumes such a thread. It can detach from it.
+		if owed, p.leaving = "", p.leaving || l.Program.Major >= 15; p.leaving {
+			return nil
+		}
 	}
 	switch {
 	case owed == "" && p.stopping: // it stays, along with its process

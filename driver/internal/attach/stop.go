@@ -95,6 +95,9 @@ func (p *process) serveStops() error {
 	if p.stopping {
 		return p.leaveStopped()
 	}
+	if p.leaving {
+		p.disconnect()
+	}
 	return nil
 }
 

@@ -50,3 +50,9 @@ func Find(path string) (Program, error) {
 	}
 	return p, nil
 }
+
+// Lacks says whether gdb was built without a library, such as "expat".
+func (p Program) Lacks(library string) bool {
+	configuration, _ := exec.Command(p.Path, "--configuration").Output()
+	return strings.Contains(string(configuration), "--without-"+library+"\n")
+}

@@ -71,6 +71,10 @@ var settings = []string{
 	"filename-display absolute",
 }
 
+// AMD64Linux are the settings that say what a remote target is. A gdb that was built without XML
+// cannot learn that from the target.
+var AMD64Linux = []string{"architecture i386:x86-64", "osabi GNU/Linux"}
+
 // readOnly keeps gdb from planting its own breakpoint in the loader, which would kill the process
 // at its next dlopen if gdb died.
 var readOnly = []string{"may-insert-breakpoints off", "may-write-memory off"}

@@ -33,8 +33,11 @@ func startBackend(options gdb.Options) (*backend, error) {
 		session.Close()
 		return nil, err
 	}
-	// Without its caches gdb reads just the bytes that it needs, so the edge of a copy is no trouble.
-	if err = b.Set("stack-cache off", "code-cache off", "remotetimeout 3600"); err == nil {
+	if err = b.Set(gdb.AMD64Linux...); err == nil {
+		// Without its caches gdb reads just the bytes that it needs, so the edge of a copy is no trouble.
+		err = b.Set("stack-cache off", "code-cache off", "remotetimeout 3600")
+	}
+	if err == nil {
 		err = b.PrepareEvaluation()
 	}
 	if err == nil {

@@ -29,10 +29,7 @@ type Stub struct {
 // Show changes what gdb sees from its next request on.
 func (s *Stub) Show(view View) { s.view.Store(&view) }
 
-const (
-	maxRead     = 8192
-	description = `<target><architecture>i386:x86-64</architecture><osabi>GNU/Linux</osabi></target>`
-)
+const maxRead = 8192
 
 // Serve answers requests, such as $m7ffd08,40#9c, until the connection ends.
 func (s *Stub) Serve(connection io.ReadWriter) {
@@ -64,9 +61,7 @@ func (s *Stub) answer(request string) string {
 	name, _, _ := strings.Cut(request, ":")
 	switch {
 	case name == "qSupported":
-		return fmt.Sprintf("PacketSize=%x;QStartNoAckMode+;qXfer:features:read+", 2*maxRead)
-	case strings.HasPrefix(request, "qXfer:features:read:target.xml:0,"):
-		return "l" + description
+		return fmt.Sprintf("PacketSize=%x;QStartNoAckMode+", 2*maxRead)
 	case name == "QStartNoAckMode", strings.HasPrefix(name, "H"), strings.HasPrefix(name, "T"):
 		return "OK"
 	case name == "?":
