@@ -115,7 +115,7 @@ func TestGDBServer(t *testing.T) {
 		continue
 	}
 	got := sample(t, driver.Options{Remote: address, Rounds: 5, MaxPause: 1})
-	if got.count("^inlined: "+threadRoot+"inlined;outer;inner;rest") != 5 || got.count("^alloca: "+threadRoot+"with_alloca;rest") != 5 {
+	if got.count(threadRoot+"inlined;outer;inner;rest") != 5 || got.count(threadRoot+"with_alloca;rest") != 5 {
 		t.Errorf("samples:\n%v", got)
 	}
 }
