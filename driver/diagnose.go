@@ -111,8 +111,14 @@ func checkProcess(pid int, debugDirs []string) []Finding {
 			findings = append(findings, finding)
 		}
 	}
+	if slices.ContainsFunc(findings, func(f Finding) bool { return strings.HasPrefix(f.Text, stripped) }) {
+		findings = append(findings, Finding{Impairs, "debug files", "for the stripped modules in which the time goes, " +
+			"install their debug packages (-dbgsym, -dbg or -debuginfo), or use --debug-dir or --debuginfod"})
+	}
 	return findings
 }
+
+const stripped = "stripped, so only exported functions have names"
 
 // checkModule has no finding for the kernel's own code.
 func checkModule(mapping *module.Mapping, space *module.Space, debugDirs []string) Finding {
@@ -131,7 +137,6 @@ func checkModule(mapping *module.Mapping, space *module.Space, debugDirs []strin
 	if file := m.OpenDebugFile(debugDirs); file != nil {
 		separate = file.Close() == nil
 	}
-	const fix = "install its debug package (-dbgsym, -dbg or -debuginfo), or use --debug-dir or --debuginfod"
 	finding := Finding{Fine, path.Base(name), "names, inlined frames and lines"}
 	switch {
 	case separate:
@@ -140,7 +145,7 @@ func checkModule(mapping *module.Mapping, space *module.Space, debugDirs []strin
 	case m.HasSection(".symtab") || m.HasSection(".gnu_debugdata"):
 		finding.Text = "names, but no inlined frames or lines"
 	default:
-		finding.Severity, finding.Text = Impairs, "stripped, so only exported functions have names; "+fix+" (build id "+cmp.Or(m.BuildID, "none")+")"
+		finding.Severity, finding.Text = Impairs, stripped+" (build id "+cmp.Or(m.BuildID, "none")+")"
 	}
 	if !m.HasCFI() && !separate {
 		finding.Severity = Impairs

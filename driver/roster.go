@@ -23,9 +23,8 @@ type engine interface {
 	// before wait. It returns nil if the thread woke while it was being read.
 	Sample(t *round.Thread, wait *proc.Wait, runs proc.Runs) *round.Shot
 	Forget(t *round.Thread)
-	// Err returns the failure that ends the run.
-	Err() error
 
+	Err() error
 	Ready(ctx context.Context) error
 	Begin() error
 	Idle(until time.Time)

@@ -27,7 +27,8 @@ type source interface {
 	Release()
 	Close()
 
-	// Any goroutine may call these.
+	// Any goroutine may call these. Err is a failure that came outside a call.
+	Err() error
 	Processes() []stacks.Process
 	Helpers() []int
 	Abandon()
@@ -76,18 +77,10 @@ func (s *Sampler) Run(ctx context.Context, each func(stacks.Round) error) error 
 	err := r.queue.Deliver(each)
 	cancel(errors.New("an error"))
 	if err = errors.Join(err, <-sampled); err == nil {
-		err = r.lateFailure()
+		err = s.source.Err() // gdb may have failed while it named the last rounds
 	}
 	r.takeNotes()
 	return err
-}
-
-// lateFailure is one of gdb's while it named the last rounds.
-func (r *run) lateFailure() error {
-	if local, ok := r.source.(*roster); ok {
-		return local.engine.Err()
-	}
-	return nil
 }
 
 func (r *run) sample(ctx context.Context) (err error) {

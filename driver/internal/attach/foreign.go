@@ -237,6 +237,9 @@ func (f *Foreign) Processes() []stacks.Process {
 	return []stacks.Process{{}}
 }
 
+// Err is nil: gdb works only within calls, which report its failures.
+func (f *Foreign) Err() error { return nil }
+
 // Abandon has nothing to do: no name is looked up after its round.
 func (f *Foreign) Abandon() {}
 

@@ -10,14 +10,13 @@ const deletedMark = " (deleted)"
 
 // Mapping is a line of /proc/PID/maps.
 type Mapping struct {
-	Start, End, Offset   uint64
-	Writable, Executable bool
-	Device               string
+	Start, End, Offset uint64
+	Executable         bool
+	Device             string
 	// Inode is 0 for memory that no file backs.
 	Inode uint64
-	// Path is a file's path, a name in brackets, or "".
-	Path    string
-	Deleted bool
+	// Path is a file's path, even if it was deleted; a name in brackets; or "".
+	Path string
 }
 
 // ReadMaps returns the mappings of the process that has the thread, by address.
@@ -36,7 +35,7 @@ func parseMaps(text string) []Mapping {
 		if len(fields) < 5 || len(fields[1]) != 4 {
 			continue
 		}
-		m := Mapping{Writable: fields[1][1] == 'w', Executable: fields[1][2] == 'x', Device: fields[3]}
+		m := Mapping{Executable: fields[1][2] == 'x', Device: fields[3]}
 		start, end, _ := strings.Cut(fields[0], "-")
 		m.Start, _ = strconv.ParseUint(start, 16, 64)
 		m.End, _ = strconv.ParseUint(end, 16, 64)
@@ -44,7 +43,7 @@ func parseMaps(text string) []Mapping {
 		m.Inode, _ = strconv.ParseUint(fields[4], 10, 64)
 		if len(fields) == 6 {
 			path := strings.ReplaceAll(strings.TrimLeft(fields[5], " "), `\012`, "\n")
-			m.Path, m.Deleted = strings.CutSuffix(path, deletedMark)
+			m.Path = strings.TrimSuffix(path, deletedMark)
 		}
 		mappings = append(mappings, m)
 	}

@@ -23,14 +23,13 @@ type Status struct {
 	InnerPID int
 	// UIDs and GIDs are the real, effective and saved ids.
 	UIDs, GIDs [3]int
-	// Pending has bit n-1 set when signal n is pending for this very thread, and SharedPending
-	// when it is for any thread of the process.
-	Pending, SharedPending uint64
+	// Pending has bit n-1 set when signal n is pending for this very thread.
+	Pending uint64
 	// Capabilities is the effective set, and Permitted the set that it may have.
 	Capabilities, Permitted uint64
-	// Resident is in bytes, and Private is the part of it that is not backed by files.
-	Resident, Private uint64
-	Threads           int
+	// Resident is in bytes.
+	Resident uint64
+	Threads  int
 }
 
 // ReadStatus reads the status of a process or thread.
@@ -68,16 +67,12 @@ func parseStatus(text string) Status {
 			_, _ = fmt.Sscan(value, &s.GIDs[0], &s.GIDs[1], &s.GIDs[2])
 		case "SigPnd":
 			s.Pending = mask
-		case "ShdPnd":
-			s.SharedPending = mask
 		case "CapEff":
 			s.Capabilities = mask
 		case "CapPrm":
 			s.Permitted = mask
 		case "VmRSS":
 			s.Resident = uint64(number) << 10
-		case "RssAnon":
-			s.Private = uint64(number) << 10
 		case "Threads":
 			s.Threads = number
 		}

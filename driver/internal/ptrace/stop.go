@@ -96,15 +96,12 @@ func (s *Stop) Registers() (all unwind.Registers) {
 // Is32Bit says whether the thread ran 32-bit code.
 func (s *Stop) Is32Bit() bool { return s.registers.cs == 0x23 }
 
-// InCall says whether the thread stopped on its way out of a system call.
-func (s *Stop) InCall() bool { return int64(s.registers.call) >= 0 }
-
 // Interrupted says whether the stop broke into a system call, which then fails with EINTR or is
 // restarted by the kernel.
 func (s *Stop) Interrupted() bool {
 	const eintr, firstRestart, lastRestart = 4, 512, 516
 	errno := -int64(s.registers.rax)
-	return s.InCall() && s.signal == 0 && (errno == eintr || errno >= firstRestart && errno <= lastRestart)
+	return int64(s.registers.call) >= 0 && s.signal == 0 && (errno == eintr || errno >= firstRestart && errno <= lastRestart)
 }
 
 // WaitRegisters returns the registers that /proc shows of a sleeping thread.

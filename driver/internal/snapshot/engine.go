@@ -142,7 +142,7 @@ func (e *Engine) Tick() {
 // thread woke while it was being read.
 func (e *Engine) Sample(t *round.Thread, wait *proc.Wait, runs proc.Runs) *round.Shot {
 	th := e.thread(t)
-	if th.shot == nil || th.shot.Finished() {
+	if th.stop == nil || th.shot.Finished() {
 		th.shot, th.since, th.tries, th.asleep = round.NewShot(), time.Now(), 0, nil
 	}
 	if wait != nil {
