@@ -42,12 +42,14 @@ func TestSignalsArriveOnce(t *testing.T) {
 	})
 }
 
-// A SIGTRAP that is on its way when gdb detaches is lost, so these counts are taken before that.
+// A SIGTRAP that is on its way when gdb attaches or detaches can be lost, so it counts in between.
 func TestGDBPassesSIGTRAPButNotToNewChildren(t *testing.T) {
 	p := start(t, "victim.c", "trap", "forks")
 	r := begin(t, brisk(p, driver.GDB, 0))
+	r.await(1, "^trap")
+	lost := p.Counts()["lost"]
 	r.await(100, "^trap")
-	if counts := p.Counts(); counts["lost"]+counts["stray"]+counts["failed"] != 0 || counts["forks"] == 0 {
+	if counts := p.Counts(); counts["lost"]-lost+counts["stray"]+counts["failed"] != 0 || counts["forks"] == 0 {
 		t.Errorf("the process counted %v", counts)
 	}
 	r.stop()

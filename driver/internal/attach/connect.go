@@ -49,11 +49,6 @@ func (p *process) attach() error {
 
 // settle waits until the threads that the attach stopped are back where they were.
 func (p *process) settle() error {
-	if l := p.link.Load(); l.Program.Major < 12 { // it leaves them stopped, and says nothing
-		if err := errors.Join(l.listThreads(), l.do("-exec-continue --all")); err != nil {
-			return err
-		}
-	}
 	for deadline := time.Now().Add(stopPatience); time.Now().Before(deadline); {
 		if err := errors.Join(p.link.Load().ping(), p.serveStops()); err != nil || p.guard == nil {
 			return err

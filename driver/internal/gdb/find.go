@@ -14,8 +14,9 @@ import (
 	"time"
 )
 
-// OldestMajor is the oldest major version of gdb that pmprof is tested with.
-const OldestMajor = 10
+// OldestMajor is the oldest major version of gdb that works. gdb 10 ends stacks at signal frames, and
+// cannot unwind a copy.
+const OldestMajor = 12
 
 // Program is a gdb that pmprof can work with.
 type Program struct {

@@ -15,7 +15,7 @@ func TestFindChecksTheVersion(t *testing.T) {
 	for line, want := range map[string]string{
 		"GNU gdb (Ubuntu 12.1-0ubuntu1~22.04) 12.1":         "",
 		"GNU gdb (GDB; SUSE Linux Enterprise 15) 14.2":      "",
-		"GNU gdb (GDB) Red Hat Enterprise Linux 8.2-19.el8": "gdb 8.2 is too old, pmprof needs 10",
+		"GNU gdb (GDB) Red Hat Enterprise Linux 8.2-19.el8": "gdb 8.2 is too old, pmprof needs 12",
 		"lldb version 14.0.6":                               "not a working gdb",
 	} {
 		path := filepath.Join(t.TempDir(), "gdb")

@@ -157,7 +157,7 @@ func (s *Session) prepare(o Options) error {
 		return err
 	}
 	if o.Debuginfod {
-		s.Send("-gdb-set debuginfod enabled on") // older ones have no such switch, and ask anyway
+		s.Send("-gdb-set debuginfod enabled on")
 	}
 	for _, dir := range slices.Concat(o.DebugDirs, strings.Split(shown.Str("value"), ":"), []string{"/usr/lib/debug"}) {
 		if err := s.AddDebugDir(dir); err != nil {

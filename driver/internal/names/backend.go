@@ -102,11 +102,7 @@ func blank(pc uint64) stub.View {
 // inlined function whose first instruction is next.
 func (b *backend) show(view stub.View) {
 	b.stub.Show(view)
-	if b.Program.Major < 11 {
-		b.Send(gdb.CLI("flushregs"))
-	} else {
-		b.Send(gdb.CLI("maintenance flush register-cache"))
-	}
+	b.Send(gdb.CLI("maintenance flush register-cache"))
 }
 
 // maxInlined is how deep inlining is followed.
