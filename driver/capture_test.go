@@ -61,14 +61,14 @@ func TestCapturedValues(t *testing.T) {
 		}
 		p.Ask("second")
 		testproc.Eventually(t, "the sleeper's value is fresh", func() bool { return latest()["awaited->next->next->name"] == "second" })
-		notes := r.stop().info.Notes
 		for name, reason := range reasons {
-			if !slices.ContainsFunc(notes, func(note string) bool {
-				return strings.HasPrefix(note, "capture "+name+" had no value") && strings.Contains(note, reason)
-			}) {
-				t.Errorf("no reason for %s in %q", name, notes)
-			}
+			testproc.Eventually(t, "a note says why "+name+" has no value", func() bool {
+				return slices.ContainsFunc(r.Info().Notes, func(note string) bool {
+					return strings.HasPrefix(note, "capture "+name+" had no value") && strings.Contains(note, reason)
+				})
+			})
 		}
+		r.stop()
 	})
 }
 

@@ -134,6 +134,11 @@ func (c *campaign) run(fault string) {
 		}
 		s.helpers = append(s.helpers, helper)
 	}
+	defer func() {
+		if t.Failed() {
+			t.Logf("the fault was %q", fault)
+		}
+	}()
 	faults[fault](c, s)
 	c.awaitEnd(s)
 	c.check(fault)
@@ -165,7 +170,7 @@ func (c *campaign) check(fault string) {
 		}
 	}
 	if c.seen = counts; c.t.Failed() {
-		c.t.Fatalf("after the fault %q", fault)
+		c.t.FailNow()
 	}
 }
 

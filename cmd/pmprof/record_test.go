@@ -288,7 +288,7 @@ func TestLaunchedCommandKeepsItsSignals(t *testing.T) {
 func TestDoctorTellsOfEachModule(t *testing.T) {
 	for want, flags := range map[string][]string{
 		`ok +split +names, inlined frames and lines\n`: nil,
-		`warn +split +stripped, (?s:.*)--debug-dir`:         {"-s"},
+		`warn +split +stripped, (?s:.*)--debug-dir`:    {"-s"},
 	} {
 		p := testproc.Start(t, testproc.Build(t, testproc.Source("split.c"), flags...))
 		expectRun(t, run(t, "doctor", "-p", strconv.Itoa(p.PID)), 0, `^ok +gdb +\d+\.\d(?s:.*)`+want, `^$`)

@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -24,6 +26,12 @@ var (
 
 // Main runs a package's tests and removes what they built. Call it from TestMain.
 func Main(m *testing.M) {
+	// A shell starts a background job with SIGINT ignored, which what we start would inherit.
+	for _, inherited := range []os.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		if signal.Ignored(inherited) {
+			signal.Notify(make(chan os.Signal, 1), inherited)
+		}
+	}
 	var err error
 	if folder, err = os.MkdirTemp("", "pmprof-test-"); err == nil {
 		err = os.Chmod(folder, 0o755) // some tests run as another user

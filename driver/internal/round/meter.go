@@ -39,11 +39,9 @@ type Meter struct {
 	ticks               int
 
 	rounds, samples, truncated int
-	misses                     map[miss]int
+	misses                     map[string]map[string]int // by capture and reason
 	notes                      []string
 }
-
-type miss struct{ capture, reason string }
 
 // Stopped records one stop of a thread, and whether it broke into a system call.
 func (m *Meter) Stopped(account *Account, pause time.Duration, interrupted bool) {
@@ -90,21 +88,24 @@ func (m *Meter) delivered(samples, truncated int) {
 	m.rounds, m.samples, m.truncated = m.rounds+1, m.samples+samples, m.truncated+truncated
 }
 
-// maxReasons bounds the reasons that are told apart: one may hold an address.
-const maxReasons = 8
+// maxReasons bounds the reasons of a capture that are told apart: one may hold an address.
+const maxReasons = 4
 
 // Missed records that captures gave no value: the reasons, by name.
 func (m *Meter) Missed(reasons map[string]string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.misses == nil {
-		m.misses = map[miss]int{}
+		m.misses = map[string]map[string]int{}
 	}
 	for capture, reason := range reasons {
-		if m.misses[miss{capture, reason}] == 0 && len(m.misses) >= maxReasons {
+		if m.misses[capture] == nil {
+			m.misses[capture] = map[string]int{}
+		}
+		if counts := m.misses[capture]; counts[reason] == 0 && len(counts) >= maxReasons {
 			reason = "other reasons"
 		}
-		m.misses[miss{capture, reason}]++
+		m.misses[capture][reason]++
 	}
 }
 
@@ -131,8 +132,10 @@ func (m *Meter) Fill(info *stacks.Info) {
 		info.Pause.Share = min(1, float64(m.worstTotal)/float64(info.Duration))
 	}
 	var missed []string
-	for key := range m.misses {
-		missed = append(missed, fmt.Sprintf("capture %s had no value %d times: %s", key.capture, m.misses[key], key.reason))
+	for capture, counts := range m.misses {
+		for reason, count := range counts {
+			missed = append(missed, fmt.Sprintf("capture %s had no value in %d of its samples: %s", capture, count, reason))
+		}
 	}
 	slices.Sort(missed)
 	info.Notes = slices.Concat(info.Notes, m.notes, missed)
