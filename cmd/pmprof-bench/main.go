@@ -38,7 +38,7 @@ func check(err error) {
 
 func main() {
 	b := &bench{}
-	flag.DurationVar(&b.window, "window", 10*time.Second, "how long to measure each profiler")
+	flag.DurationVar(&b.window, "window", 5*time.Second, "how long to measure each profiler")
 	flag.Parse()
 	names := flag.Args()
 	if len(names) == 0 {

@@ -48,7 +48,7 @@ func (b *bench) memory() {
 	many, churning := b.target("stall", "1000"), b.target("victim", "threads", "dlopens")
 	recorders := []*recorder{b.record(many.pid), b.record(churning.pid)}
 	for minute := 1; minute <= 10; minute++ {
-		time.Sleep(6 * b.window)
+		time.Sleep(time.Minute)
 		_, first := usage(recorders[0].Process.Pid)
 		_, second := usage(recorders[1].Process.Pid)
 		row(minute, megabytes(first), megabytes(second))
