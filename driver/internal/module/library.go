@@ -59,7 +59,7 @@ func (l *Library) module(tid int, code proc.Mapping, first *proc.Mapping) *Modul
 		key.inode = min(code.Start>>32, 1)
 	}
 	// An inode's number can pass to another file, unless we hold the file open.
-	if m := l.modules[key]; m != nil && !(m.rebuilt && differs(tid, m, first)) {
+	if m := l.modules[key]; m != nil && (!m.rebuilt || !differs(tid, m, first)) {
 		return m
 	}
 	m := openMapped(tid, code, first)
