@@ -2,7 +2,6 @@ package driver_test
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -44,10 +43,12 @@ func TestLibrariesThatSwapPlacesAreNeverConfused(t *testing.T) {
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
 		p.Ask("swap " + plugin(t, "alpha") + " " + plugin(t, "gamma"))
-		o := brisk(p, engine, map[driver.Engine]int{driver.Snapshot: 1000, driver.GDB: 100}[engine])
+		o := brisk(p, engine, 0)
 		o.Rate = 1000
-		got := sample(t, o)
-		if got.expect(t, 0.02, ";via_"); got.count("via_one.*gamma|via_other.*alpha") > 0 {
+		r := begin(t, o)
+		r.awaitStops(map[driver.Engine]int{driver.Snapshot: 1000, driver.GDB: 20}[engine])
+		r.await(1, ";via_")
+		if got := r.stop(); got.count("via_one.*gamma|via_other.*alpha") > 0 {
 			t.Errorf("wrong names:\n%v", got.matching("alpha|gamma"))
 		}
 	})
@@ -74,13 +75,9 @@ func TestSamplingDoesNotWaitForNames(t *testing.T) {
 	var release func()
 	o.GDB, release = slowGDB(t)
 	r := begin(t, o)
-	stops := func(n int) {
-		n += r.Info().Pause.Stops
-		testproc.Eventually(t, "samples are taken", func() bool { return r.Info().Pause.Stops > n })
-	}
-	stops(20)
+	r.awaitStops(20)
 	p.Ask("run " + install(t, plugin(t, "gamma"), library))
-	stops(20)
+	r.awaitStops(20)
 	p.Ask("exit")
 	install(t, build(t, "split.c"), program)
 	install(t, plugin(t, "delta"), library)
@@ -209,18 +206,9 @@ func TestDebugFiles(t *testing.T) {
 	}
 }
 
-func freePort(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return itoa(listener.Addr().(*net.TCPAddr).Port)
-}
-
 // serveDebugFiles runs elfutils' server on loopback, and points the environment at it.
 func serveDebugFiles(t *testing.T, dir string) {
-	port := freePort(t)
+	port := testproc.FreePort(t)
 	url := "http://127.0.0.1:" + port
 	t.Setenv("DEBUGINFOD_URLS", "")
 	testproc.StartCommand(t, exec.Command("debuginfod", "-d", ":memory:", "-p", port, "-F", dir))

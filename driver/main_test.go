@@ -162,6 +162,13 @@ func (r *running) await(n int, pattern string) {
 	})
 }
 
+// awaitStops waits for n more stops. Rounds are no measure of those: one slow stop serves for many.
+func (r *running) awaitStops(n int) {
+	r.t.Helper()
+	n += r.Info().Pause.Stops
+	testproc.Eventually(r.t, "threads are stopped", func() bool { return r.Info().Pause.Stops >= n })
+}
+
 // wait waits for the run to end by itself, without an error.
 func (r *running) wait() profile {
 	r.t.Helper()

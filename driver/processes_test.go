@@ -105,7 +105,7 @@ func TestCoreFile(t *testing.T) {
 
 func TestGDBServer(t *testing.T) {
 	p := start(t, "shapes.c", "inlined", "alloca-asleep")
-	address := "127.0.0.1:" + freePort(t)
+	address := "127.0.0.1:" + testproc.FreePort(t)
 	if err := begin(t, driver.Options{Remote: address}).result(); err == nil || !strings.Contains(err.Error(), "connect to "+address) {
 		t.Errorf("without a server: %v", err)
 	}

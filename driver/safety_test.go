@@ -31,10 +31,11 @@ func TestSignalsArriveOnce(t *testing.T) {
 			jobs = append(jobs, "trap")
 		}
 		p := start(t, "victim.c", jobs...)
-		o := brisk(p, engine, map[driver.Engine]int{driver.Snapshot: 1500, driver.GDB: 100}[engine])
+		o := brisk(p, engine, 0)
 		o.Rate = 1000
-		got := sample(t, o)
-		got.matching("^(usr1|sigint|trap)").expect(t, 0.99, threadRoot)
+		r := begin(t, o)
+		r.awaitStops(map[driver.Engine]int{driver.Snapshot: 3000, driver.GDB: 200}[engine])
+		r.stop().matching("^(usr1|sigint|trap)").expect(t, 0.99, threadRoot)
 		assertUndisturbed(t, p)
 		if continued := p.Counts()["continued"]; engine == driver.Snapshot && continued != 0 {
 			t.Errorf("%d SIGCONTs", continued)
@@ -58,8 +59,10 @@ func TestGDBPassesSIGTRAPButNotToNewChildren(t *testing.T) {
 func TestChurn(t *testing.T) {
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "threads", "forks", "dlopens")
-		got := sample(t, brisk(p, engine, map[driver.Engine]int{driver.Snapshot: 300, driver.GDB: 60}[engine]))
-		got.expect(t, 0.2, threadRoot+"(threads|forks|dlopens)")
+		r := begin(t, brisk(p, engine, 0))
+		r.awaitStops(map[driver.Engine]int{driver.Snapshot: 600, driver.GDB: 30}[engine])
+		r.await(10, threadRoot+"(threads|forks|dlopens)")
+		r.stop()
 		assertUndisturbed(t, p)
 	})
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -24,15 +23,6 @@ func expectComplete(t *testing.T, got result) {
 	if t.Log(got.stderr); samples == 0 || incomplete*100 > samples {
 		t.Errorf("%d of %d stacks are incomplete", incomplete, samples)
 	}
-}
-
-func loopbackPort(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }
 
 // openFolder is a folder that any user may write to.
@@ -58,7 +48,7 @@ func TestRedisThroughARuleIntoFlamegraph(t *testing.T) {
 }
 
 func TestNginxWithItsWorkers(t *testing.T) {
-	folder, port := openFolder(t), loopbackPort(t)
+	folder, port := openFolder(t), testproc.FreePort(t)
 	configuration := reportFile(t, "nginx.conf", fmt.Sprintf(`daemon off; worker_processes 3; pid %s/pid; error_log stderr; events {}
 		http { access_log off; server { listen 127.0.0.1:%s; location / { return 200 "hello"; } } }`, folder, port))
 	master := testproc.StartCommand(t, exec.Command("/usr/sbin/nginx", "-c", configuration))
@@ -103,7 +93,7 @@ func TestPostgreSQLUnderPgbench(t *testing.T) {
 	if len(programs) == 0 {
 		t.Fatal("PostgreSQL is not installed")
 	}
-	bin, folder, port := programs[0]+"/", openFolder(t), loopbackPort(t)
+	bin, folder, port := programs[0]+"/", openFolder(t), testproc.FreePort(t)
 	expectRun(t, runCommand(t, asNobody(bin+"initdb", "--no-sync", "--locale=C", "-D", folder+"/data")), 0, ``, ``)
 	server := testproc.StartCommand(t, asNobody(bin+"postgres", "-D", folder+"/data", "-h", "127.0.0.1", "-p", port, "-k", folder, "-F"))
 	client := func(name string, args ...string) *exec.Cmd {
