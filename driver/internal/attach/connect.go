@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,13 +15,22 @@ import (
 
 // attach loads the symbols and only then attaches. A stopped process is read whole and left again,
 // so that a SIGCONT finds it untraced.
-func (p *process) attach() error {
-	if err := p.load(); err != nil {
+func (p *process) attach(ctx context.Context) error {
+	l, err := startLink(p.settings, true)
+	if err != nil {
+		return err
+	}
+	p.link.Store(l)
+	// Only now may gdb be killed: once attached, it would take signals and newborn children along.
+	spare := context.AfterFunc(ctx, l.Kill)
+	if err = p.load(l); !spare() {
+		p.disconnect()
+		return nil
+	} else if err != nil {
 		return err
 	}
 	status, _ := proc.ReadStatus(p.pid)
-	var err error
-	if p.guard, err = guard.Start(p.link.Load().Session, p.pid, status.State == 'T'); err != nil {
+	if p.guard, err = guard.Start(l.Session, p.pid, status.State == 'T'); err != nil {
 		return err
 	}
 	status, _ = proc.ReadStatus(p.pid) // the guard took a while to start
@@ -81,30 +91,21 @@ func (p *process) attachTo(command string) (err error) {
 	return err
 }
 
-// load starts gdb if need be, and gives it the process's modules.
-func (p *process) load() error {
-	if p.link.Load() == nil {
-		l, err := startLink(p.settings, true)
-		if err != nil {
-			return err
-		}
-		if p.link.Store(l); p.unwanted.Load() {
-			return errors.New("abandoned")
-		}
-		if p.layout, err = gdb.NewLayout(l.Session); err != nil {
-			return err
-		}
-		// gdb single-steps each forked child before it lets go of it. If SIGTRAP were passed, the
-		// child would die of that step's; so the process's own are passed by hand, in resume.
-		if err := errors.Join(l.do(gdb.CLI("handle %s stop pass", jobStops)), l.do(gdb.CLI("handle SIGTRAP stop nopass"))); err != nil {
-			return err
-		}
+// load gives a new gdb the process's modules.
+func (p *process) load(l *link) (err error) {
+	if p.layout, err = gdb.NewLayout(l.Session); err != nil {
+		return err
+	}
+	// gdb single-steps each forked child before it lets go of it. If SIGTRAP were passed, the
+	// child would die of that step's; so the process's own are passed by hand, in resume.
+	if err := errors.Join(l.do(gdb.CLI("handle %s stop pass", jobStops)), l.do(gdb.CLI("handle SIGTRAP stop nopass"))); err != nil {
+		return err
 	}
 	if err := p.matchModules(); err != nil {
 		return err
 	}
 	// Without a program file of its own, an old gdb takes the process for a 32-bit one.
-	if l := p.link.Load(); l.Program.Major < 13 && slices.ContainsFunc(p.space.Mappings(), func(m *module.Mapping) bool { return m.Module != nil && m.Module.IsAMD64() }) {
+	if l.Program.Major < 13 && slices.ContainsFunc(p.space.Mappings(), func(m *module.Mapping) bool { return m.Module != nil && m.Module.IsAMD64() }) {
 		return l.Set(gdb.AMD64Linux...)
 	}
 	return nil

@@ -145,7 +145,7 @@ func (e *Engine) awaitTurn() {
 			return
 		case <-time.After(promptly):
 		}
-		if state, _ := e.last.State(); state != 't' || e.processes[e.last.PID].unwanted.Load() {
+		if state, _ := e.last.State(); state != 't' || e.processes[e.last.PID].abandoned() {
 			return
 		}
 	}

@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -27,8 +28,16 @@ type process struct {
 	// jobs run on the goroutine, in order.
 	jobs chan func() error
 	// link is nil without a gdb. listening says that samples can be asked for.
-	link                            atomic.Pointer[link]
-	listening, connecting, unwanted atomic.Bool
+	link      atomic.Pointer[link]
+	listening atomic.Bool
+	// wanted ends with abandon, after which no gdb is started and no sample taken.
+	wanted  context.Context
+	abandon context.CancelFunc
+
+	// connected is closed when the latest connect is over, and stopLoading cuts that short if gdb has
+	// not reached the process yet. Both are the sampling goroutine's.
+	connected   <-chan struct{}
+	stopLoading context.CancelFunc
 
 	// The rest is the goroutine's own.
 	library *module.Library
@@ -50,6 +59,7 @@ type process struct {
 
 func startProcess(pid int, s settings, fail func(error)) *process {
 	p := &process{settings: s, pid: pid, fail: fail, jobs: make(chan func() error, 1024), library: module.NewLibrary(), asked: map[string]*request{}}
+	p.wanted, p.abandon = context.WithCancel(context.Background())
 	p.space = p.library.NewSpace(pid)
 	go p.serve()
 	return p
@@ -87,7 +97,7 @@ func (p *process) check(err error) {
 	}
 	p.broken = true
 	p.disconnect()
-	if _, alive := proc.LiveThread(p.pid); alive && !p.unwanted.Load() {
+	if _, alive := proc.LiveThread(p.pid); alive && !p.abandoned() {
 		p.fail(fmt.Errorf("sample process %d: %w", p.pid, err))
 	}
 }
@@ -103,28 +113,37 @@ func (p *process) run(job func() error) <-chan struct{} {
 	return done
 }
 
-// connect starts gdb and attaches, if that is not so already.
+func (p *process) abandoned() bool { return p.wanted.Err() != nil }
+
+// connect starts gdb and attaches, unless that is done or under way.
 func (p *process) connect() <-chan struct{} {
-	p.connecting.Store(true)
-	return p.run(func() error {
-		defer p.connecting.Store(false)
-		if p.broken || p.guard != nil || p.unwanted.Load() {
+	if p.connected != nil {
+		select {
+		case <-p.connected:
+		default:
+			return p.connected
+		}
+	}
+	ctx, cancel := context.WithCancel(p.wanted)
+	p.stopLoading = cancel
+	p.connected = p.run(func() error {
+		defer cancel()
+		if p.broken || p.guard != nil || ctx.Err() != nil {
 			return nil
 		}
-		return p.attach()
+		return p.attach(ctx)
 	})
+	return p.connected
 }
 
 // sample returns a shot that the goroutine finishes. Until gdb has attached, there is no sample.
 func (p *process) sample(t *round.Thread, wait *proc.Wait) *round.Shot {
 	shot := round.NewShot()
-	if p.unwanted.Load() { // a round of many threads takes long
+	if p.abandoned() { // a round of many threads takes long
 		return shot.Finish(nil, nil)
 	}
 	if !p.listening.Load() {
-		if !p.connecting.Load() {
-			p.connect()
-		}
+		p.connect()
 		return shot.Finish(nil, nil)
 	}
 	p.jobs <- func() error { return p.ask(&request{thread: t, wait: wait, shot: shot}) }
@@ -133,8 +152,8 @@ func (p *process) sample(t *round.Thread, wait *proc.Wait) *round.Shot {
 
 // release finishes every shot and ends gdb.
 func (p *process) release() {
-	if l := p.link.Load(); l != nil && p.connecting.Load() && !p.listening.Load() {
-		p.interruptLoading(l)
+	if p.stopLoading != nil {
+		p.stopLoading()
 	}
 	<-p.run(func() error {
 		defer p.disconnect()
@@ -142,28 +161,9 @@ func (p *process) release() {
 	})
 }
 
-// interruptLoading ends a gdb that is still reading symbols which nobody waits for any more.
-func (p *process) interruptLoading(l *link) {
-	was := p.unwanted.Swap(true)
-	if status, _ := proc.ReadStatus(p.pid); status.Tracer == 0 {
-		l.Kill()
-	}
-	<-p.run(func() error {
-		p.broken = false
-		return nil
-	})
-	p.unwanted.Store(was)
-}
-
-func (p *process) abandon() {
-	p.unwanted.Store(true)
-	if l := p.link.Load(); l != nil && !p.listening.Load() {
-		l.Kill()
-	}
-}
-
 func (p *process) close() {
 	p.release()
+	p.abandon()
 	close(p.jobs)
 	p.library.Close()
 }
