@@ -3,7 +3,6 @@ package driver
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -86,7 +85,7 @@ func checkQuota() Finding {
 }
 
 func checkSchedstat() Finding {
-	if work, _ := proc.Activity(os.Getpid()); work == 0 {
+	if !proc.CountsRuns() {
 		return Finding{Impairs, "schedstat", "the kernel does not tell which threads have run, so every sleeper is read in every round; use a kernel with CONFIG_SCHED_INFO, or a lower rate"}
 	}
 	return Finding{Fine, "schedstat", "threads that sleep on cost next to nothing"}

@@ -67,7 +67,7 @@ func (p *process) settle() error {
 			status, _ := proc.ReadStatus(tid)
 			return status.State == 't' || status.State != 'D' && status.StopPending()
 		})
-		if time.Sleep(10 * time.Millisecond); !held {
+		if time.Sleep(glance); !held {
 			break
 		}
 	}
@@ -170,31 +170,4 @@ func (p *process) readFrozen() error {
 	}
 	p.memory.freeze(frozen)
 	return nil
-}
-
-// disconnect has gdb detach and end, and gives up on the threads that have not stopped.
-func (p *process) disconnect() {
-	p.listening.Store(false)
-	for id, r := range p.asked {
-		r.giveUp(nil)
-		delete(p.asked, id)
-	}
-	singly := p.singly
-	p.singly, p.stopping, p.leaving = false, false, false
-	l := p.link.Swap(nil)
-	if l == nil {
-		return
-	}
-	if p.guard != nil {
-		// To detach, gdb stops all threads, and would hold the rest while it waited for such a one.
-		if !singly && slices.ContainsFunc(proc.ThreadIDs(p.pid), stuck) {
-			l.Kill()
-		}
-		p.guard.Finish()
-		p.guard = nil
-	}
-	if l.Close(); p.layout != nil {
-		p.layout.Close()
-		p.layout = nil
-	}
 }

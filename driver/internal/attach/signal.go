@@ -5,9 +5,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"pmprof/driver/mi"
 )
 
 // jobStops are the signals that stop a process. gdb would resume it at once, so it reports them
@@ -54,8 +55,9 @@ func (l *link) sentByUs(id string) bool {
 	return slices.Contains([]int{l.PID, os.Getpid(), 0}, l.askSignal(id, "_sifields._kill.si_pid")())
 }
 
-// resume lets a thread go on with the signal that it is owed, and with no other.
-func (p *process) resume(id, reported, owed string) error {
+// resume lets a thread go on with the signal that it is owed, and with no other. gdb runs the
+// console commands in then before it looks at the thread again.
+func (p *process) resume(id, reported, owed string, then ...string) error {
 	l := p.link.Load()
 	if slices.Contains(strings.Fields(jobStops), owed) {
 		p.guard.Stopped(true)
@@ -70,28 +72,14 @@ func (p *process) resume(id, reported, owed string) error {
 	switch {
 	case owed == "" && p.stopping: // it stays, along with its process
 		return nil
-	case owed == "" && reported == "0": // this way is quicker, since gdb writes its console a byte at a time
+	case owed == "" && reported == "0" && then == nil: // this way is quicker, since gdb writes its console a byte at a time
 		return l.do("-exec-continue --thread " + id)
 	case owed == "":
 		owed = "0"
 	}
-	return l.do("-interpreter-exec --thread " + id + ` console "signal ` + owed + ` &"`)
-}
-
-// leaveStopped detaches from a process that has been passed a job stop. It waits until every thread has
-// taken part: a gdb that has to stop threads in order to detach may send a SIGCONT. Afterwards the kernel
-// keeps the process stopped, unless a SIGCONT has come since.
-func (p *process) leaveStopped() error {
-	defer p.disconnect()
-	l := p.link.Load()
-	for deadline, running := time.Now().Add(stopPatience), true; running && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if err := l.listThreads(); err != nil {
-			return err
-		}
-		running = false
-		for _, thread := range l.threads {
-			running = running || !thread.stopped
-		}
+	command := "-interpreter-exec --thread " + id + " console " + mi.Quote("signal "+owed+" &")
+	for _, next := range then {
+		command += " " + mi.Quote(next)
 	}
-	return nil
+	return l.do(command)
 }

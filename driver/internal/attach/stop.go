@@ -92,10 +92,7 @@ func (p *process) serveStops() error {
 			return err
 		}
 	}
-	if p.stopping {
-		return p.leaveStopped()
-	}
-	if p.leaving {
+	if p.stopping || p.leaving {
 		p.disconnect()
 	}
 	return nil

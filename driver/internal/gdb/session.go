@@ -200,18 +200,11 @@ const hangPatience = 2 * time.Second
 
 // Await is Wait that also gives up early on a gdb that hangs: one that neither runs nor reads a disk.
 func (s *Session) Await(pending mi.Pending, timeout time.Duration) (mi.Record, error) {
-	const step = hangPatience / 8
-	var work uint64
-	deadline := time.Now().Add(timeout)
-	for idle := time.Duration(0); ; idle += step {
-		reply, err := pending.Wait(min(step, time.Until(deadline)))
-		if !errors.Is(err, mi.ErrTimeout) || !time.Now().Before(deadline) {
-			return reply, err
-		}
-		// A download shows as neither.
-		if done, active := proc.Activity(s.PID); active || done != work || s.options.Debuginfod && timeout == Patience {
-			work, idle = done, 0
-		} else if idle >= hangPatience {
+	deadline, progress := time.Now().Add(timeout), proc.WatchProgress(s.PID)
+	mayDownload := s.options.Debuginfod && timeout == Patience // which shows as neither
+	for {
+		reply, err := pending.Wait(min(hangPatience/8, time.Until(deadline)))
+		if !errors.Is(err, mi.ErrTimeout) || !time.Now().Before(deadline) || !mayDownload && progress.Idle() >= hangPatience {
 			return reply, err
 		}
 	}

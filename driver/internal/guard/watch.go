@@ -15,8 +15,9 @@ import (
 const (
 	// lease is how long pmprof may be stopped, by SIGSTOP say, before the guard frees the process.
 	lease = time.Second
-	// detachPatience is how long gdb gets to detach before it is killed.
-	detachPatience = 2 * time.Second
+	// A gdb that is to detach is killed once it has done nothing for idlePatience, or after
+	// detachPatience. A busy machine or many threads can make it slow, and a kill is not harmless.
+	idlePatience, detachPatience = 2 * time.Second, 10 * time.Second
 	// look is how often the guard looks whether gdb still lives.
 	look = 10 * time.Millisecond
 )
@@ -87,8 +88,8 @@ func dismiss(gdb *os.Process) {
 	_ = unix.SetNonblock(4, true)
 	_, _ = unix.Write(3, []byte("\n-gdb-exit\n"))
 	output := make([]byte, 1<<16)
-	for start := time.Now(); alive(gdb); {
-		if time.Since(start) > detachPatience {
+	for start, progress := time.Now(), proc.WatchProgress(gdb.Pid); alive(gdb); {
+		if progress.Idle() > idlePatience || time.Since(start) > detachPatience {
 			_ = gdb.Kill()
 		}
 		if readable(4) {

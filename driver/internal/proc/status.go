@@ -143,21 +143,3 @@ func numbers(words []string) []int {
 	}
 	return ids
 }
-
-// Activity returns a number that grows while a process works, and whether a thread of it is running
-// or waiting for a disk right now.
-func Activity(pid int) (work uint64, active bool) {
-	process, err := Open(pid)
-	if err != nil {
-		return 0, false
-	}
-	defer process.Close()
-	for _, tid := range process.Threads() {
-		thread := process.Thread(tid)
-		runs, _ := thread.Runs()
-		state, _ := thread.State()
-		thread.Close()
-		work, active = work+runs.Nanoseconds, active || state == 'R' || state == 'D'
-	}
-	return work, active
-}

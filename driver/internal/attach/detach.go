@@ -1,0 +1,148 @@
+package attach
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/mi"
+)
+
+// glance is how long threads are watched to tell the active ones, and how often a late one is looked at.
+const glance = 10 * time.Millisecond
+
+// disconnect has gdb detach and end, and gives up on the threads that have not stopped.
+func (p *process) disconnect() {
+	listening := p.listening.Swap(false)
+	for id, r := range p.asked {
+		r.giveUp(nil)
+		delete(p.asked, id)
+	}
+	l := p.link.Load()
+	if l == nil {
+		return
+	}
+	if p.guard != nil {
+		if !p.singly && !p.prepareDetach(l, listening) {
+			l.Kill()
+		}
+		p.guard.Finish()
+		p.guard = nil
+	}
+	p.singly, p.stopping, p.leaving = false, false, false
+	p.link.Store(nil)
+	if l.Close(); p.layout != nil {
+		p.layout.Close()
+		p.layout = nil
+	}
+}
+
+// prepareDetach says whether gdb can detach. To do so it stops all threads, and would hold the rest
+// while it waited for one that is stuck.
+func (p *process) prepareDetach(l *link, running bool) bool {
+	if running && !p.stopping && !p.leaving && p.park(l) != nil {
+		return false
+	}
+	if p.stopping && l.awaitJobStop() != nil {
+		return false
+	}
+	return !slices.ContainsFunc(proc.ThreadIDs(p.pid), stuck)
+}
+
+// park stops the active threads, each with nothing pending. When gdb stops a thread by itself, in order
+// to detach, and its SIGSTOP meets a signal, a fork or a clone, it cancels that with a SIGCONT for the
+// process; a SIGTRAP that it meets is lost. And a gdb that holds the active threads can be killed safely.
+func (p *process) park(l *link) error {
+	active := activeThreads(p.pid)
+	if err := l.listThreads(); err != nil {
+		return err
+	}
+	moving := map[string]int{}
+	for _, tid := range active {
+		if thread, known := l.threads[tid]; known {
+			moving[thread.id] = tid
+			l.Send("-exec-interrupt --thread " + thread.id)
+		}
+	}
+	for deadline := time.Now().Add(stopPatience); len(moving) > 0 && time.Now().Before(deadline); {
+		select {
+		case <-l.news:
+		case <-time.After(glance):
+			maps.DeleteFunc(moving, func(_ string, tid int) bool { return !stoppable(tid) })
+		}
+		for _, record := range l.takeStops() {
+			if err := p.parkStopped(l, record, moving); err != nil {
+				return err
+			}
+		}
+		if p.stopping || p.leaving {
+			break
+		}
+	}
+	return nil
+}
+
+// parkStopped leaves a moving thread where it has stopped if that was for gdb's SIGSTOP, and else has it
+// go on as far as that.
+func (p *process) parkStopped(l *link, record mi.Record, moving map[string]int) error {
+	id, signal := record.Str("thread-id"), record.Str("signal-name")
+	if id == "" { // the process has exited
+		clear(moving)
+		return nil
+	}
+	owed := l.askOwed(id, signal)()
+	tid, wanted := moving[id]
+	if !wanted {
+		return p.resume(id, signal, owed)
+	}
+	if status, _ := proc.ReadStatus(tid); owed != "" || status.StopPending() {
+		// In one command, or gdb would quietly take its SIGSTOP in between.
+		return p.resume(id, signal, owed, "interrupt")
+	}
+	delete(moving, id)
+	return nil
+}
+
+// activeThreads returns the threads that do not sleep through a glance.
+func activeThreads(pid int) (active []int) {
+	process, err := proc.Open(pid)
+	if err != nil {
+		return nil
+	}
+	defer process.Close()
+	look := func(tid int) (proc.Runs, byte) {
+		thread := process.Thread(tid)
+		defer thread.Close()
+		runs, _ := thread.Runs()
+		state, _ := thread.State()
+		return runs, state
+	}
+	before := map[int]proc.Runs{}
+	for _, tid := range process.Threads() {
+		before[tid], _ = look(tid)
+	}
+	time.Sleep(glance)
+	for _, tid := range process.Threads() {
+		if runs, state := look(tid); runs != before[tid] || state != 'S' {
+			active = append(active, tid)
+		}
+	}
+	return active
+}
+
+// awaitJobStop waits until every thread of a process that was passed a job stop has taken part: a gdb that
+// has to stop threads in order to detach may send a SIGCONT. Afterwards the kernel keeps the process
+// stopped, unless a SIGCONT has come since.
+func (l *link) awaitJobStop() error {
+	for deadline, running := time.Now().Add(stopPatience), true; running && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if err := l.listThreads(); err != nil {
+			return err
+		}
+		running = false
+		for _, thread := range l.threads {
+			running = running || !thread.stopped
+		}
+	}
+	return nil
+}
