@@ -1,11 +1,13 @@
 package gdb
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"pmprof/driver/mi"
 	"pmprof/internal/testproc"
 )
 
@@ -86,5 +88,25 @@ func TestPlainValue(t *testing.T) {
 		if got != want {
 			t.Errorf("%s gave %q", printed, got)
 		}
+	}
+}
+
+func TestCrashLeavesNoCoreFile(t *testing.T) {
+	program, err := Find("")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Chdir(t.TempDir())
+	s, err := Start(Options{Program: program})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	if _, err := s.Run(Patience, CLI("maint internal-error test")); !errors.Is(err, mi.ErrClosed) {
+		t.Errorf("gdb did not crash: %v", err)
+	}
+	<-s.exited
+	if files, err := os.ReadDir("."); err != nil || len(files) > 0 {
+		t.Errorf("gdb left %v, %v", files, err)
 	}
 }

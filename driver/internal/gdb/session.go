@@ -71,6 +71,9 @@ var settings = []string{
 	"filename-display absolute",
 }
 
+// noCore keeps a gdb that fails an assertion from lifting its limit on core files.
+var noCore = []string{"-iex", "maint set internal-error corefile no", "-iex", "maint set internal-warning corefile no"}
+
 // AMD64Linux are the settings that say what a remote target is. A gdb that was built without XML
 // cannot learn that from the target.
 var AMD64Linux = []string{"architecture i386:x86-64", "osabi GNU/Linux"}
@@ -97,7 +100,7 @@ func setAtStart(settings []string) (args []string) {
 }
 
 func start(o Options, args []string) (*Session, error) {
-	cmd := exec.Command(o.Program.Path, slices.Concat([]string{"-nx", "-q", "--interpreter=mi3"}, setAtStart(settings), args)...)
+	cmd := exec.Command(o.Program.Path, slices.Concat([]string{"-nx", "-q", "--interpreter=mi3"}, setAtStart(settings), noCore, args)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = append(os.Environ(), "LC_ALL=C.UTF-8", "LANGUAGE=")
 	if !o.Debuginfod {
@@ -144,6 +147,8 @@ func (s *Session) spawn(cmd *exec.Cmd) error {
 		return errors.Join(err, in.Close(), out.Close())
 	}
 	s.In, s.Out, s.process, s.PID = in, out, cmd.Process, cmd.Process.Pid
+	// A core file of gdb would land in the user's folder, with some of the target's memory in it.
+	_ = unix.Prlimit(s.PID, unix.RLIMIT_CORE, &unix.Rlimit{}, nil)
 	go func() {
 		_ = cmd.Wait() // the client reports gdb's end
 		close(s.exited)
