@@ -81,14 +81,18 @@ func (l *Layout) Has(m *module.Mapping) bool {
 
 // Match puts the modules where a process has them, moving away any that are in the way.
 func (l *Layout) Match(mappings []*module.Mapping) error {
-	seen := map[*module.Module]bool{} // of a module that is mapped twice, gdb gets the first
+	largest := map[*module.Module]*module.Mapping{} // which gdb gets, of a module that is mapped twice
 	for _, m := range mappings {
-		if !seen[m.Module] && !l.Has(m) {
+		if other := largest[m.Module]; other == nil || m.End-m.Start > other.End-other.Start {
+			largest[m.Module] = m
+		}
+	}
+	for _, m := range mappings {
+		if largest[m.Module] == m && !l.Has(m) {
 			if err := l.place(m.Module, m.Bias); err != nil {
 				return err
 			}
 		}
-		seen[m.Module] = true
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ func (m *Module) mappedAt(start uint64) (code []*Mapping) {
 	bias := start - m.Start
 	for _, load := range m.loads {
 		if load.Flags&elf.PF_X != 0 {
-			code = append(code, &Mapping{Start: bias + load.Vaddr, End: bias + load.Vaddr + load.Memsz, Module: m, Bias: bias})
+			code = append(code, &Mapping{Start: bias + load.Vaddr, End: bias + load.Vaddr + load.Memsz, Module: m, Bias: bias, HeaderAddress: start})
 		}
 	}
 	return code

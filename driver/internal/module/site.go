@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 
+	"pmprof/driver/internal/epilogue"
 	"pmprof/driver/internal/unwind"
 	"pmprof/stacks"
 )
@@ -67,6 +68,9 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 		s.Root = s.Root || slices.ContainsFunc(m.goRoots(), func(root span) bool { return s.Address-root.start < root.size })
 	case s.Row == nil:
 		s.Root = pc.Return && m.elf.Entry != 0 && s.Address-m.elf.Entry < entrySize
+	}
+	if s.Row == nil && !s.Root && m.IsAMD64() && !m.isGo() { // Go keeps frame pointers, and not C's conventions
+		s.Inferred = epilogue.Row(m.Read, pc.Address, pc.Return)
 	}
 	return s
 }

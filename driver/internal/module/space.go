@@ -19,6 +19,9 @@ type Mapping struct {
 	// Module is nil for code that no ELF file backs, and Bias is what the process adds to its addresses.
 	Module *Module
 	Bias   uint64
+	// HeaderAddress is where the process has the module's Header. Bias does not tell, if it has mapped
+	// a part of the code a second time, as V8 does with its built-in functions.
+	HeaderAddress uint64
 	// path labels code without a module.
 	path string
 	// checked is the time of the last check that found the module in place.
@@ -32,9 +35,6 @@ func (m *Mapping) Path() string {
 	}
 	return m.path
 }
-
-// HeaderAddress returns where the process has the module's Header.
-func (m *Mapping) HeaderAddress() uint64 { return m.Bias + m.Module.Start }
 
 // Inspect is Space.Site without the cache and the perf map, for any goroutine.
 func (m *Mapping) Inspect(pc unwind.PC) *Site {
@@ -95,13 +95,19 @@ func (s *Space) Reload() bool {
 // code picks the executable mappings, and opens their modules.
 func (s *Space) code(all []proc.Mapping) []*Mapping {
 	var code []*Mapping
+	// firsts holds the start of each file: the nearest below, or else one above.
 	firsts := map[uint64]*proc.Mapping{}
-	for i, m := range all {
+	note := func(i int) {
 		// In a small file, later segments can start in the first page too.
-		if m.Offset == 0 && (i == 0 || m.Inode == 0 || all[i-1].Inode != m.Inode) {
-			firsts[m.Inode] = &all[i]
+		if m := &all[i]; m.Offset == 0 && (i == 0 || m.Inode == 0 || all[i-1].Inode != m.Inode) {
+			firsts[m.Inode] = m
 		}
-		if !m.Executable {
+	}
+	for i := range slices.Backward(all) {
+		note(i)
+	}
+	for i, m := range all {
+		if note(i); !m.Executable {
 			continue
 		}
 		mapping := &Mapping{Start: m.Start, End: m.End, path: jit}
@@ -109,9 +115,7 @@ func (s *Space) code(all []proc.Mapping) []*Mapping {
 			mapping.path = m.Path
 		} else if m.Inode != 0 || m.Path == vdso {
 			if found := s.library.module(s.TID, m, firsts[m.Inode]); found != nil {
-				if bias, ok := found.bias(m.Start, m.Offset, m.End-m.Start); ok {
-					mapping.Module, mapping.Bias = found, bias
-				}
+				mapping.hold(found, m.Offset, firsts[m.Inode])
 			} else if !strings.HasPrefix(m.Path, "/memfd:") && !strings.HasPrefix(m.Path, "/dev/") {
 				mapping.path = m.Path
 			}
@@ -119,6 +123,15 @@ func (s *Space) code(all []proc.Mapping) []*Mapping {
 		code = append(code, mapping)
 	}
 	return code
+}
+
+// hold makes it the mapping of a module from an offset on, if the module has code there.
+func (m *Mapping) hold(module *Module, offset uint64, first *proc.Mapping) {
+	if bias, ok := module.bias(m.Start, offset, m.End-m.Start); ok {
+		if m.Module, m.Bias, m.HeaderAddress = module, bias, bias+module.Start; first != nil {
+			m.HeaderAddress = first.Start
+		}
+	}
 }
 
 // merge keeps the old modules that have not moved and that nothing has replaced: a copy taken just
@@ -155,12 +168,12 @@ func (s *Space) InPlace(m *Mapping, copied unwind.Memory) bool {
 		return true
 	}
 	want := m.Module.Header
-	if header := copied.From(m.HeaderAddress()); len(header) >= len(want) {
+	if header := copied.From(m.HeaderAddress); len(header) >= len(want) {
 		return bytes.HasPrefix(header, want)
 	}
 	if m.checked != s.period {
 		header := s.header[:len(want)]
-		if proc.ReadMemory(s.TID, m.HeaderAddress(), header) < len(want) || !bytes.Equal(header, want) {
+		if proc.ReadMemory(s.TID, m.HeaderAddress, header) < len(want) || !bytes.Equal(header, want) {
 			status, err := proc.ReadStatus(s.TID)
 			return err != nil || status.Resident == 0
 		}

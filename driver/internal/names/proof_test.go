@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"pmprof/driver/internal/epilogue"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
@@ -48,23 +49,58 @@ func TestWalkAgreesWithGDB(t *testing.T) {
 			return testproc.Start(t, "/usr/bin/python3.11", "-c", script).PID
 		},
 	}
-	total, differing, astray := 0, 0, 0
+	var all, musl tally
 	for name, start := range programs {
 		t.Run(name, func(t *testing.T) {
-			count := *proofSize/len(programs) + 1
-			complete, wrong, lost := compare(t, start(t), count)
-			total, differing, astray = total+count, differing+wrong, astray+lost
-			if t.Logf("%d stacks, %d complete, %d differ", count, complete, wrong); complete < count*9/10 && !strings.HasPrefix(name, "musl") {
+			sum, got := &all, compare(t, start(t), *proofSize/(len(programs)-2)+1, asItIs)
+			if strings.HasPrefix(name, "musl") {
+				sum = &musl
+			}
+			sum.add(got)
+			if t.Logf("%+v", got); got.complete < got.stacks*9/10 {
 				t.Error("too few stacks are complete")
 			}
 		})
 	}
-	if t.Logf("%d of %d stacks differ, and in %d more gdb left the code where the walk went on", differing, total, astray); differing > total/1000 {
+	if t.Logf("with musl %+v, the others %+v", musl, all); all.differing+musl.differing > max(1, (all.stacks+musl.stacks)/1000) {
+		t.Error("too many stacks differ")
+	}
+}
+
+// TestWalkWithoutCFIAgreesWithGDB hides the CFI from the walk alone. gdb cannot get through code that
+// really has none.
+func TestWalkWithoutCFIAgreesWithGDB(t *testing.T) {
+	got := compare(t, testproc.StartRedis(t).PID, *proofSize/5, func(space *module.Space) unwind.Code { return withoutCFI{space} })
+	if t.Logf("%+v", got); got.complete < got.stacks*9/10 || got.differing > max(1, got.stacks/1000) {
 		t.Fail()
 	}
 }
 
-func compare(t *testing.T, pid, count int) (complete, differing, astray int) {
+func asItIs(space *module.Space) unwind.Code { return space }
+
+type withoutCFI struct{ *module.Space }
+
+// Place keeps the rows of roots and signal frames, and of callers that never return, such as main.
+func (w withoutCFI) Place(pc unwind.PC) *unwind.Place {
+	place := w.Space.Place(pc)
+	if place == nil || place.Root || place.Row == unwind.SignalRow {
+		return place
+	}
+	inferred := epilogue.Row(w.Bytes, pc.Address, pc.Return)
+	if inferred == nil && pc.Return {
+		return place
+	}
+	return &unwind.Place{Inferred: inferred}
+}
+
+// tally counts stacks. Those that are partly compared have a frame without CFI, past which gdb guesses.
+type tally struct{ stacks, complete, partly, differing int }
+
+func (t *tally) add(other tally) {
+	*t = tally{t.stacks + other.stacks, t.complete + other.complete, t.partly + other.partly, t.differing + other.differing}
+}
+
+func compare(t *testing.T, pid, count int, code func(*module.Space) unwind.Code) (got tally) {
 	program, err := gdb.Find("")
 	if err != nil {
 		t.Fatal(err)
@@ -83,29 +119,27 @@ func compare(t *testing.T, pid, count int) (complete, differing, astray int) {
 	}
 	for _, c := range copies {
 		var w unwind.Walk
-		if w.Run(c.Registers, c.Memory, space); w.End == unwind.Complete {
-			complete++
+		got.stacks++
+		if w.Run(c.Registers, c.Memory, code(space)); w.End == unwind.Complete {
+			got.complete++
 		}
 		var ours []uint64
-		for _, frame := range w.Frames {
+		for i, frame := range w.Frames {
 			ours = append(ours, frame.Address)
+			// gdb does not know the signal trampoline of a stripped musl either.
+			if site := space.Site(frame.PC); i+1 < len(w.Frames) && (site.Row == nil || site.Row.Signal && !site.Module.HasCFI()) {
+				got.partly++
+				break
+			}
 		}
 		b.show(c.view())
 		// Past a root that only we know of, or where we stop, gdb goes on through garbage.
-		theirs, names := physicalFrames(t, b, ours)
-		if slices.Equal(ours, theirs) {
-			continue
-		}
-		t.Logf("the walk found %x,\ngdb found %x: %s", ours, theirs, names)
-		// In a stripped musl, gdb does not know the signal trampoline.
-		left := slices.IndexFunc(theirs, func(pc uint64) bool { return module.Find(space.Mappings(), pc) == nil })
-		if left > 0 && slices.Equal(ours[:left], theirs[:left]) && space.Site(w.Frames[left-1].PC).Row == unwind.SignalRow {
-			astray++
-		} else {
-			differing++
+		if theirs, names := physicalFrames(t, b, ours); !slices.Equal(ours, theirs) {
+			t.Logf("the walk found %x,\ngdb found %x: %s", ours, theirs, names)
+			got.differing++
 		}
 	}
-	return complete, differing, astray
+	return got
 }
 
 // physicalFrames returns as many frames as ours has, of those that gdb does not call inlined or a

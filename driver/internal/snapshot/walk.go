@@ -43,7 +43,7 @@ func (e *Engine) walkOnce(p *process, c *names.Copy) (stale *module.Mapping) {
 }
 
 func (p *process) watch(m *module.Mapping) {
-	if header := (span{m.HeaderAddress(), pageSize}); !slices.Contains(p.watched, header) {
+	if header := (span{m.HeaderAddress, pageSize}); !slices.Contains(p.watched, header) {
 		p.watched = append(p.watched[max(0, len(p.watched)+1-maxWatched):], header)
 	}
 }

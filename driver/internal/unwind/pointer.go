@@ -2,9 +2,9 @@ package unwind
 
 import (
 	"bytes"
-	"encoding/binary"
 
 	"pmprof/driver/internal/cfi"
+	"pmprof/driver/internal/epilogue"
 )
 
 // The rows of a function that keeps a frame pointer: before its push of rbp, after it, and once
@@ -29,14 +29,15 @@ const (
 	maxFramelessSize = 4096
 )
 
-// guessRow returns the row for code without CFI, if what it leads to bears it out: the return
+// pointerRowAt returns the row for code that keeps a frame pointer, if what it leads to bears it out: the return
 // address must follow a call, and not a call of some function that has CFI. Else rbp is a
 // leftover from further up, and following it would skip frames.
-func (w *Walk) guessRow(pc PC, generated bool) *cfi.Row {
-	w.End = LacksRules
+func (w *Walk) pointerRowAt(pc PC, generated bool) *cfi.Row {
 	row := bodyRow
 	if !pc.Return {
-		row = w.interruptedRow(pc.Address)
+		if row = w.interruptedRow(pc.Address); row == nil {
+			return nil
+		}
 	}
 	base, ok := w.Register(row.CFA.Register)
 	if !ok || base-w.registers.SP() > maxFrameSize {
@@ -45,17 +46,7 @@ func (w *Walk) guessRow(pc PC, generated bool) *cfi.Row {
 	if row == bodyRow && !generated && w.ownedElsewhere(base) {
 		return nil
 	}
-	returnAddress, ok := w.Word(base + uint64(row.CFA.Offset) - 8)
-	if !ok {
-		return nil
-	}
-	caller := w.code.Place(PC{returnAddress, true})
-	switch target, called := callBefore(w.code, returnAddress); {
-	case caller == nil:
-		w.End, w.Missing = LacksCode, returnAddress
-	case caller.Root || caller.Row != nil && caller.Row.Signal: // entered without a call
-		return row
-	case called && (target == 0 || !w.hasCFI(target)):
+	if target, ok := w.leadsToCaller(row); ok && (target == 0 || !w.hasCFI(target)) {
 		return row
 	}
 	return nil
@@ -81,7 +72,8 @@ func (w *Walk) hasCFI(address uint64) bool {
 	return place != nil && place.Row != nil
 }
 
-// interruptedRow tells whether code that was stopped at any instruction has its frame set up.
+// interruptedRow tells whether code that was stopped at any instruction has its frame set up. It
+// returns nil if it cannot tell.
 func (w *Walk) interruptedRow(pc uint64) *cfi.Row {
 	const pushRBP, ret, retAndPop = 0x55, 0xc3, 0xc2
 	var code [4]byte // from the byte before pc
@@ -96,46 +88,9 @@ func (w *Walk) interruptedRow(pc uint64) *cfi.Row {
 	if top, ok := w.memory.Word(w.registers.SP()); ok {
 		if target, called := callBefore(w.code, top); called && target != 0 && pc-target < maxFramelessSize {
 			return entryRow
+		} else if called { // either stale, or there is no frame, and rbp would skip the caller
+			return epilogue.Row(w.code.Bytes, pc, false)
 		}
 	}
 	return bodyRow
-}
-
-// callBefore says whether the instruction that ends at an address is a call, and for a direct
-// call returns its target.
-func callBefore(code Code, address uint64) (target uint64, called bool) {
-	var before [7]byte
-	if !code.Bytes(address-uint64(len(before)), before[:]) {
-		return 0, false
-	}
-	if before[2] == 0xe8 {
-		target = address + uint64(int32(binary.LittleEndian.Uint32(before[3:])))
-		if code.Bytes(target, make([]byte, 1)) {
-			return target, true
-		}
-	}
-	for start := range len(before) - 1 {
-		if indirectCallLength(before[start:]) == len(before)-start {
-			return 0, true
-		}
-	}
-	return 0, false
-}
-
-// indirectCallLength returns the length of the instruction FF /2 that code starts with, or 0.
-func indirectCallLength(code []byte) int {
-	mode, register, operand := code[1]>>6, code[1]>>3&7, code[1]&7
-	if code[0] != 0xff || register != 2 {
-		return 0
-	}
-	length := 2 + [4]int{0, 1, 4, 0}[mode]
-	if mode != 3 && operand == 4 { // a scale-index-base byte follows, and holds the base
-		if length++; len(code) > 2 {
-			operand = code[2] & 7
-		}
-	}
-	if mode == 0 && operand == 5 {
-		length += 4
-	}
-	return length
 }

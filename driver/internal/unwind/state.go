@@ -101,6 +101,8 @@ func (pc PC) Within() uint64 {
 // Place says how to get from a frame at one PC to its caller. The zero Place has no CFI.
 type Place struct {
 	Row *cfi.Row
+	// Inferred is what the instructions of code without CFI say. A walk checks where it leads.
+	Inferred *cfi.Row
 	// Root says that the frame has no caller.
 	Root bool
 	// Generated says that the code comes from no file, as a JIT's does.

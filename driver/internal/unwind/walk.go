@@ -21,7 +21,7 @@ const (
 	LacksMemory
 	// LacksCode found an address, Walk.Missing, at which there is no code.
 	LacksCode
-	// LacksRules met code that has neither CFI nor a frame pointer, or rules that make no sense.
+	// LacksRules met code without CFI whose caller it could not make sure of, or rules that make no sense.
 	LacksRules
 )
 
@@ -73,7 +73,7 @@ func (w *Walk) Run(registers Registers, memory Memory, code Code) {
 func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
 	row, sp := place.Row, w.registers.SP()
 	if row == nil {
-		if row = w.guessRow(pc, place.Generated); row == nil {
+		if row = w.rowWithoutCFI(pc, place); row == nil {
 			return Frame{}, false
 		}
 	}

@@ -16,6 +16,7 @@ const (
 	pointered = 0x1210
 	signal    = 0x1310
 	ruleless  = 0x1410
+	inferred  = 0x1510
 	stackAt   = 0x8000
 )
 
@@ -24,12 +25,12 @@ type program struct{}
 func (program) Place(pc PC) *Place {
 	return map[uint64]*Place{
 		root >> 8: {Root: true}, plain >> 8: {Row: pointerRow(RSP, 16, returnRule)}, pointered >> 8: {Row: bodyRow},
-		signal >> 8: {Row: SignalRow}, ruleless >> 8: {},
+		signal >> 8: {Row: SignalRow}, ruleless >> 8: {}, inferred >> 8: {Inferred: pointerRow(RSP, 24, returnRule)},
 	}[pc.Within()>>8]
 }
 
 func (p program) Bytes(address uint64, into []byte) bool {
-	for i := range into {
+	for i := range min(len(into), 8) {
 		into[i] = []byte{0xff, 0xd0}[(address+uint64(i))%2]
 	}
 	return p.Place(PC{Address: address}) != nil
@@ -66,6 +67,11 @@ func TestWalk(t *testing.T) {
 		"in a circle":         {walk(pointered, stackAt, stackAt, pointered), LacksRules, []uint64{pointered, pointered}},
 		"rbp is garbage":      {walk(ruleless, 77, 0), LacksRules, []uint64{ruleless}},
 		"rbp is the caller's": {walk(ruleless, stackAt+16, 0, pointered, 0, root), LacksRules, []uint64{ruleless}},
+		"by its epilogue":     {walk(inferred, 0, plain, 0, plain, 0, root), Complete, []uint64{inferred, plain, root}},
+		"epilogue is amiss":   {walk(inferred, 77, 0, 0, plain+1), LacksRules, []uint64{inferred}},
+		"called by the root":  {walk(ruleless, 77, 0, plain+1, root), Complete, []uint64{ruleless, root}},
+		"called further down": {walk(ruleless, 77, 0, plain, 0, root), LacksRules, []uint64{ruleless}},
+		"perhaps frameless":   {walk(ruleless, stackAt+8, ruleless, 0, root), LacksRules, []uint64{ruleless}},
 		"not after a call":    {walk(ruleless, stackAt, 0, plain+1), LacksRules, []uint64{ruleless}},
 	} {
 		var got []uint64

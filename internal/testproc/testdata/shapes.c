@@ -1,6 +1,7 @@
 // Stacks that are hard to walk. Each argument starts a thread of that name, which builds its stack
 // and spins in rest, or sleeps there if the argument ends in "-asleep".
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -106,6 +107,17 @@ FRAME void vforked(void) {
 	AFTER;
 }
 
+FRAME void relay(void (*next)(void)) { next(); AFTER; }
+
+// Maps a part of its own code a second time, and runs relay from there.
+FRAME void remapped(void) {
+	extern char __executable_start[];
+	size_t offset = (char *)relay - __executable_start;
+	char *pages = mmap(NULL, 8192, PROT_READ | PROT_EXEC, MAP_PRIVATE, open("/proc/self/exe", O_RDONLY), offset & -4096);
+	((void (*)(void (*)(void)))(pages + offset % 4096))(rest);
+	AFTER;
+}
+
 #ifdef __x86_64__
 // Two generated functions that keep frame pointers; the first calls the second, which calls rest.
 FRAME void jit(void) {
@@ -154,7 +166,7 @@ static struct shape {
 } shapes[] = {
 	{"inlined", inlined}, {"alloca", with_alloca}, {"realigned", realigned}, {"large", large},
 	{"signalled", signalled}, {"altstack", altstack}, {"coroutine", coroutine}, {"deep", deep},
-	{"smashed", smashed}, {"vforked", vforked}, {"mixed", mixed},
+	{"smashed", smashed}, {"vforked", vforked}, {"mixed", mixed}, {"remapped", remapped},
 #ifdef __x86_64__
 	{"jit", jit}, {"bare", calls_bare},
 #endif

@@ -1,0 +1,65 @@
+package unwind
+
+import "pmprof/driver/internal/cfi"
+
+// maxFirstFrameSize is how large the frame of a thread's first function is taken to be.
+const maxFirstFrameSize = 512
+
+// rowWithoutCFI returns a row that the stack bears out, or nil.
+func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
+	if w.End = LacksRules; place.Inferred != nil {
+		if _, ok := w.leadsToCaller(place.Inferred); ok {
+			return place.Inferred
+		} else if w.End == LacksRegister || w.End == LacksMemory {
+			return nil
+		}
+	}
+	if row := w.pointerRowAt(pc, place.Generated); row != nil {
+		return row
+	}
+	return w.firstFunctionRow()
+}
+
+// leadsToCaller says whether a row's return address is one. target is where the call before it went, or 0
+// if that is not known.
+func (w *Walk) leadsToCaller(row *cfi.Row) (target uint64, ok bool) {
+	base, ok := w.Register(row.CFA.Register)
+	if !ok {
+		return 0, false
+	}
+	address, ok := w.Word(base + uint64(row.CFA.Offset) - 8)
+	if !ok {
+		return 0, false
+	}
+	switch caller := w.code.Place(PC{address, true}); {
+	case caller == nil:
+		w.End, w.Missing = LacksCode, address
+		return 0, false
+	case caller.enteredWithoutCall():
+		return 0, true
+	}
+	return callBefore(w.code, address)
+}
+
+func (p *Place) enteredWithoutCall() bool { return p.Root || p.Row != nil && p.Row.Signal }
+
+// firstFunctionRow serves the function that a root calls, which never returns and so has no epilogue. If
+// the nearest return address on the stack is the root's, no frame can lie between.
+func (w *Walk) firstFunctionRow() *cfi.Row {
+	for offset := int64(0); offset < maxFirstFrameSize; offset += 8 {
+		word, ok := w.memory.Word(w.registers.SP() + uint64(offset))
+		if !ok {
+			return nil
+		}
+		place := w.code.Place(PC{word, true})
+		if place == nil {
+			continue
+		}
+		if _, called := callBefore(w.code, word); called && place.Root {
+			return pointerRow(RSP, offset+8, returnRule)
+		} else if called || place.enteredWithoutCall() {
+			return nil
+		}
+	}
+	return nil
+}
