@@ -34,7 +34,7 @@ type Frame struct {
 const (
 	// Truncated is the root of a stack that could not be finished.
 	Truncated = "[truncated]"
-	// Omitted replaces the middle of a stack that is too deep to keep whole.
+	// Omitted replaces the middle of a stack that is too deep to keep whole, or that a file lacks.
 	Omitted = "[frames omitted]"
 	// SignalHandler stands between a signal handler and the code that the signal interrupted.
 	SignalHandler = "[signal handler]"

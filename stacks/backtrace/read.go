@@ -61,6 +61,9 @@ type reader struct {
 	pid       int
 	// addresses is set once gdb has printed one, as it does unless told not to.
 	addresses bool
+	// maybeInlined holds, until then, the places in stack of the frames that an address would show
+	// to be inlined.
+	maybeInlined []int
 	// previewing says that the next frame is no stack: gdb shows one on opening a core file, and on
 	// switching to a thread.
 	previewing bool
@@ -136,16 +139,34 @@ func (r *reader) addFrame(f *frameText, known *spelling) {
 	case f.number > 0 && (!r.last.exists || f.number <= r.last.number):
 		r.in.Skip() // from gdb's "up", or the rest of a stack whose leaf is lost
 		return
+	case f.number > r.last.number+1: // someone has cut lines out, and this frame did not call the last
+		r.commitFrame(false)
+		r.stack = append(r.stack, r.table.Frame(stacks.Frame{Name: stacks.Omitted}))
 	case f.number > 0:
 		// gdb leaves out the address of a frame into which the one before is inlined.
-		r.commitFrame(r.addresses && f.fromGDB && !f.hasAddress && !f.special && !r.last.special)
+		inlined := f.fromGDB && !f.hasAddress && !f.special && !r.last.special
+		if inlined && !r.addresses {
+			r.maybeInlined = append(r.maybeInlined, len(r.stack))
+		}
+		r.commitFrame(inlined && r.addresses)
 	}
-	r.addresses = r.addresses || f.hasAddress
+	if f.hasAddress && !r.addresses {
+		r.firstAddress()
+	}
 	last := &r.last
 	last.exists, last.fromGDB, last.open, last.number = true, f.fromGDB, f.open, f.number
 	if last.special, last.known = f.special, known; known == nil {
 		last.name, last.buildID = append(last.name[:0], f.name...), last.buildID[:0]
 		last.setPlace(f.place)
+	}
+}
+
+func (r *reader) firstAddress() {
+	r.addresses = true
+	for _, at := range r.maybeInlined {
+		f := *r.stack[at]
+		f.Inlined = true
+		r.stack[at] = r.table.Frame(f)
 	}
 }
 
@@ -209,7 +230,7 @@ func (r *reader) endStackAt(root *stacks.Stack) {
 	}
 	r.commitFrame(false)
 	r.rounds.add(stacks.Sample{Thread: thread, Stack: r.intern(root), Count: 1}, root != nil)
-	r.stack, r.last.exists = r.stack[:0], false
+	r.stack, r.maybeInlined, r.last.exists = r.stack[:0], nil, false
 }
 
 // intern looks up only the calls that differ from the last seen at their depth; threads share most.

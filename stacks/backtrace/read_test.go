@@ -91,6 +91,10 @@ Backtrace stopped: previous frame inner to this frame (corrupt stack?)`, "/0: [t
 
 	{"no addresses", "#0  a () at a.c:1\n#1  b () at b.c:2\n", "/0: b@b.c:2;a@a.c:1"},
 
+	{"inlined before the first address", "#0  a () at a.c:1\n#1  b () at b.c:2\n#2  0x01 in c () at c.c:3\n", "/0: c@c.c:3;b@b.c:2;a@a.c:1*"},
+
+	{"frames cut out", "#0  0x01 in a ()\n#900 b () at b.c:2\n#901 0x02 in c ()\n", "/0: c;b@b.c:2;[frames omitted];a"},
+
 	{"eu-stack", `PID 7 - process
 TID 8:
 #0  0x00007f01     poll - /lib/libc.so.6   ../poll.c:29:10

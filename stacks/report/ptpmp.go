@@ -43,7 +43,7 @@ func (r *PtPmp) Write(w io.Writer, _ stacks.Info) error {
 			if _, known := names[f]; !known {
 				names[f] = stacks.Printable(ptPmpName(f))
 			}
-			if f.Name != stacks.Truncated || line == nil { // pt-pmp has no such mark
+			if f.Name != stacks.Truncated && f.Name != stacks.Omitted || line == nil { // pt-pmp has no such marks
 				line = append(line, names[f])
 			}
 		}

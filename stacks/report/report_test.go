@@ -133,7 +133,7 @@ func TestPtPmp(t *testing.T) {
       1 wait,Pool::work(pool.cc:32),libc::??(libc.so.6)
 `)
 	expect(t, stacktest.Output(t, &PtPmp{Frames: 1}, dump()), "      4 wait\n")
-	expect(t, stacktest.Output(t, new(PtPmp), stacktest.Lines("[truncated];[signal handler];a", "b")), `
+	expect(t, stacktest.Output(t, new(PtPmp), stacktest.Lines("[truncated];[signal handler];[frames omitted];a", "b")), `
       1 b
       1 a,<signal handler called>
 `)
