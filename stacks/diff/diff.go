@@ -2,13 +2,7 @@
 package diff
 
 import (
-	"bufio"
-	"cmp"
-	"fmt"
 	"io"
-	"maps"
-	"slices"
-	"strings"
 
 	"pmprof/stacks"
 	"pmprof/stacks/folded"
@@ -52,32 +46,10 @@ func WritePage(w io.Writer, before, after *Side) error {
 	return page.WriteComparison(w, page.Side{Name: before.Name, Samples: before.sums}, page.Side{Name: after.Name, Samples: after.sums}, noiseErrors)
 }
 
-// WriteFolded writes each stack with two counts, which flamegraph.pl draws as a differential. The
-// first is scaled, so that both columns add up to the total after:
-//
-//	main;serve;parse 12.5 30
+// WriteFolded writes the two columns that flamegraph.pl draws as a differential.
 func WriteFolded(w io.Writer, before, after *Side) error {
-	counts := map[string][2]float64{}
-	safe := map[string]string{}
-	for column, side := range []*Side{before, after} {
-		for _, sum := range side.sums {
-			labels := sum.Stack.Labels()
-			for i, label := range labels {
-				if safe[label] == "" {
-					safe[label] = folded.Label(label)
-				}
-				labels[i] = safe[label]
-			}
-			line := cmp.Or(strings.Join(labels, ";"), folded.Label(""))
-			pair := counts[line]
-			pair[column] += sum.Count
-			counts[line] = pair
-		}
-	}
-	out := bufio.NewWriter(w)
-	for _, line := range slices.Sorted(maps.Keys(counts)) {
-		pair := counts[line]
-		fmt.Fprintln(out, line, stacks.FormatCount(pair[0]*(after.total/before.total)), stacks.FormatCount(pair[1]))
-	}
-	return out.Flush()
+	var first, second folded.Writer
+	first.Add(stacks.Round{Samples: before.sums})
+	second.Add(stacks.Round{Samples: after.sums})
+	return folded.WriteDifferential(w, &first, &second)
 }

@@ -48,7 +48,7 @@ func TestLabel(t *testing.T) {
 		"f<[u8; 32]>": "f<[u8: 32]>", "worker 3": "worker_3", "worker\t1.5 ": "worker_1.5", "a\r\nb": "a  b",
 		"\xff\x1b": "\ufffd?", " ": "[blank]", "# rate": "#_rate", "worker (3)": "worker (3)", "café": "café",
 	} {
-		if got := Label(label); got != want {
+		if got := safeLabel(label); got != want {
 			t.Errorf("%q: got %q, want %q", label, got, want)
 		}
 	}
@@ -102,6 +102,8 @@ func TestReadSaysWhatItLeftOut(t *testing.T) {
 		{"My profile\r\n\r\nm;a 1\r\n", "m;a 1\n", `1 line was not understood, line 1: "My profile"`},
 		{"m;a 1\r\nm -1\r\nm NaN\nm 1,5\nm 1e99\nm 0x10\n", "m;a 1\n", `5 lines were not understood; the first is line 2: "m -1"`},
 		{"m;a 1 2\n", "m;a_1 2\n", "differential"},
+		{"My profile\nm;a 1 2\n", "m;a_1 2\n", "differential"},
+		{"Profile of May 14\n\nm;a 1\n", "Profile of May 14\nm;a 1\n", `line 1, "Profile of May 14", was counted as a stack`},
 	} {
 		got, err := refold(c.text)
 		if warning, _ := errors.AsType[stacks.ReadWarning](err); got != c.want || !strings.Contains(string(warning), c.warning) {

@@ -2,6 +2,7 @@ package folded
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"math"
 	"strconv"
@@ -35,15 +36,16 @@ func Matches(head []byte) bool {
 }
 
 // Read hands the stacks to each, and stops at its first error. The frames have their labels, just
-// as the file gives them. If lines were left out, the error is a stacks.ReadWarning.
+// as the file gives them. If lines were left out or are in doubt, the error is a
+// stacks.ReadWarning.
 func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	var (
-		in                = lines.NewScanner(r)
-		known             = interner{frames: map[string]*stacks.Frame{}}
-		thread            = new(stacks.Thread)
-		samples           []stacks.Sample
-		total             float64
-		read, twoNumbered int
+		in      = lines.NewScanner(r)
+		known   = interner{frames: map[string]*stacks.Frame{}}
+		thread  = new(stacks.Thread)
+		samples []stacks.Sample
+		total   float64
+		shape   shape
 	)
 	for in.Scan() {
 		if isComment(in.Line) {
@@ -57,10 +59,7 @@ func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 		if bytes.Count(text, []byte(";")) >= lines.MaxDepth {
 			return stacks.Info{}, in.TooDeep()
 		}
-		read++
-		if _, _, ok := split(text); ok {
-			twoNumbered++
-		}
+		shape.add(in, text)
 		if count > 0 {
 			samples = append(samples, stacks.Sample{Thread: thread, Stack: known.stack(text), Count: count})
 			total += count
@@ -77,13 +76,40 @@ func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 		err = each(stacks.Round{Samples: samples})
 	}
 	if err == nil {
-		err = in.Verdict(total > 0)
-	}
-	if err == nil && twoNumbered == read {
-		err = stacks.ReadWarning("every line ends in two numbers, as in a differential; " +
-			"the second was taken for the count, and the first for a part of the name")
+		err = in.Verdict(total > 0, shape.doubts()...)
 	}
 	return stacks.Info{Samples: int(math.Round(min(total, maxCount)))}, err
+}
+
+// shape notes the signs that lines which end in a number are not what they were taken for.
+type shape struct {
+	read, twoNumbered int
+	// title is the first line, if it is several words but one frame, and a blank line follows it.
+	title     string
+	titleLine int
+}
+
+func (s *shape) add(in *lines.Scanner, stack []byte) {
+	if _, _, ok := split(stack); ok {
+		s.twoNumbered++
+	}
+	switch s.read++; {
+	case s.read == 1 && bytes.ContainsAny(stack, " \t") && !bytes.Contains(stack, []byte(";")):
+		s.title, s.titleLine = string(in.Line), in.Number()
+	case s.read == 2 && in.Number() == s.titleLine+1:
+		s.title = ""
+	}
+}
+
+func (s *shape) doubts() (all []string) {
+	if s.title != "" && s.read > 1 {
+		all = append(all, fmt.Sprintf("line %d, %.80q, was counted as a stack; if it is a title, start it with \"# \"", s.titleLine, s.title))
+	}
+	if s.twoNumbered == s.read {
+		all = append(all, "every line ends in two numbers, as in a differential; "+
+			"the second was taken for the count, and the first for a part of the name")
+	}
+	return all
 }
 
 func isComment(line []byte) bool { return string(line) == "#" || bytes.HasPrefix(line, []byte("# ")) }

@@ -6,6 +6,7 @@ package folded
 import (
 	"bufio"
 	"cmp"
+	"fmt"
 	"io"
 	"maps"
 	"regexp"
@@ -23,29 +24,50 @@ func (w *Writer) Add(round stacks.Round) { w.profile.Add(round) }
 
 // Write writes all that was added so far.
 func (w *Writer) Write(out io.Writer, _ stacks.Info) error {
-	counts := map[string]float64{} // two labels may be one once they are safe
-	safe := map[string]string{}
+	counts := w.counts()
+	buffer := bufio.NewWriter(out)
+	for _, stack := range slices.Sorted(maps.Keys(counts)) {
+		fmt.Fprintln(buffer, stack, stacks.FormatCount(counts[stack])) // Flush has the error
+	}
+	return buffer.Flush()
+}
+
+// WriteDifferential writes each stack with two counts, which flamegraph.pl draws as a differential.
+// The first is scaled, so that both columns add up to the total after. Before must have samples.
+//
+//	main;serve;parse 12.5 30
+func WriteDifferential(out io.Writer, before, after *Writer) error {
+	first, second := before.counts(), after.counts()
+	scale := after.profile.Total() / before.profile.Total()
+	either := maps.Clone(first)
+	maps.Copy(either, second)
+	buffer := bufio.NewWriter(out)
+	for _, stack := range slices.Sorted(maps.Keys(either)) {
+		fmt.Fprintln(buffer, stack, stacks.FormatCount(first[stack]*scale), stacks.FormatCount(second[stack]))
+	}
+	return buffer.Flush()
+}
+
+// counts is by the text of a stack, since two labels may be one once they are safe.
+func (w *Writer) counts() map[string]float64 {
+	counts, safe := map[string]float64{}, map[string]string{}
 	for _, row := range w.profile.Rows() {
 		for i, label := range row.Labels {
 			if safe[label] == "" {
-				safe[label] = Label(label)
+				safe[label] = safeLabel(label)
 			}
 			row.Labels[i] = safe[label]
 		}
-		counts[cmp.Or(strings.Join(row.Labels, ";"), Label(""))] += row.Count
+		counts[cmp.Or(strings.Join(row.Labels, ";"), safeLabel(""))] += row.Count
 	}
-	buffer := bufio.NewWriter(out)
-	for _, stack := range slices.Sorted(maps.Keys(counts)) {
-		_, _ = buffer.WriteString(stack + " " + stacks.FormatCount(counts[stack]) + "\n") // Flush has the error
-	}
-	return buffer.Flush()
+	return counts
 }
 
 // flamegraph.pl takes a file with a leaf such as "worker 3" for a differential.
 var trailingNumber = regexp.MustCompile(` (\p{Nd}+(\.\p{Nd}*)?)$`)
 
-// Label returns the form of a label that flamegraph.pl reads as one frame. It is never empty.
-func Label(label string) string {
+// safeLabel returns the form of a label that flamegraph.pl reads as one frame. It is never empty.
+func safeLabel(label string) string {
 	label = strings.TrimSpace(strings.ReplaceAll(stacks.Printable(label), ";", ":"))
 	label = trailingNumber.ReplaceAllString(label, "_$1")
 	if label == "#" || strings.HasPrefix(label, "# ") { // would be read back as a comment

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strings"
 
 	"pmprof/stacks"
 )
@@ -124,6 +125,9 @@ func plain(line []byte) []byte {
 	return bytes.TrimPrefix(line, []byte("\ufeff"))
 }
 
+// Number returns the number of the current line, counting the blank ones.
+func (s *Scanner) Number() int { return s.number }
+
 // Skip notes that the current line could not be read.
 func (s *Scanner) Skip() {
 	if s.skipped++; s.skipped == 1 {
@@ -148,8 +152,8 @@ func (s *Scanner) Err() error {
 }
 
 // Verdict returns what to say of a file that was read to its end: an error if it had no stacks, a
-// stacks.ReadWarning if lines were skipped, or nil.
-func (s *Scanner) Verdict(hadStacks bool) error {
+// stacks.ReadWarning if lines were skipped or the reader has doubts, or nil.
+func (s *Scanner) Verdict(hadStacks bool, doubts ...string) error {
 	var skipped string
 	switch {
 	case s.skipped == 1:
@@ -163,7 +167,10 @@ func (s *Scanner) Verdict(hadStacks bool) error {
 	case !hadStacks:
 		return errors.New("it holds no stacks: " + skipped)
 	case skipped != "":
-		return stacks.ReadWarning(skipped)
+		doubts = append(doubts, skipped)
+	}
+	if len(doubts) > 0 {
+		return stacks.ReadWarning(strings.Join(doubts, "; "))
 	}
 	return nil
 }
