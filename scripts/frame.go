@@ -77,6 +77,9 @@ func (r *rule) relabelAll(stack *stacks.Stack) ([]*frame, error) {
 			frames = append(frames, f)
 		}
 	}
+	if len(frames) == 0 { // hiding frames must not drop the sample
+		frames = append(frames, r.intern(stacks.Frame{Label: stacks.NoFrames}))
+	}
 	return frames, nil
 }
 

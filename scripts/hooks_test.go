@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"pmprof/stacks"
 )
 
@@ -53,6 +55,7 @@ func TestWrongResultsAreErrors(t *testing.T) {
 		`function stack(s) return s.from("a") end`:           "with a colon",
 		`function stack(s) s[1] = 1; return s:sub(1) end`:    "item 1 of the stack is a number",
 		`function stack(s) return s:find("[") end`:           "malformed pattern",
+		`function stack(s) return s:from("main(") end`:       "unfinished capture",
 		`function stack(s) error({}) end`:                    "table value",
 		`function stack(s) error("bare", 0) end`:             "bare",
 		`function stack(s) capture("a", "b", "c") end`:       "at the top",
@@ -102,6 +105,27 @@ func TestFrameRunsOncePerDistinctFrame(t *testing.T) {
 	round.Samples[3].Stack = other.Stack(other.Frame(stacks.Frame{Label: "x", Inlined: true}))
 	const a = "a a app a.c 1 false"
 	expect(t, "labels", apply(t, rules, round), a+"; [libz.so.1] libz.so.1  0 false;3 | "+a+";3 | "+a+";3 |  x   0 true;4")
+}
+
+func TestASampleWithoutFramesStillCounts(t *testing.T) {
+	for _, rule := range []string{"tidy", "squash", "busy", "modules", `function stack(s) return s end`} {
+		round := roundOf("a")
+		round.Samples[0].Stack = nil // as --hide leaves it
+		expect(t, rule, apply(t, load(t, rule), round), "[no frames]")
+		expect(t, rule+" after a rule", apply(t, load(t, `function frame() end`, rule), roundOf("a;b")), "[no frames]")
+	}
+}
+
+func TestARuleThatDoesNothingIsPointedOut(t *testing.T) {
+	for source, warned := range map[string]bool{
+		"": true, "local function stack() end": true, "function stacks() end": true,
+		"function report() end": false, `capture("a", "f", "x")`: false,
+	} {
+		var stderr strings.Builder
+		if _, err := tryLoad(t, &stderr, source); err != nil || strings.Contains(stderr.String(), "1.lua does nothing") != warned {
+			t.Errorf("%q: %v, %q", source, err, &stderr)
+		}
+	}
 }
 
 func TestReturnedLabelsKeepTheirFrames(t *testing.T) {
@@ -228,8 +252,9 @@ func TestBadScriptsFailToLoad(t *testing.T) {
 
 func TestScriptsAsEditorsSaveThem(t *testing.T) {
 	const clean = "-- note\nfunction stack(s)\n  assert(s[1] == 'a')\n  return [[\nx\ny]] .. 'é\\\nz'\nend"
+	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for _, source := range []string{
-		clean, "\uFEFF" + clean + "\n\n", "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"), "#!/usr/bin/lua " + clean,
+		clean, wide, "\uFEFF" + clean + "\n\n", "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"), "#!/usr/bin/lua " + clean,
 	} {
 		rules := load(t, source)
 		expect(t, source, apply(t, rules, roundOf("a")), "x\nyé\nz")

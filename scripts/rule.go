@@ -22,7 +22,8 @@ type rule struct {
 	vm    *lua51.VM
 	// top is the script itself. A hook that it does not define is nil.
 	top, frame, stack, report *lua.LFunction
-	loaded                    bool
+	// loaded says that the top has run, and captures that it declared a capture.
+	loaded, captures bool
 	// pure says that the result for a sample follows from what was read of it.
 	pure bool
 
@@ -90,6 +91,7 @@ func (r *rule) capture(ls *lua.LState) int {
 		}
 	}
 	c := stacks.Capture{Name: words[0], Function: words[1], Expression: words[2]}
+	r.captures = true
 	all := &r.rules.captures
 	if i := slices.IndexFunc(*all, func(other stacks.Capture) bool { return other.Name == c.Name }); i < 0 {
 		*all = append(*all, c)

@@ -13,6 +13,9 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"pmprof/scripts/internal/lua51"
 	"pmprof/stacks"
 )
@@ -22,7 +25,7 @@ type Rules struct {
 	watch    *lua51.Watch
 	captures []stacks.Capture
 	reporter *rule
-	// stderr gets what rules print outside report.
+	// stderr gets warnings, and what rules print outside report.
 	stderr io.Writer
 	// patience is how long one call of a hook, or the top of a script, may take.
 	patience time.Duration
@@ -63,6 +66,9 @@ func (r *Rules) add(name string, args map[string]string) error {
 	if err != nil {
 		return err
 	}
+	if cmp.Or(added.frame, added.stack, added.report) == nil && !added.captures {
+		fmt.Fprint(r.stderr, printable("pmprof: the rule "+name+" does nothing: it has no global function frame, stack or report"))
+	}
 	if added.report != nil {
 		if r.reporter != nil {
 			return fmt.Errorf("both %s and %s define report; use one of them", r.reporter.name, name)
@@ -86,7 +92,8 @@ func readSource(name string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	source, err := io.ReadAll(io.LimitReader(file, lua51.MaxSource+1))
+	text := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+	source, err := io.ReadAll(io.LimitReader(text, lua51.MaxSource+1))
 	return string(source), err
 }
 

@@ -6,9 +6,6 @@ import (
 	"slices"
 )
 
-// noFrames stands for a stack whose frames were all hidden, so that its samples still count.
-const noFrames = "[no frames]"
-
 // Arranger is the last stage. It puts root frames under each stack, in the order of its fields,
 // and leaves no stack empty.
 type Arranger struct {
@@ -56,7 +53,7 @@ func (a *Arranger) threadRoot(t *Thread) *Stack {
 
 func (a *Arranger) graft(g graft) *Stack {
 	if g.stack == nil {
-		return a.push(g.root, noFrames)
+		return a.push(g.root, NoFrames)
 	}
 	frames := g.stack.Frames()
 	if a.Reverse {

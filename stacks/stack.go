@@ -38,6 +38,8 @@ const (
 	Omitted = "[frames omitted]"
 	// SignalHandler stands between a signal handler and the code that the signal interrupted.
 	SignalHandler = "[signal handler]"
+	// NoFrames is the label of a stack whose frames were all hidden, so that its samples still count.
+	NoFrames = "[no frames]"
 )
 
 // Stack is a leaf frame and the stack that called it; nil is the empty stack. Stacks and their

@@ -109,7 +109,7 @@ func leafEvent(stack *stacks.Stack, count float64, at time.Duration) event {
 // visibleFrames gives even the empty stack a frame, to carry its count.
 func visibleFrames(stack *stacks.Stack) []*stacks.Frame {
 	if stack == nil {
-		return []*stacks.Frame{{Label: "[no frames]"}}
+		return []*stacks.Frame{{Label: stacks.NoFrames}}
 	}
 	return stack.Frames()
 }

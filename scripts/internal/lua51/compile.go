@@ -30,7 +30,6 @@ func compile(ls *lua.LState, name, source string) (*lua.LFunction, error) {
 	if len(source) > MaxSource {
 		return nil, fmt.Errorf("%s: script is larger than %d MiB", name, MaxSource>>20)
 	}
-	source = strings.TrimPrefix(source, "\uFEFF")
 	if strings.HasPrefix(source, "#") {
 		source = "--" + source
 	}

@@ -109,7 +109,13 @@ func (vm *VM) Matches(ls *lua.LState, text, pattern string) bool {
 	}
 	m := matcher{vm: vm, ls: ls, text: text, pattern: pattern}
 	m.takeAnchor()
-	return m.find(0)
+	if !m.find(0) {
+		return false
+	}
+	for n := range m.count {
+		m.capture(n) // raises the error of an unfinished one, as string.find does
+	}
+	return true
 }
 
 func isPlain(pattern string) bool { return !strings.ContainsAny(pattern, "^$*+?.([%-") }
