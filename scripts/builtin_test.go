@@ -201,15 +201,28 @@ func TestStuck(t *testing.T) {
 	expect(t, "report", reportOn(t, load(t, "stuck"), rounds...), `4 of 6 threads kept the same stack in 4 rounds over 1.5 s.
 
 2 threads, waiting for a lock: t (4000001), t (4000002)
+    pay                 pay.c:1
     pthread_mutex_lock  pthread_mutex_lock.c:2
-    pay  pay.c:1
 
 1 thread, on a CPU: t (4000003)
     spin  spin.c:1
 
 1 thread, idle: t (4000000)
+    main   main.c:1
     pause  pause.c:2
-    main  main.c:1
+`)
+	sums := roundOf("pay", "pay") // as from a pprof file
+	for n := range sums.Samples {
+		at := testTable.Frame(stacks.Frame{Label: "pay", File: "pay.c", Line: 10 + n})
+		sums.Samples[n] = stacks.Sample{Thread: &stacks.Thread{TID: 1 + n}, Stack: testTable.Stack(at), Count: 9}
+	}
+	expect(t, "sums, on two lines of a function", reportOn(t, load(t, "stuck"), sums), `2 of 2 threads kept the same stack in 9 rounds over 1.5 s.
+
+1 thread, blocked or busy: 1
+    pay  pay.c:10
+
+1 thread, blocked or busy: 2
+    pay  pay.c:11
 `)
 	if got := reportOn(t, load(t, "stuck"), roundOf("a")); !strings.HasPrefix(got, "Cannot tell") {
 		t.Errorf("one round: %s", got)

@@ -15,13 +15,14 @@ function stack(s)
   elseif thread.key and thread.key ~= table.concat(s, "\n") then
     thread.s, thread.key = nil, nil
   end
-  thread.samples, thread.last = thread.samples + 1, s.time
-  if s.running then thread.running = thread.running + 1 end
+  thread.samples, thread.last = thread.samples + s.count, s.time
+  if s.running then thread.running = thread.running + s.count end
   if thread.last > latest then latest = thread.last end
   return s
 end
 
 local STATES = { "waiting for a lock", "on a CPU", "blocked or busy", "idle" }
+local WIDEST_COLUMN = 56
 
 local function stateOf(thread)
   local doing = activity(thread.s)
@@ -35,14 +36,29 @@ local function isStuck(thread)
   return thread.key and thread.samples > 1 and thread.last >= 0.9 * latest
 end
 
+-- describe returns a stack as pmprof dump shows it: root first, with each frame's place.
+local function describe(s)
+  local width, lines = 0, {}
+  for _, label in ipairs(s) do
+    if #label <= WIDEST_COLUMN then width = math.max(width, #label) end
+  end
+  for i, f in ipairs(s.frames) do
+    local place = f.line > 0 and ("%s:%d"):format(f.file:match("[^/]*$"), f.line) or ""
+    lines[i] = "    " .. s[i]
+    if not s[i]:find(place, 1, true) then lines[i] = lines[i] .. (" "):rep(width - #s[i]) .. "  " .. place end
+  end
+  return table.concat(lines, "\n")
+end
+
 local function groupStuck()
   local groups, byKey, count = {}, {}, 0
   for _, thread in ipairs(threads) do
     if isStuck(thread) then
       local s, state = thread.s, stateOf(thread)
-      local key = state .. thread.key
+      local text = describe(s)
+      local key = state .. text
       if not byKey[key] then
-        byKey[key] = { s = s, state = state, key = key }
+        byKey[key] = { text = text, state = state }
         groups[#groups + 1] = byKey[key]
       end
       table.insert(byKey[key], s.thread ~= "" and ("%s (%d)"):format(s.thread, s.tid) or tostring(s.tid))
@@ -52,7 +68,7 @@ local function groupStuck()
   table.sort(groups, function(a, b)
     if a.state ~= b.state then return a.state < b.state end
     if #a ~= #b then return #a > #b end
-    return a.key < b.key
+    return a.text < b.text
   end)
   return groups, count
 end
@@ -70,9 +86,6 @@ function report(_, run)
   print(("%d of %s kept the same stack in %d rounds%s."):format(count, plural(#threads), most, span))
   for _, group in ipairs(groups) do
     print(("\n%s, %s: %s"):format(plural(#group), STATES[group.state], table.concat(group, ", ")))
-    for i = #group.s, 1, -1 do
-      local f = group.s.frames[i]
-      print("    " .. group.s[i] .. (f.line > 0 and ("  %s:%d"):format(f.file:match("[^/]*$"), f.line) or ""))
-    end
+    print(group.text)
   end
 end
