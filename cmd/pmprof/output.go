@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -14,7 +15,7 @@ import (
 )
 
 // outputFile is a place for a result. It is opened before the work starts, so that a wrong path
-// costs nothing, but a file keeps its contents until start is called.
+// costs nothing, but a file keeps its contents until there is a result.
 type outputFile struct {
 	name    string
 	file    *os.File
@@ -65,25 +66,42 @@ func (o *outputFile) isFile(path string) bool {
 
 func (o *outputFile) isOwnRegularFile() bool { return o.file != os.Stdout && o.isFile(o.name) }
 
-// start empties the file.
-func (o *outputFile) start() error {
-	if !o.isOwnRegularFile() {
-		return nil
-	}
-	return o.failure(o.file.Truncate(0))
-}
-
-// write replaces the file's contents with what produce writes, and closes it.
+// write replaces the file's contents with what produce writes, and closes it. If produce fails
+// before it has written anything, the path is left as it was.
 func (o *outputFile) write(produce func(io.Writer) error) error {
-	if err := o.start(); err != nil {
-		return o.close(err)
-	}
-	buffer := bufio.NewWriterSize(o.file, 64<<10)
+	content := &replacer{output: o}
+	buffer := bufio.NewWriterSize(content, 64<<10)
 	err := produce(buffer)
-	if flushErr := buffer.Flush(); flushErr != nil {
-		err = o.failure(flushErr)
+	if err != nil && !content.begun && buffer.Buffered() == 0 {
+		o.abort()
+		return err
+	}
+	if writeErr := cmp.Or(buffer.Flush(), content.begin()); writeErr != nil {
+		err = o.failure(writeErr)
 	}
 	return o.close(err)
+}
+
+// replacer empties a file just before the first write to it.
+type replacer struct {
+	output *outputFile
+	begun  bool
+	err    error
+}
+
+func (r *replacer) begin() error {
+	if !r.begun && r.output.isOwnRegularFile() {
+		r.err = r.output.file.Truncate(0)
+	}
+	r.begun = true
+	return r.err
+}
+
+func (r *replacer) Write(p []byte) (int, error) {
+	if err := r.begin(); err != nil {
+		return 0, err
+	}
+	return r.output.file.Write(p)
 }
 
 // close closes the file, and returns the earlier error or else its own.

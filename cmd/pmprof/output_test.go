@@ -31,6 +31,26 @@ func TestOutputFiles(t *testing.T) {
 	reportExpect(t, run(t, "report", "/unread", "-o", "/nowhere/a"), 1, "", "write /nowhere/a: no such file")
 }
 
+func TestAFailureWithoutAResultLeavesTheOutputAlone(t *testing.T) {
+	dump := reportFile(t, "dump", reportDump)
+	for flags, cause := range map[string]string{
+		"-f trace-event": "have no times", "-f callers --focus read --depth 1": "left no frame",
+		"-f html -s " + reportFile(t, "bad.lua", "function stack() error('oops') end"): "oops",
+	} {
+		old, fresh := reportFile(t, "old", "precious"), filepath.Join(t.TempDir(), "new")
+		for _, path := range []string{old, fresh} {
+			reportExpect(t, run(t, append([]string{"report", dump, "-o", path}, strings.Fields(flags)...)...), 1, "", cause)
+		}
+		if _, err := os.Stat(fresh); err == nil || reportContent(t, old) != "precious" {
+			t.Errorf("%s: an output was touched", flags)
+		}
+	}
+	old := reportFile(t, "old", "stale")
+	if got := run(t, "report", dump, "--tid", "99", "-o", old); got.status != 0 || reportContent(t, old) != "" {
+		t.Errorf("an empty profile is a result, but: %+v, %q", got, reportContent(t, old))
+	}
+}
+
 func TestOutputAndInputMayBeFIFOs(t *testing.T) {
 	in, out := filepath.Join(t.TempDir(), "in"), filepath.Join(t.TempDir(), "out")
 	for _, path := range []string{in, out} {

@@ -242,11 +242,16 @@ func (p *pipeline) Close(info stacks.Info) error {
 	if p.saver != nil {
 		saveErr = p.saver.close(p.periods.clip(info))
 	}
-	write := p.result.finish(p.outputPeriods().clip(info))
-	err := errors.Join(saveErr, write(), p.periods.wait())
+	empty := p.kept == 0 && (p.result.reporter == nil || p.filtered == 0) // a report may keep its own counts
+	var writeErr error
+	if empty && p.ruleErr != nil { // that is no result to replace a file with
+		p.result.file.abort()
+	} else {
+		writeErr = p.result.finish(p.outputPeriods().clip(info))()
+	}
+	err := errors.Join(saveErr, writeErr, p.periods.wait())
 	p.stages.Close()
-	reported := p.result.reporter != nil && p.filtered > 0 // such a rule may keep its own counts
-	if p.kept == 0 && p.ruleErr == nil && !reported {
+	if empty && p.ruleErr == nil {
 		warnf("the profile is empty: %s", p.whyEmpty(info))
 	}
 	return err
