@@ -45,15 +45,9 @@ func newDiff() *cobra.Command {
 type diffWriter func(w io.Writer, before, after *diff.Side) error
 
 func (f *diffFlags) chooseWriter(color bool) (diffWriter, error) {
-	name := f.format
-	if name == "" {
-		chosen, asked, err := (&pipelineFlags{output: f.output}).chooseFormat()
-		if err != nil {
-			return nil, err
-		}
-		if asked {
-			name = chosen.name
-		}
+	name, err := askedFormat(f.format, f.output)
+	if err != nil {
+		return nil, err
 	}
 	switch name {
 	case "", "table", "text":

@@ -1,13 +1,18 @@
 package main
 
 import (
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
 	"pmprof/stacks"
 	"pmprof/stacks/folded"
+	"pmprof/stacks/page"
+	"pmprof/stacks/pprof"
 	"pmprof/stacks/report"
+	"pmprof/stacks/speedscope"
+	"pmprof/stacks/traceevent"
 )
 
 // format is a way to write a result.
@@ -43,6 +48,14 @@ var formats = []format{
 	{name: "callers", open: openCallers},
 	{name: "info", open: func(formatOptions) (stacks.Writer, error) { return new(report.Info), nil }},
 	{name: "pt-pmp", open: func(formatOptions) (stacks.Writer, error) { return new(report.PtPmp), nil }},
+	{name: "html", extensions: []string{".html", ".htm"}, open: withoutOptions(page.NewWriter)},
+	{name: "pprof", extensions: []string{".pprof", ".pb.gz", ".pprof.gz"}, binary: true, open: withoutOptions(pprof.NewWriter)},
+	{name: "speedscope", extensions: []string{".speedscope.json", ".speedscope", ".json"}, open: withoutOptions(speedscope.NewWriter)},
+	{name: "trace-event", extensions: []string{".trace.json", ".trace"}, open: withoutOptions(traceevent.NewWriter)},
+}
+
+func withoutOptions(newWriter func() stacks.Writer) func(formatOptions) (stacks.Writer, error) {
+	return func(formatOptions) (stacks.Writer, error) { return newWriter(), nil }
 }
 
 func openFlat(o formatOptions) (stacks.Writer, error) {
@@ -76,6 +89,25 @@ func formatNamed(name string) (format, error) {
 		return format{}, misuse("no format is called %q; choose from %s", name, strings.Join(formatNames(), ", "))
 	}
 	return formats[i], nil
+}
+
+// askedFormat returns the name that -f gives, or else the one that the extension of -o does, or "".
+func askedFormat(name, path string) (string, error) {
+	if name != "" {
+		return name, nil
+	}
+	if found, ending := formatOfPath(path); ending != "" {
+		return found.name, nil
+	}
+	switch ending := strings.ToLower(filepath.Ext(path)); ending {
+	case ".svg", ".png", ".pdf":
+		return "", misuse("pmprof writes no %s files; for a flame graph use -o FILE.html, or pipe the output into flamegraph.pl", ending)
+	case ".pmprof":
+		return "", misuse("-o writes a profile; a recording is made by 'pmprof record --save %s'", path)
+	case ".gz":
+		return "", misuse("-o %s would not be compressed; pipe the output into gzip, or use -o FILE.pb.gz for pprof", path)
+	}
+	return "", nil
 }
 
 // formatOfPath returns the format that a file's name asks for and the ending that says so, which

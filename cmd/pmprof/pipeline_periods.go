@@ -8,41 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"pmprof/stacks"
 )
-
-// periodFlag is the value of --every.
-type periodFlag time.Duration
-
-func (f *periodFlag) Type() string { return "duration" }
-
-func (f *periodFlag) String() string {
-	if *f == 0 {
-		return ""
-	}
-	return time.Duration(*f).String()
-}
-
-func (f *periodFlag) Set(text string) error {
-	length, ok := parseSpan(text)
-	if !ok || length < time.Second { // files are named by the second
-		return errors.New("give a period of a second or more, such as 60s or 1h")
-	}
-	*f = periodFlag(length)
-	return nil
-}
-
-// parseSpan reads a length of time. A bare number is seconds.
-func parseSpan(text string) (time.Duration, bool) {
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
-	}
-	length, err := time.ParseDuration(text)
-	return length, err == nil && length >= 0
-}
 
 // periods divides a run for --every. A nil *periods is one period, the whole run.
 type periods struct {
@@ -52,14 +21,6 @@ type periods struct {
 	files   [][]string // of the periods that are kept, oldest first
 	written chan error // of the period before, which is written while sampling goes on
 	failed  bool
-}
-
-// span is a part of a run, and what it holds.
-type span struct {
-	start                      time.Duration
-	rounds, samples, truncated int
-	before                     stacks.Pause
-	unfinished                 map[*stacks.Stack]bool // caches isTruncated
 }
 
 func newPeriods(f *pipelineFlags) (*periods, error) {
@@ -100,41 +61,6 @@ func (p *periods) count(round stacks.Round) {
 	if p != nil {
 		p.current.count(round)
 	}
-}
-
-func (s *span) count(round stacks.Round) {
-	s.rounds++
-	s.samples += len(round.Samples)
-	if s.unfinished == nil {
-		s.unfinished = map[*stacks.Stack]bool{}
-	}
-	for _, sample := range round.Samples {
-		unfinished, known := s.unfinished[sample.Stack]
-		if !known {
-			unfinished = isTruncated(sample.Stack)
-			s.unfinished[sample.Stack] = unfinished
-		}
-		if unfinished {
-			s.truncated++
-		}
-	}
-}
-
-func isTruncated(s *stacks.Stack) bool {
-	for s.Depth() > 1 {
-		s = s.Parent()
-	}
-	return s != nil && s.Leaf().Name == stacks.Truncated
-}
-
-// clip turns the info of the run so far into that of the span. The median, longest and share of
-// the pauses stay those of the run.
-func (s span) clip(info stacks.Info) stacks.Info {
-	info.Start, info.Duration = info.Start.Add(s.start), max(0, info.Duration-s.start)
-	info.Rounds, info.Samples, info.Truncated = s.rounds, s.samples, s.truncated
-	info.Pause.Stops -= s.before.Stops
-	info.Pause.Interrupted -= s.before.Interrupted
-	return info
 }
 
 func (p *periods) clip(info stacks.Info) stacks.Info {

@@ -101,6 +101,7 @@ func TestReportFlags(t *testing.T) {
 		{"-f svg", 2, "", "choose from folded, text"},
 		{"-o /nowhere/a.svg", 2, "", "flamegraph.pl"},
 		{"-o /nowhere/a.pmprof", 2, "", "--save"},
+		{"-o /nowhere/a.folded.gz", 2, "", "would not be compressed"},
 		{"-f callers", 2, "", "--focus"},
 		{"-f flat --reverse", 2, "", "-f tree --reverse"},
 		{"--sort name", 2, "", "self or total"},

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -83,6 +84,15 @@ func parseMoment(flag, text string, origin, near time.Time) (time.Duration, erro
 		}
 	}
 	return 0, misuse("%s %q: give a time since the start such as 90s, a time of day such as 14:05, or '2026-01-31 14:05:30'", flag, text)
+}
+
+// parseSpan reads a length of time. A bare number is seconds.
+func parseSpan(text string) (time.Duration, bool) {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	length, err := time.ParseDuration(text)
+	return length, err == nil && length >= 0
 }
 
 // admit reports whether the round is in the window, and if so counts its time from the window's start.

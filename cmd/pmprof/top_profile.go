@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"sync"
@@ -26,19 +27,21 @@ type topProfile struct {
 // newTopProfile checks that the file can be written, and leaves it as it is.
 func newTopProfile(path string, options formatOptions) (p *topProfile, err error) {
 	p = &topProfile{path: path, options: options}
-	flags := pipelineFlags{output: path, defaultFormat: "html"}
+	name := "html"
 	if path != "" {
-		if flags.toStdout() {
+		if namesStdout(path) {
 			return nil, misuse("-o %s: top needs stdout for its screen; name a file", path)
+		}
+		if name, err = askedFormat("", path); err != nil {
+			return nil, err
 		}
 		file, err := openOutput(path, 0o666)
 		if err != nil {
 			return nil, err
 		}
 		file.abort()
-		flags.defaultFormat = "folded"
 	}
-	if p.format, _, err = flags.chooseFormat(); err != nil {
+	if p.format, err = formatNamed(cmp.Or(name, "folded")); err != nil {
 		return nil, err
 	}
 	p.writer, err = p.format.open(options)
