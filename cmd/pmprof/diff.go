@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 
@@ -17,6 +18,7 @@ type diffFlags struct {
 	selection            selectionFlags
 	output, format, sort string
 	limit                int
+	maxMemory            sizeFlag
 }
 
 func newDiff() *cobra.Command {
@@ -34,6 +36,8 @@ func newDiff() *cobra.Command {
 	}
 	f.stages.register(cmd)
 	f.selection.register(cmd)
+	f.maxMemory.register(cmd)
+	cmd.Flag("max-memory").Usage = "fail when reading a profile takes more than this `SIZE` of memory"
 	flags := cmd.Flags()
 	flags.StringVarP(&f.output, "output", "o", "", "write to `FILE` in place of stdout; its extension picks the format")
 	flags.StringVarP(&f.format, "format", "f", "", "`FORMAT` of the output: table, folded, html (default table)")
@@ -51,6 +55,9 @@ func (f *diffFlags) chooseWriter(color bool) (diffWriter, error) {
 	}
 	switch name {
 	case "", "table", "text":
+		if f.stages.reverse {
+			return nil, misuse("--reverse would make the table count roots as self; use it with -f folded")
+		}
 		return diff.Table{ByTotal: f.sort == "total", Limit: f.limit, Color: color}.Write, nil
 	case "folded":
 		return diff.WriteFolded, nil
@@ -99,7 +106,7 @@ func (f *diffFlags) prepare(paths []string, out *outputFile) (func(io.Writer) er
 		return nil, err
 	}
 	defer s.Close()
-	before, err := readSide(paths[0], selection, s)
+	before, err := f.readSide(paths[0], selection, s)
 	if err != nil {
 		return nil, err
 	}
@@ -109,11 +116,11 @@ func (f *diffFlags) prepare(paths []string, out *outputFile) (func(io.Writer) er
 		}
 		used.Close()
 	}
-	after, err := readSide(paths[1], selection, s)
+	after, err := f.readSide(paths[1], selection, s)
 	return func(w io.Writer) error { return write(w, before, after) }, err
 }
 
-func readSide(path string, selection stacks.Selection, s *stages) (*diff.Side, error) {
+func (f *diffFlags) readSide(path string, selection stacks.Selection, s *stages) (*diff.Side, error) {
 	in, err := openInputs([]string{path})
 	if err != nil {
 		return nil, err
@@ -122,11 +129,14 @@ func readSide(path string, selection stacks.Selection, s *stages) (*diff.Side, e
 	if err := s.checkRecorded(in.info()); err != nil {
 		return nil, fmt.Errorf("%s: %w", side.Name, err)
 	}
+	rules := stages{rules: s.rules} // the watch may outlive this side, and s gets new rules for the next
+	memory := f.maxMemory.watch(func() []int { return nil }, rules.Interrupt)
+	defer memory.stop()
 	_, err = in.read(func(round stacks.Round) error {
 		_ = selection.Apply(&round) // it never fails
 		err := s.Apply(&round)
 		side.Add(round)
-		return err
+		return cmp.Or(err, memory.err())
 	})
 	if err == nil && side.Total() == 0 {
 		err = fmt.Errorf("%s has no samples to compare; check that it has some, and that the selection, filters and rules leave them", side.Name)

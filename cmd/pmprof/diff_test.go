@@ -77,6 +77,7 @@ func TestDiffKeepsTheOutputUnlessItSucceeds(t *testing.T) {
 	if got := run(t, "diff", before, after, "-o", page); got != (result{}) {
 		t.Fatalf("got %+v", got)
 	}
+	hoard := reportFile(t, "hoard.lua", `local t = {} function stack() while true do t[#t + 1] = ("x"):rep(1e5) end end`)
 	for _, c := range []struct {
 		status int
 		cause  string
@@ -85,6 +86,8 @@ func TestDiffKeepsTheOutputUnlessItSucceeds(t *testing.T) {
 		{statusFailure, "new.folded has no samples", []string{before, after, "--focus", "gone"}},
 		{statusFailure, "no such file", []string{before, after + "x"}},
 		{statusMisuse, "cannot write pprof", []string{before, after, "-f", "pprof"}},
+		{statusMisuse, "roots as self", []string{before, after, "-f", "table", "--reverse"}},
+		{statusFailure, "--max-memory", []string{before, after, "--max-memory", "16M", "-s", hoard}},
 		{statusMisuse, "only once", []string{"-", "-"}},
 		{statusMisuse, "would replace", []string{before, page}},
 		{statusMisuse, "2 arg", []string{before}},

@@ -39,6 +39,7 @@ func newTop() *cobra.Command {
 	}
 	f.sampling.register(cmd)
 	f.stages.register(cmd)
+	cmd.Flag("reverse").Hidden = true
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write the profile to `FILE` at the key w, and at the end; its extension picks the format")
 	return cmd
 }
@@ -46,6 +47,9 @@ func newTop() *cobra.Command {
 func (f *topFlags) run() error {
 	if err := f.sampling.check(); err != nil {
 		return err
+	}
+	if f.stages.reverse {
+		return misuse("--reverse would make top count roots as self; press Enter on a function for its callers")
 	}
 	if !term.IsTerminal(int(os.Stdout.Fd())) || os.Getenv("TERM") == "dumb" {
 		return misuse("top needs a terminal; for the same table as text, use 'pmprof record -d 10s -f flat'")
@@ -55,7 +59,7 @@ func (f *topFlags) run() error {
 		return err
 	}
 	defer s.Close()
-	profile, err := newTopProfile(f.output, formatOptions{sort: "self", focus: s.filter.Focus, reverse: f.stages.reverse})
+	profile, err := newTopProfile(f.output, formatOptions{sort: "self", focus: s.filter.Focus})
 	if err != nil {
 		return err
 	}

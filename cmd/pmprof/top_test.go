@@ -202,16 +202,8 @@ func TestTopRestoresTheTerminalHoweverItEnds(t *testing.T) {
 	})
 }
 
-func TestTopNeedsATerminal(t *testing.T) {
-	target := testproc.Start(t, "nice", testproc.Build(t, "testdata/top.c"))
-	if got := run(t, "top", "-p", strconv.Itoa(target.PID)); got.status != statusMisuse || !strings.Contains(got.stderr, "-f flat") {
-		t.Errorf("got %+v", got)
-	}
-}
-
-func TestPprofIsNotWrittenToATerminal(t *testing.T) {
-	term := newTopTerminal(t)
-	term.write("app.folded", "main 1\n")
-	term.press(fmt.Sprintf("%q report app.folded -f pprof; echo status=$?", testproc.Pmprof(t)), "Enter")
-	term.await(`format is binary.*\nstatus=2`)
+func TestTopRefusesBeforeItSamples(t *testing.T) {
+	pid := strconv.Itoa(testproc.Start(t, "nice", testproc.Build(t, "testdata/top.c")).PID)
+	reportExpect(t, run(t, "top", "-p", pid), statusMisuse, "", "top needs a terminal")
+	reportExpect(t, run(t, "top", "-p", pid, "--reverse"), statusMisuse, "", "roots as self")
 }
