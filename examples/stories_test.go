@@ -34,6 +34,12 @@ func largest(folded string) (stacks []string) {
 	return stacks
 }
 
+// A busy machine takes few rounds in a given time. In 120, a share of 25% is over five standard errors
+// from passing for the largest.
+const enoughRounds = "-n 120"
+
+var duration = regexp.MustCompile(`-d \S+`)
+
 func TestStories(t *testing.T) {
 	for story, target := range map[string]string{
 		"cpu-hog": "indexer.c", "lock-contention": "shop.c", "deadlock": "bank.c", "by-request": "server.c", "python": "app.py",
@@ -50,7 +56,8 @@ func TestStories(t *testing.T) {
 				t.Fatalf("the story has no command: %v", err)
 			}
 			for _, step := range steps {
-				cmd := exec.Command(testproc.Pmprof(t), strings.Fields(strings.ReplaceAll(step[1], "$!", strconv.Itoa(p.PID)))...)
+				args := duration.ReplaceAllString(strings.ReplaceAll(step[1], "$!", strconv.Itoa(p.PID)), enoughRounds)
+				cmd := exec.Command(testproc.Pmprof(t), strings.Fields(args)...)
 				cmd.Dir = story
 				out, err := cmd.Output()
 				if got, want := largest(string(out)), largest(step[2]); err != nil || len(want) == 0 || strings.Join(got, "\n") != strings.Join(want, "\n") {
