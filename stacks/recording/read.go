@@ -22,8 +22,9 @@ func Read(in io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	r := reader{in: bufio.NewReader(in), strings: []string{""}, stacks: []*stacks.Stack{nil}}
 	err := r.read(each)
 	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
-		r.info.Rounds, r.info.Samples = r.rounds, r.samples
-		r.info.Duration = max(r.info.Duration, r.time)
+		// The last info may be behind the rounds, or ahead of them: they wait for their names.
+		r.info.Rounds, r.info.Samples, r.info.Duration = r.rounds, r.samples, r.time
+		r.info.Truncated = min(r.info.Truncated, r.samples)
 		r.info.Ended = "the recording was cut short"
 		err = stacks.ReadWarning(fmt.Sprintf("the recording was cut short, or is still being written; "+
 			"using the %d rounds of its first %v", r.rounds, r.info.Duration.Round(time.Millisecond)))

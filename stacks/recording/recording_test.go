@@ -227,3 +227,20 @@ func FuzzRead(f *testing.F) {
 		})
 	})
 }
+
+func TestACutRecordingLastsAsLongAsItsRounds(t *testing.T) {
+	var file bytes.Buffer
+	ahead := stacks.Info{Start: time.Unix(1e9, 0), Duration: time.Minute, Rounds: 6000, Samples: 6000, Truncated: 60}
+	w, _ := NewWriter(&file, ahead) // Flush repeats any error
+	_ = w.Add(stacks.Round{Time: time.Second, Samples: []stacks.Sample{{Thread: new(stacks.Thread), Count: 1}}})
+	if err := w.Flush(ahead); err != nil {
+		t.Fatal(err)
+	}
+	unpacked, err := gzip.NewReader(&file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, _ := Read(unpacked, func(stacks.Round) error { return nil }); got.Duration != time.Second || got.Rounds != 1 || got.Truncated > 1 {
+		t.Errorf("got %+v", got)
+	}
+}
