@@ -19,9 +19,11 @@ type saver struct {
 	file *outputFile
 	stop chan struct{}
 
-	mu       sync.Mutex
-	buffer   *bufio.Writer
-	writer   *recording.Writer // nil until the recording starts
+	mu     sync.Mutex
+	buffer *bufio.Writer
+	writer *recording.Writer // nil until the recording starts
+	// readable says that the file has its beginning, and so opens whatever happens next.
+	readable bool
 	unsaved  bool
 	err      error
 	reported bool
@@ -49,6 +51,7 @@ func (s *saver) start(info stacks.Info) {
 	if s.err == nil {
 		s.writer, s.err = recording.NewWriter(s.buffer, info)
 		s.err = cmp.Or(s.err, s.buffer.Flush())
+		s.readable = s.err == nil
 	}
 }
 
@@ -99,10 +102,16 @@ func (s *saver) close(info stacks.Info) error {
 	if s.err == nil {
 		s.err, s.unsaved = cmp.Or(s.writer.Close(info), s.buffer.Flush()), false
 	}
-	if err := s.file.close(s.file.failure(s.err)); !s.reported {
-		return err
+	err := s.file.failure(s.err)
+	if s.readable {
+		err = s.file.close(err)
+	} else { // a stub would keep 'report app-*.pmprof' from reading the periods before it
+		s.file.abort()
 	}
-	return nil
+	if s.reported {
+		return nil
+	}
+	return err
 }
 
 // abort gives up a recording. One that has rounds is kept, as if it had been cut short.
@@ -110,7 +119,7 @@ func (s *saver) abort() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.stop)
-	if s.writer != nil {
+	if s.readable {
 		s.file.created = false
 	}
 	s.unsaved = false

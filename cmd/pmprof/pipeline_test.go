@@ -100,6 +100,7 @@ func TestARecordingIsPrivateAndUnfiltered(t *testing.T) {
 		!strings.Contains(got, "rounds:   10, at 10.0 Hz") {
 		t.Errorf("the info of a window:\n%s", got)
 	}
+	reportExpect(t, run(t, "report", saved, reportFile(t, "dump", reportDump), "--off-cpu"), 0, "main 20\n", "left out the files that do not say")
 	other := reportFile(t, "other.lua", `capture("url", "A::serve", "r->user")`)
 	reportExpect(t, run(t, "report", saved, "-s", other), 1, "", "'url=A::serve:r->user' was not recorded ('url=A::serve:r->url' was)")
 }
@@ -123,6 +124,18 @@ func TestAFullDiskEndsTheRunAndKeepsTheOutput(t *testing.T) {
 	}
 	if err := p.Close(pipelineInfo(1)); err != nil || reportContent(t, live) != "main 1\nmain;A::serve 1\n" {
 		t.Errorf("Close gave %v and %q", err, reportContent(t, live))
+	}
+}
+
+func TestARecordingThatCannotStartLeavesNoStub(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "a.pmprof")
+	s, err := openSaver(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.file.file.Close() // so that writes fail, as on a full disk
+	if err := s.close(pipelineInfo(0)); err == nil || !os.IsNotExist(os.Remove(path)) {
+		t.Errorf("got %v, or a file", err)
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"io"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -51,7 +52,7 @@ func (f *ptPmpFlags) check() error {
 	switch {
 	case f.iterations < 1:
 		return misuse("--iterations %d: give a number of rounds, 1 or more", f.iterations)
-	case !(f.interval >= 0):
+	case !(f.interval >= 0) || math.IsInf(f.interval, 1):
 		return misuse("--interval %v: give a number of seconds, 0 or more", f.interval)
 	case f.lines < 0:
 		return misuse("--lines %d: give a number of frames, or 0 for all", f.lines)

@@ -65,7 +65,7 @@ func TestPtPmpOnFiles(t *testing.T) {
 	reportExpect(t, run(t, "pt-pmp", "-t", "^99,^8{1,2}$", dump), 0, worker, "")
 	reportExpect(t, run(t, "pt-pmp", "-t", "99", dump), 0, "", "--tids matched no thread")
 	reportExpect(t, run(t, "pt-pmp", "/nowhere"), 1, "", "no such file")
-	for _, flag := range []string{"-i0", "-s-1", "-l-1", "-dperf", "-t("} {
+	for _, flag := range []string{"-i0", "-s-1", "-sinf", "-l-1", "-dperf", "-t("} {
 		if got := run(t, "pt-pmp", flag, dump); got.status != statusMisuse {
 			t.Errorf("%s: %+v", flag, got)
 		}

@@ -85,16 +85,19 @@ func (f *reportFlags) run(paths []string) error {
 // rule that fails gives what had passed it.
 func replay(in inputs, w *window, selection stacks.Selection, p *pipeline, memory *memoryWatch) error {
 	var (
-		addErr                        error
-		anySample, inWindow, anyState bool
+		addErr              error
+		anySample           bool
+		inWindow, stateless int
 	)
 	info, err := in.read(func(round stacks.Round) error {
 		anySample = anySample || len(round.Samples) > 0
 		if !w.admit(&round) {
 			return nil
 		}
-		if len(round.Samples) > 0 {
-			inWindow, anyState = true, anyState || round.Samples[0].State != stacks.Unknown
+		inWindow += len(round.Samples)
+		// A file gives the state of all its samples or of none.
+		if selection.State != stacks.Unknown && len(round.Samples) > 0 && round.Samples[0].State == stacks.Unknown {
+			stateless += len(round.Samples)
 		}
 		_ = selection.Apply(&round)
 		addErr = cmp.Or(p.Add(round), memory.err())
@@ -106,12 +109,15 @@ func replay(in inputs, w *window, selection stacks.Selection, p *pipeline, memor
 	switch {
 	case !anySample:
 		p.whyNoSamples = "no sample was recorded (" + cmp.Or(info.Ended, "no reason is known") + ")"
-	case !inWindow:
+	case inWindow == 0:
 		p.whyNoSamples = w.whyEmpty()
-	case selection.State != stacks.Unknown && !anyState:
+	case stateless == inWindow:
 		p.whyNoSamples = "--on-cpu and --off-cpu need a recording; other files do not say what a thread was doing"
 	default:
 		p.whyNoSamples = "no thread was selected; check --tid, --thread-name, --on-cpu and --off-cpu"
+	}
+	if 0 < stateless && stateless < inWindow {
+		warnf("--on-cpu and --off-cpu left out the files that do not say what a thread was doing")
 	}
 	return errors.Join(addErr, p.Close(w.clip(info, in)))
 }
