@@ -34,10 +34,12 @@ type Frame struct {
 const (
 	// Truncated is the root of a stack that could not be finished.
 	Truncated = "[truncated]"
-	// Omitted replaces the middle of a stack that is too deep to keep whole.
+	// Omitted replaces the middle of a stack that is too deep to keep whole, or that a file lacks.
 	Omitted = "[frames omitted]"
 	// SignalHandler stands between a signal handler and the code that the signal interrupted.
 	SignalHandler = "[signal handler]"
+	// NoFrames is the label of a stack whose frames were all hidden, so that its samples still count.
+	NoFrames = "[no frames]"
 )
 
 // Stack is a leaf frame and the stack that called it; nil is the empty stack. Stacks and their
