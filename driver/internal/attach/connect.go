@@ -141,11 +141,6 @@ func stuck(tid int) bool {
 // readFrozen reads every thread of a stopped process.
 func (p *process) readFrozen() error {
 	l := p.link.Load()
-	process, err := proc.Open(p.pid)
-	if err != nil {
-		return err
-	}
-	defer process.Close()
 	frozen := map[int]frozenThread{}
 	for deadline, waiting := time.Now().Add(stopPatience), true; waiting && time.Now().Before(deadline); {
 		if err := l.listThreads(); err != nil {
@@ -157,9 +152,8 @@ func (p *process) readFrozen() error {
 				waiting = waiting || !done
 				continue
 			}
-			thread := process.Thread(tid)
-			stop, err := p.readStopped(thread, info.id, true)
-			if thread.Close(); err != nil {
+			stop, err := p.readStopped(tid, info.id, true)
+			if err != nil {
 				return err
 			}
 			if frozen[tid] = (frozenThread{}); stop.at != nil {

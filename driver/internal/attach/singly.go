@@ -33,7 +33,7 @@ func (p *process) takeSingly(l *link, r *request) error {
 	if err := l.listThreads(); err != nil {
 		return err
 	}
-	stop, err := p.readStopped(r.thread.Thread, l.threads[tid].id, r.wait != nil)
+	stop, err := p.readStopped(tid, l.threads[tid].id, r.wait != nil)
 	if err == nil {
 		err = l.do("-target-detach")
 	}

@@ -104,7 +104,7 @@ func (p *process) take(l *link, id, signal string, r *request) error {
 	began := time.Now()
 	began = began.Add(-min(began.Sub(r.since), time.Millisecond))
 	owed := l.askOwed(id, signal)
-	stop, err := p.readStopped(r.thread.Thread, id, r.wait != nil)
+	stop, err := p.readStopped(r.thread.TID, id, r.wait != nil)
 	if err == nil {
 		err = p.resume(id, signal, owed())
 	}
@@ -134,12 +134,12 @@ type stop struct {
 	known bool
 }
 
-func (p *process) readStopped(thread *proc.Thread, id string, asleep bool) (s stop, err error) {
+func (p *process) readStopped(tid int, id string, asleep bool) (s stop, err error) {
 	p.space.Tick()
 	s.backtrace, s.captured, err = p.link.Load().read(p.settings, id, p.site)
 	if err == nil && asleep {
-		if s.at, _ = thread.Wait(); s.at != nil && len(s.captured.Values)+len(s.captured.Reasons) == 0 {
-			s.slots, s.known = findSlots(thread.TID, s.at, s.backtrace.Returns)
+		if s.at = proc.WaitOf(tid); s.at != nil && len(s.captured.Values)+len(s.captured.Reasons) == 0 {
+			s.slots, s.known = findSlots(tid, s.at, s.backtrace.Returns)
 		}
 	}
 	return s, err
@@ -210,8 +210,7 @@ func (p *process) chase(id string, r *request) {
 		r.giveUp(nil)
 		delete(p.asked, id)
 	case waited > stopPatience && !r.shot.Finished():
-		wait, _ := r.thread.Wait()
-		r.giveUp(p.unread(wait))
+		r.giveUp(p.unread(proc.WaitOf(r.thread.TID)))
 	case waited > patrolPeriod && status.State != 't' && !status.StopPending():
 		// A SIGCONT has discarded gdb's SIGSTOP, for which gdb would wait for ever. Look again, in
 		// case the thread was just taking it.

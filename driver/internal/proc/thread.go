@@ -50,27 +50,33 @@ func (p *Process) Threads() []int {
 
 // Name returns the process's short name.
 func (p *Process) Name() (string, error) {
-	main := Thread{TID: p.PID, process: p}
+	main := p.Thread(p.PID)
+	defer main.Close()
 	return main.Name()
 }
 
-// Thread is a thread of an open process.
+// Thread is a thread of an open process. But for TID, it belongs to one goroutine.
 type Thread struct {
 	TID     int
 	process *Process
-	// schedstat is kept open, because it is read in every round. It is -1 when it cannot be.
-	schedstat int
+	// These are kept open, because they are read in every round; syscall and comm from their first use
+	// on. Each is -1 while it is not.
+	schedstat, syscall, comm int
 }
 
 // Thread opens a thread. One that is gone fails at its first use.
 func (p *Process) Thread(tid int) *Thread {
-	t := &Thread{TID: tid, process: p}
+	t := &Thread{TID: tid, process: p, syscall: -1, comm: -1}
 	t.schedstat, _ = t.open("schedstat")
 	if t.schedstat > spareFilesFrom {
 		t.Close()
 	}
 	return t
 }
+
+// fewFiles is how many files may be open for syscall and comm to be kept too. Each takes a page of the
+// kernel's memory, and among many threads most are seldom read.
+const fewFiles = 256
 
 // spareFilesFrom leaves the last of the allowed file descriptors to everything else.
 var spareFilesFrom = func() int {
@@ -81,9 +87,11 @@ var spareFilesFrom = func() int {
 
 // Close releases the thread.
 func (t *Thread) Close() {
-	if t.schedstat >= 0 {
-		_ = unix.Close(t.schedstat)
-		t.schedstat = -1
+	for _, fd := range []*int{&t.schedstat, &t.syscall, &t.comm} {
+		if *fd >= 0 {
+			_ = unix.Close(*fd)
+			*fd = -1
+		}
 	}
 }
 
@@ -91,13 +99,23 @@ func (t *Thread) open(file string) (int, error) {
 	return unix.Openat(t.process.fd, strconv.Itoa(t.TID)+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
-func (t *Thread) read(file string, buffer []byte) ([]byte, error) {
-	fd, err := t.open(file)
-	if err != nil {
-		return nil, err
+// read reads a file of the thread. kept, unless nil, is where its descriptor may stay.
+func (t *Thread) read(file string, kept *int, buffer []byte) (text []byte, err error) {
+	fd := -1
+	if kept != nil {
+		fd = *kept
 	}
-	defer unix.Close(fd)
-	n, err := unix.Read(fd, buffer)
+	if fd < 0 {
+		if fd, err = t.open(file); err != nil {
+			return nil, err
+		}
+		if kept != nil && fd < min(fewFiles, spareFilesFrom) {
+			*kept = fd
+		} else {
+			defer unix.Close(fd)
+		}
+	}
+	n, err := unix.Pread(fd, buffer, 0)
 	return buffer[:max(n, 0)], err
 }
 
@@ -116,7 +134,7 @@ func (t *Thread) Runs() (Runs, error) {
 	var buffer [80]byte
 	var text []byte
 	if t.schedstat < 0 {
-		text, _ = t.read("schedstat", buffer[:])
+		text, _ = t.read("schedstat", nil, buffer[:])
 	} else {
 		// This read never blocks, and is most of the cost of a round.
 		n, _, errno := unix.RawSyscall6(unix.SYS_PREAD64, uintptr(t.schedstat), uintptr(unsafe.Pointer(&buffer)), uintptr(len(buffer)), 0, 0, 0)
@@ -149,7 +167,7 @@ type Wait struct {
 // an error for which Gone is true.
 func (t *Thread) Wait() (*Wait, error) {
 	var buffer [256]byte
-	text, err := t.read("syscall", buffer[:])
+	text, err := t.read("syscall", &t.syscall, buffer[:])
 	if err != nil {
 		if state, stateErr := t.State(); stateErr != nil || state == 'Z' || state == 'X' {
 			return nil, unix.ESRCH // an exited thread's files belong to root
@@ -160,6 +178,13 @@ func (t *Thread) Wait() (*Wait, error) {
 		return nil, nil
 	}
 	return parseWait(string(text))
+}
+
+// WaitOf is Wait for any goroutine. It returns nil for a thread that is not waiting, or is gone.
+func WaitOf(tid int) *Wait {
+	text, _ := os.ReadFile(Path(tid, "syscall"))
+	wait, _ := parseWait(string(text))
+	return wait
 }
 
 // parseWait reads "232 0x3 0x7ffd1c 0x1 0xffffffff 0x0 0x0 0x7ffd08 0x7f4c53" or "-1 0x7ffd08 0x7f4c53".
@@ -186,14 +211,14 @@ func parseWait(text string) (*Wait, error) {
 // Name returns the thread's name.
 func (t *Thread) Name() (string, error) {
 	var buffer [80]byte
-	text, err := t.read("comm", buffer[:])
+	text, err := t.read("comm", &t.comm, buffer[:])
 	return string(bytes.TrimSuffix(text, []byte("\n"))), err
 }
 
 // State returns the letter of Status.State.
 func (t *Thread) State() (byte, error) {
 	var buffer [128]byte
-	text, err := t.read("stat", buffer[:])
+	text, err := t.read("stat", nil, buffer[:])
 	if err != nil {
 		return 0, err
 	}

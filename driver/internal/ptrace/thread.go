@@ -76,15 +76,6 @@ func MoveOn() {
 	}
 }
 
-// Sleep waits in the kernel: Go's own timers wake through another thread, of ordinary priority.
-// It may return early.
-func Sleep(until time.Time) {
-	if left := time.Until(until); left > 0 {
-		span := unix.NsecToTimespec(int64(left))
-		_ = unix.Nanosleep(&span, nil)
-	}
-}
-
 // CPUTime returns the CPU time that the calling thread has used.
 func CPUTime() time.Duration {
 	var used unix.Timespec

@@ -76,7 +76,7 @@ func (q *Queue) Push(at time.Duration, changes []Change) {
 
 // Flush has the rounds so far delivered soon, if the next is not due before long.
 func (q *Queue) Flush(next time.Time) {
-	const interval = 100 * time.Millisecond
+	const interval = 250 * time.Millisecond
 	if next.Sub(q.woken) > interval {
 		q.woken = time.Now()
 		q.ring()
