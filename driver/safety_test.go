@@ -37,23 +37,37 @@ func TestSignalsArriveOnce(t *testing.T) {
 		r.awaitStops(map[driver.Engine]int{driver.Snapshot: 3000, driver.GDB: 200}[engine])
 		r.stop().matching("^(usr1|sigint|trap)").expect(t, 0.99, threadRoot)
 		assertUndisturbed(t, p)
-		if continued := p.Counts()["continued"]; engine == driver.Snapshot && continued != 0 {
+		if continued := p.Counts()["continued"]; continued != 0 {
 			t.Errorf("%d SIGCONTs", continued)
 		}
 	})
 }
 
-// A SIGTRAP that is on its way when gdb attaches or detaches can be lost, so it counts in between.
+// A SIGTRAP that is on its way when gdb attaches can be lost, so it counts from then on.
 func TestGDBPassesSIGTRAPButNotToNewChildren(t *testing.T) {
 	p := start(t, "victim.c", "trap", "forks")
 	r := begin(t, brisk(p, driver.GDB, 0))
 	r.await(1, "^trap")
 	lost := p.Counts()["lost"]
 	r.await(100, "^trap")
+	r.stop()
 	if counts := p.Counts(); counts["lost"]-lost+counts["stray"]+counts["failed"] != 0 || counts["forks"] == 0 {
 		t.Errorf("the process counted %v", counts)
 	}
-	r.stop()
+}
+
+// A gdb that was killed, or that had to stop these threads by itself, would leave them a SIGCONT.
+func TestRunCancelledWhileGDBAttaches(t *testing.T) {
+	p := start(t, "victim.c", "usr1", "sigint", "usr1")
+	for range 4 {
+		r := begin(t, brisk(p, driver.GDB, 0))
+		testproc.Eventually(t, "gdb attaches", func() bool { return testproc.Harm(p.PID) != nil })
+		r.Abandon()
+		r.stop()
+		if assertUndisturbed(t, p); p.Counts()["continued"] != 0 {
+			t.Fatalf("the process counted %v", p.Counts())
+		}
+	}
 }
 
 func TestChurn(t *testing.T) {
