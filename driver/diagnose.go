@@ -148,7 +148,7 @@ func checkModule(mapping *module.Mapping, space *module.Space, debugDirs []strin
 	}
 	if !m.HasCFI() && !separate {
 		finding.Severity = Impairs
-		finding.Text += "; it has next to no CFI, so some stacks end there, and with the gdb engine most; build it with -fasynchronous-unwind-tables, or get its debug file"
+		finding.Text += "; it has next to no CFI, so some stacks end there; build it with -fasynchronous-unwind-tables, or get its debug file"
 	}
 	return finding
 }

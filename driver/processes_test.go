@@ -71,6 +71,15 @@ func TestManyWorkers(t *testing.T) {
 	}
 }
 
+func TestCoreFileOfAMuslProgram(t *testing.T) {
+	p := testproc.Start(t, testproc.BuildWith(t, "musl-gcc", testproc.Source("shapes.c")), "large-asleep", "altstack-asleep")
+	core := filepath.Join(t.TempDir(), "core")
+	command(t, testproc.GDB(), "-nx", "-batch", "-p", itoa(p.PID), "-ex", "gcore "+core)
+	if got := sample(t, driver.Options{Core: core}); got.count(`: _start;.*;main`) != 1 || got.count(threadRoot+`(large|altstack;.*;handler);rest`) != 2 {
+		t.Errorf("samples:\n%v", got)
+	}
+}
+
 func TestCoreFile(t *testing.T) {
 	folder := t.TempDir()
 	program := install(t, build(t, "shapes.c"), folder+"/my app")

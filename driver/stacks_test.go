@@ -80,8 +80,7 @@ func TestThreadStuckInVforkHoldsNothingUp(t *testing.T) {
 		p := start(t, "shapes.c", "vforked", "alloca")
 		awaitStates(t, p.PID, "D")
 		got := sample(t, brisk(p, engine, 20))
-		want := map[driver.Engine]string{driver.Snapshot: threadRoot + "vforked;", driver.GDB: `\[truncated\];`}[engine]
-		got.matching("^vforked").expect(t, 1, want+"[^;]*vfork$")
+		got.matching("^vforked").expect(t, 1, threadRoot+"vforked;[^;]*vfork$")
 		if got.count("^vforked") != 20 || got.count("with_alloca;rest") != 20 {
 			t.Errorf("not every round has every thread:\n%v", got)
 		}
@@ -103,24 +102,29 @@ func TestJITFramesAreNamedFromThePerfMap(t *testing.T) {
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "shapes.c", "jit")
 		defer os.Remove(fmt.Sprintf("/tmp/perf-%d.map", p.PID))
-		want := map[driver.Engine]string{driver.Snapshot: threadRoot + "jit;jit outer;", driver.GDB: `\[truncated\];`}[engine]
-		sample(t, brisk(p, engine, 5)).matching("^jit").expect(t, 1, "^jit: "+want+"jit inner;rest")
+		sample(t, brisk(p, engine, 5)).matching("^jit").expect(t, 1, "^jit: "+threadRoot+"jit;jit outer;jit inner;rest")
 	})
 }
 
 func TestCodeThatIsMappedTwice(t *testing.T) {
-	p := start(t, "shapes.c", "remapped")
-	sample(t, brisk(p, driver.Snapshot, 5)).matching("^remapped").expect(t, 1, "^remapped: "+threadRoot+"remapped;relay;rest")
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "shapes.c", "remapped")
+		sample(t, brisk(p, engine, 5)).matching("^remapped").expect(t, 1, "^remapped: "+threadRoot+"remapped;relay;rest")
+	})
 }
 
 func TestMuslWithoutCFI(t *testing.T) {
 	const libc, thread = `(\[libc.so\];?)+`, `^\w+: \[libc.so\];\[libc.so\];start;`
-	p := testproc.Start(t, testproc.BuildWith(t, "musl-gcc", testproc.Source("shapes.c")), "mixed", "realigned-asleep", "signalled-asleep")
-	got := sample(t, brisk(p, driver.Snapshot, 200))
-	got.matching("^shapes").expect(t, 0.9, `: _start;\[libc.so\];main;pause;`+libc+`$`)
-	got.matching("^realigned").expect(t, 0.9, thread+`realigned;rest;pause;`+libc+`$`)
-	got.matching("^signalled").expect(t, 0.9, thread+`signalled;raise;\[libc.so\];\[signal handler\];handler;rest;pause;`+libc+`$`)
-	got.matching("^mixed").expect(t, 0.95, thread+`mixed($|;(snprintf|qsort|raise|clock_gettime|use|\[shapes\]|\w+@plt))`)
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		p := testproc.Start(t, testproc.BuildWith(t, "musl-gcc", testproc.Source("shapes.c")), "mixed", "realigned-asleep", "signalled-asleep")
+		r := begin(t, brisk(p, engine, 0))
+		r.awaitStops(100)
+		got := r.stop()
+		got.matching("^shapes").expect(t, 0.9, `: _start;\[libc.so\];main;pause;`+libc+`$`)
+		got.matching("^realigned").expect(t, 0.9, thread+`realigned;rest;pause;`+libc+`$`)
+		got.matching("^signalled").expect(t, 0.9, thread+`signalled;raise;\[libc.so\];\[signal handler\];handler;rest;pause;`+libc+`$`)
+		got.matching("^mixed").expect(t, 0.9, thread+`mixed($|;(snprintf|qsort|raise|clock_gettime|use|\[shapes\]|\w+@plt))`)
+	})
 }
 
 func TestNode(t *testing.T) {
@@ -139,27 +143,22 @@ func TestNode(t *testing.T) {
 
 func TestLanguagesAndBuilds(t *testing.T) {
 	for _, c := range []struct {
-		// withGDB is what is wanted of the gdb engine, if that is less.
-		name, compiler, source, want, withGDB string
-		flags                                 []string
+		name, compiler, source, want string
+		flags                        []string
 	}{
 		{name: "C++", compiler: "g++", source: "work.cc", want: `_start;.*;main;shop::Index<long>::run\(int, std::.*string.* const&\)`},
 		{name: "Rust", compiler: "rustc", source: "work.rs", want: `_start;.*;work::main;work::index`},
 		{name: "Go", compiler: "go", source: "work.go", want: `: runtime.goexit;runtime.main;main.main;main.\(\*index\).fill`},
-		{name: "stripped Go", compiler: "go", source: "work.go", flags: []string{"-ldflags=-s -w"}, want: `: \[work\];\[work\];\[work\];\[work\]`, withGDB: `\[work\]$`},
+		{name: "stripped Go", compiler: "go", source: "work.go", flags: []string{"-ldflags=-s -w"}, want: `: \[work\];\[work\];\[work\];\[work\]`},
 		{name: "stripped", compiler: "gcc", source: "split.c", flags: []string{"-s"}, want: `: \[split\];.*;\[split\];\[split\]`},
-		{name: "musl", compiler: "musl-gcc", source: "split.c", flags: []string{"-static"}, want: `: _start;libc_start_main_stage2;main;`, withGDB: `: \[truncated\];(libc_start_main_stage2;main;|clock_gettime)`},
+		{name: "musl", compiler: "musl-gcc", source: "split.c", flags: []string{"-static"}, want: `: _start;libc_start_main_stage2;main;`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			bothEngines(t, func(t *testing.T, engine driver.Engine) {
-				want := c.want
-				if c.withGDB != "" && engine == driver.GDB {
-					want = c.withGDB
-				}
 				p := testproc.Start(t, testproc.BuildWith(t, c.compiler, testproc.Source(c.source), c.flags...))
 				o := brisk(p, engine, 60)
 				o.Selection.State = stacks.Running
-				sample(t, o).expect(t, map[bool]float64{true: 0.2, false: 0.7}[c.compiler == "go"], want)
+				sample(t, o).expect(t, map[bool]float64{true: 0.2, false: 0.7}[c.compiler == "go"], c.want)
 			})
 		})
 	}

@@ -122,11 +122,8 @@ func (d *durationFlag) String() string {
 }
 
 func (d *durationFlag) Set(text string) error {
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
-	}
-	parsed, err := time.ParseDuration(text)
-	if err != nil || parsed <= 0 {
+	parsed, ok := parseSpan(text)
+	if !ok || parsed == 0 {
 		return errors.New("give a positive time, such as 30s, 5m or 0.5")
 	}
 	*d = durationFlag(parsed)

@@ -9,7 +9,6 @@ import (
 
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/guard"
-	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 )
 
@@ -105,7 +104,7 @@ func (p *process) load(l *link) (err error) {
 		return err
 	}
 	// Without a program file of its own, an old gdb takes the process for a 32-bit one.
-	if l.Program.Major < 13 && slices.ContainsFunc(p.space.Mappings(), func(m *module.Mapping) bool { return m.Module != nil && m.Module.IsAMD64() }) {
+	if l.Program.Major < 13 && isAMD64(p.space.Mappings()) {
 		return l.Set(gdb.AMD64Linux...)
 	}
 	return nil

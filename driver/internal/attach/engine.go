@@ -175,6 +175,7 @@ func (e *Engine) Abandon() {
 	e.mu.Unlock()
 	for _, p := range e.all() {
 		p.abandon()
+		p.walker.namer.Abandon()
 	}
 }
 
@@ -183,6 +184,9 @@ func (e *Engine) Helpers() (pids []int) {
 	for _, p := range e.all() {
 		if l := p.link.Load(); l != nil {
 			pids = append(pids, l.PID)
+		}
+		if pid := p.walker.namer.PID(); pid != 0 {
+			pids = append(pids, pid)
 		}
 	}
 	return pids

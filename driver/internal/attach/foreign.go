@@ -33,6 +33,7 @@ type Foreign struct {
 	layout   *gdb.Layout
 	coreFile *os.File
 	library  *module.Library
+	walker   *walker
 	// code holds the mappings of each file that was seen; mappings are the current ones, as of loaded.
 	code     map[mappedFile][]*module.Mapping
 	mappings []*module.Mapping
@@ -61,7 +62,7 @@ func NewForeign(place Place, selection stacks.Selection, options gdb.Options, ca
 	return &Foreign{
 		settings: settings{options, captures, meter}, selection: selection,
 		core: place.Core, executable: place.Executable, remote: place.Remote,
-		library: module.NewLibrary(), code: map[mappedFile][]*module.Mapping{}, seats: map[int]*foreignSeat{},
+		library: module.NewLibrary(), walker: newWalker(options), code: map[mappedFile][]*module.Mapping{}, seats: map[int]*foreignSeat{},
 	}
 }
 
@@ -179,12 +180,19 @@ func (f *Foreign) sample(seat *foreignSeat, thread threadInfo) (*round.Shot, err
 		}
 	}
 	backtrace, captured, err := f.link.read(f.settings, thread.id, f.site)
+	var walked round.Trace
+	if err == nil && !backtrace.Complete {
+		walked, _ = f.walker.fromStop(f.link, thread.id, image{f.mappings, f.site, f.memory})
+	}
 	if err == nil && f.remote != "" {
 		err = f.link.do("-exec-continue --thread " + thread.id)
 		f.meter.Stopped(&seat.account, time.Since(began), false)
 	}
 	if err != nil {
 		return nil, err
+	}
+	if walked != nil {
+		return round.NewShot().Finish(walked, captured.Values), nil
 	}
 	frames, err := f.link.Named(backtrace.Frames)
 	return round.NewShot().Finish(round.Named{Known: round.Build(&f.table, frames, backtrace.Complete)}, captured.Values), err
@@ -237,18 +245,21 @@ func (f *Foreign) Processes() []stacks.Process {
 	return []stacks.Process{{}}
 }
 
-// Err is nil: gdb works only within calls, which report its failures.
-func (f *Foreign) Err() error { return nil }
+// Err returns the failure of the gdb that names the walk's frames. The other works only within calls.
+func (f *Foreign) Err() error { return f.walker.namer.Err() }
 
-// Abandon has nothing to do: no name is looked up after its round.
-func (f *Foreign) Abandon() {}
+// Abandon stops waiting for names.
+func (f *Foreign) Abandon() { f.walker.namer.Abandon() }
 
-// Helpers returns gdb's pid.
-func (f *Foreign) Helpers() []int {
+// Helpers returns the pids of the gdbs.
+func (f *Foreign) Helpers() (pids []int) {
 	if l := f.running.Load(); l != nil {
-		return []int{l.PID}
+		pids = append(pids, l.PID)
 	}
-	return nil
+	if pid := f.walker.namer.PID(); pid != 0 {
+		pids = append(pids, pid)
+	}
+	return pids
 }
 
 // Close detaches, and ends gdb.
@@ -263,5 +274,6 @@ func (f *Foreign) Close() {
 		f.layout.Close()
 	}
 	_ = f.coreFile.Close() // which a nil file allows
+	f.walker.close()
 	f.library.Close()
 }

@@ -73,7 +73,9 @@ func (f *Foreign) loadModules() error {
 		mappings = append(mappings, f.code[file]...)
 	}
 	slices.SortFunc(mappings, func(a, b *module.Mapping) int { return cmp.Compare(a.Start, b.Start) })
-	f.mappings, f.sites = mappings, map[unwind.PC]*module.Site{}
+	if !slices.Equal(mappings, f.mappings) {
+		f.mappings, f.sites = mappings, map[unwind.PC]*module.Site{}
+	}
 	return f.layout.Match(mappings)
 }
 

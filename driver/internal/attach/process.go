@@ -25,6 +25,8 @@ type process struct {
 	pid    int
 	fail   func(error)
 	memory memory
+	// walker is the goroutine's own, but for its namer.
+	walker *walker
 	// jobs run on the goroutine, in order.
 	jobs chan func() error
 	// link is nil without a gdb. listening says that samples can be asked for.
@@ -58,7 +60,7 @@ type process struct {
 }
 
 func startProcess(pid int, s settings, fail func(error)) *process {
-	p := &process{settings: s, pid: pid, fail: fail, jobs: make(chan func() error, 1024), library: module.NewLibrary(), asked: map[string]*request{}}
+	p := &process{settings: s, pid: pid, fail: fail, walker: newWalker(s.options), jobs: make(chan func() error, 1024), library: module.NewLibrary(), asked: map[string]*request{}}
 	p.wanted, p.abandon = context.WithCancel(context.Background())
 	p.space = p.library.NewSpace(pid)
 	go p.serve()
@@ -83,6 +85,9 @@ func (p *process) serve() {
 			p.check(p.serveStops())
 		case <-patrol.C:
 			p.check(p.patrol())
+			if err := p.walker.namer.Err(); err != nil {
+				p.fail(err)
+			}
 		}
 	}
 }
@@ -165,5 +170,6 @@ func (p *process) close() {
 	p.release()
 	p.abandon()
 	close(p.jobs)
+	p.walker.close()
 	p.library.Close()
 }

@@ -16,7 +16,7 @@ func (p *process) takeSingly(l *link, r *request) error {
 		return err
 	}
 	if tid == p.pid || stuck(tid) {
-		r.giveUp(p.unread(r.wait))
+		r.giveUp(p.unread(tid))
 		return nil
 	}
 	status, _ := proc.ReadStatus(tid)

@@ -6,11 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"pmprof/driver/internal/gdb"
-	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/round"
-	"pmprof/driver/internal/unwind"
-	"pmprof/stacks"
 )
 
 // stopPatience is how long rounds wait for a thread that does not stop.
@@ -124,63 +121,6 @@ func (p *process) finish(r *request, s stop, began time.Time) {
 	}
 }
 
-// stop is what must be read while a thread is stopped.
-type stop struct {
-	backtrace *gdb.Backtrace
-	captured  gdb.Captured
-	// at is set for a thread that was asleep, and slots if it can be recognised there.
-	at    *proc.Wait
-	slots []round.Slot
-	known bool
-}
-
-func (p *process) readStopped(tid int, id string, asleep bool) (s stop, err error) {
-	p.space.Tick()
-	s.backtrace, s.captured, err = p.link.Load().read(p.settings, id, p.site)
-	if err == nil && asleep {
-		if s.at = proc.WaitOf(tid); s.at != nil && len(s.captured.Values)+len(s.captured.Reasons) == 0 {
-			s.slots, s.known = findSlots(tid, s.at, s.backtrace.Returns)
-		}
-	}
-	return s, err
-}
-
-// site is nil where gdb has another module than the process.
-func (p *process) site(pc unwind.PC) *module.Site {
-	m := module.Find(p.space.Mappings(), pc.Within())
-	if m == nil || !p.layout.Has(m) || !p.space.InPlace(m, nil) {
-		return nil
-	}
-	return p.space.Site(pc)
-}
-
-// name turns a stop into a reading, and remembers the wait. The thread may be running again.
-func (p *process) name(tid int, s stop) reading {
-	if len(s.backtrace.Frames) == 0 {
-		if _, err := proc.ReadStatus(tid); err != nil {
-			return reading{}
-		}
-	}
-	frames, err := p.link.Load().Named(s.backtrace.Frames) // the next command meets a failure again
-	trace := round.Named{Known: round.Build(&p.table, frames, s.backtrace.Complete && err == nil)}
-	if s.known {
-		p.memory.learn(tid, s.at, s.slots, trace)
-	}
-	return reading{trace, s.captured.Values}
-}
-
-// unread is the trace of a thread that gdb cannot stop: just the function where it sleeps, if it does.
-func (p *process) unread(wait *proc.Wait) round.Trace {
-	var frames []stacks.Frame
-	if wait != nil {
-		if site := p.site(unwind.PC{Address: wait.PC}); site != nil {
-			name, _ := p.link.Load().Symbol(patience, wait.PC)
-			frames = append(frames, gdb.Merge(site, stacks.Frame{Name: name}))
-		}
-	}
-	return round.Named{Known: round.Build(&p.table, frames, false)}
-}
-
 // patrol looks after a gdb that may hang, and after threads that have not stopped.
 func (p *process) patrol() error {
 	l := p.link.Load()
@@ -210,7 +150,7 @@ func (p *process) chase(id string, r *request) {
 		r.giveUp(nil)
 		delete(p.asked, id)
 	case waited > stopPatience && !r.shot.Finished():
-		r.giveUp(p.unread(proc.WaitOf(r.thread.TID)))
+		r.giveUp(p.unread(r.thread.TID))
 	case waited > patrolPeriod && status.State != 't' && !status.StopPending():
 		// A SIGCONT has discarded gdb's SIGSTOP, for which gdb would wait for ever. Look again, in
 		// case the thread was just taking it.

@@ -39,6 +39,10 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 	var code [16]byte
 	if m.IsAMD64() {
 		m.Read(pc.Address, code[:])
+		const moveSize = 7 // a thread can also be between the trampoline's two instructions
+		if before := make([]byte, len(signalReturn)); !pc.Return && m.Read(pc.Address-moveSize, before) && bytes.Equal(before, signalReturn) {
+			copy(code[:], before)
+		}
 	}
 	switch start := bytes.TrimPrefix(code[:], branchTarget); {
 	case bytes.HasPrefix(start, signalReturn):

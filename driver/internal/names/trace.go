@@ -1,16 +1,19 @@
 package names
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/round"
+	"pmprof/driver/internal/unwind"
 	"pmprof/stacks"
 )
 
 // Sites that stand for frames which are not there.
 var (
 	Truncated = &module.Site{Frame: stacks.Frame{Name: stacks.Truncated}}
-	Omitted   = &module.Site{Frame: stacks.Frame{Name: stacks.Omitted}}
+	omitted   = &module.Site{Frame: stacks.Frame{Name: stacks.Omitted}}
 )
 
 // Trace is an interned stack of sites. It implements round.Trace.
@@ -42,6 +45,25 @@ func (t *Traces) Push(parent *Trace, site *module.Site) *Trace {
 		trace = &Trace{namer: t.namer, edge: key}
 		t.known[key] = trace
 	}
+	return trace
+}
+
+// Of returns the frames of a walk as a trace.
+func (t *Traces) Of(w *unwind.Walk, site func(unwind.PC) *module.Site) (trace *Trace) {
+	push := func(frames []unwind.Frame) {
+		for _, frame := range slices.Backward(frames) {
+			trace = t.Push(trace, site(frame.PC))
+		}
+	}
+	if w.End != unwind.Complete {
+		trace = t.Push(nil, Truncated)
+	}
+	frames := w.Frames
+	if len(frames) > 2*round.KeptFrames {
+		push(frames[len(frames)-round.KeptFrames:])
+		trace, frames = t.Push(trace, omitted), frames[:round.KeptFrames]
+	}
+	push(frames)
 	return trace
 }
 

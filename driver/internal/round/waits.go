@@ -68,3 +68,13 @@ func (t *Thread) Slept(runs proc.Runs, wait *proc.Wait) bool {
 	again, err := t.Runs()
 	return err == nil && again.Same(runs)
 }
+
+// SlotsOf returns the return addresses that a walk has read.
+func SlotsOf(w *unwind.Walk) (slots []Slot) {
+	for _, frame := range w.Frames {
+		if frame.Slot != 0 {
+			slots = append(slots, Slot{Address: frame.Slot, Value: frame.Address})
+		}
+	}
+	return slots
+}

@@ -50,22 +50,7 @@ func (p *process) watch(m *module.Mapping) {
 
 // intern returns the frames of e.walk as a trace.
 func (e *Engine) intern(th *thread) *names.Trace {
-	var trace *names.Trace
-	frames := e.walk.Frames
-	push := func(frames []unwind.Frame) {
-		for _, frame := range slices.Backward(frames) {
-			trace = e.traces.Push(trace, th.process.space.Site(frame.PC))
-		}
-	}
-	if e.walk.End != unwind.Complete {
-		trace = e.traces.Push(nil, names.Truncated)
-	}
-	if len(frames) > 2*round.KeptFrames {
-		push(frames[len(frames)-round.KeptFrames:])
-		trace, frames = e.traces.Push(trace, names.Omitted), frames[:round.KeptFrames]
-	}
-	push(frames)
-	return trace
+	return e.traces.Of(&e.walk, th.process.space.Site)
 }
 
 // trace returns the result of e.walk. A stack that it could not finish is left for gdb to try.
@@ -80,12 +65,7 @@ func (e *Engine) trace(th *thread, c *names.Copy) round.Trace {
 // slots returns the words that tell the stack of e.walk from any other with the same pc and sp. Past
 // the end of an unfinished walk, that is every word that points into code.
 func (e *Engine) slots(c *names.Copy) []round.Slot {
-	var slots []round.Slot
-	for _, frame := range e.walk.Frames {
-		if frame.Slot != 0 {
-			slots = append(slots, round.Slot{Address: frame.Slot, Value: frame.Address})
-		}
-	}
+	slots := round.SlotsOf(&e.walk)
 	for address := e.walk.Top; e.walk.End != unwind.Complete; address += 8 {
 		value, ok := c.Memory[:1].Word(address)
 		if !ok {
