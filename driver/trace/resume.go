@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"pmprof/driver/internal/gdb"
@@ -15,23 +16,27 @@ import (
 // refusals are no error: the thread has been killed, or is resumed at the next checkup.
 func (s *session) resume(t *thread, level int, command string) error {
 	const maxRefusals = 20
-	if t.tid != 0 && !isHeld(t.tid) {
+	line := fmt.Sprintf("-interpreter-exec --thread %s --frame %d console ", t.id, level)
+	switch {
+	case len(s.threads) == 1 && len(s.newborns) == 0 && command == "continue":
+		line = "-exec-continue --thread " + t.id // it is cheaper, and there is no other thread to hold
+	case t.trapped:
+		// Asked to step a dead process over a breakpoint, gdb holds all others. Reading $_siginfo
+		// fails as soon as a thread is killed, so this checks at the last moment. 38 is &.
+		line += mi.Quote(`eval "` + command + ` %c", 38 + 0 * $_siginfo.si_signo`)
+	case !isHeld(t.tid):
 		return nil // it has been killed
+	default:
+		line += mi.Quote(command + " &")
 	}
-	line := command + " &"
-	if t.trapped {
-		// Asked to step a dead process over a breakpoint, gdb holds all others for ever. Reading
-		// $_siginfo fails as soon as a thread is killed, so this checks at the last moment. 38 is &.
-		line = `eval "` + command + ` %c", 38 + 0 * $_siginfo.si_signo`
-	}
-	_, err := s.do("-interpreter-exec --thread %s --frame %d console %s", t.id, level, mi.Quote(line))
+	_, err := s.gdb.RunPatiently(line)
 	if !gdb.Refused(err) {
 		t.refusals = 0
 		return err
 	}
 	s.observer.left(t, time.Now())
 	s.troubled = true
-	if t.refusals++; t.refusals > maxRefusals {
+	if t.refusals++; t.refusals > maxRefusals && isHeld(t.tid) {
 		return fmt.Errorf("resume thread %d: %w", t.tid, err)
 	}
 	return nil
@@ -63,29 +68,73 @@ func (s *session) checkUp() error {
 	if err := errors.Join(s.resumeIdle(""), s.afterExit()); err != nil || s.info.Ended != "" {
 		return err
 	}
-	// gdb has just answered, so it is not busy, and it should hold no thread.
-	if !slices.ContainsFunc(s.living(), holdsThread) {
-		s.stuck = 0
-		return nil
-	}
-	s.troubled = true
-	if s.stuck++; s.stuck > stuckAfter {
+	// gdb has just answered, so it is not busy, and it should hold no thread for long.
+	longest := s.watchHeld()
+	if s.troubled = s.troubled || longest > 0; longest > stuckAfter {
 		return errors.New("gdb got stuck when a process ended in the middle of a hit; the result ends there, and the other processes run on untraced")
 	}
 	return nil
 }
 
-func holdsThread(p *process) bool { return slices.ContainsFunc(proc.ThreadIDs(p.PID), isHeld) }
+// hold says for how many checkups a thread has been held without running in between. One that
+// meets a false condition all the time is nearly always found held, but it does run.
+type hold struct {
+	runs     proc.Runs
+	checkups int
+}
+
+// watchHeld brings s.held up to date, and returns the most checkups that it has for a thread.
+func (s *session) watchHeld() (longest int) {
+	before := s.held
+	s.held = map[int]hold{}
+	for _, p := range s.living() {
+		process, err := proc.Open(p.PID)
+		if err != nil {
+			continue
+		}
+		for _, tid := range slices.DeleteFunc(process.Threads(), func(tid int) bool { return !isHeld(tid) }) {
+			thread, now := process.Thread(tid), hold{checkups: 1}
+			if now.runs, _ = thread.Runs(); now.runs == before[tid].runs {
+				now.checkups += before[tid].checkups
+			}
+			thread.Close()
+			s.held[tid], longest = now, max(longest, now.checkups)
+		}
+		process.Close()
+	}
+	return longest
+}
 
 // forgetDead has gdb let go of the processes whose end it has missed for two checkups.
 func (s *session) forgetDead() {
+	forgotten, left := false, false
 	for group, p := range s.groups {
 		_, alive := proc.LiveThread(p.PID)
-		if !alive && p.foundDead && gdb.ForgetIfDead(s.gdb.Client, group, p.PID) {
-			s.troubled = true
+		if !alive && p.foundDead && s.caughtUp() && s.gdb.ForgetIfDead(group, p.PID, s.holding) {
+			forgotten, s.troubled = true, true
+		} else if !alive {
+			left = true
 		}
 		p.foundDead = !alive
 	}
+	if forgotten && !left {
+		s.holding = false
+	}
+}
+
+// caughtUp says whether s.holding is up to date. It must be: gdb crashes in a detach if the
+// thread that it holds the others for is gone from its lists.
+func (s *session) caughtUp() bool {
+	_, err := s.do("-list-features")
+	return err == nil && !s.events.has(func(e event) bool {
+		return s.holding && e.Class == "stopped" || announcesHolding(e)
+	})
+}
+
+// announcesHolding knows what gdb says when a thread that it is to step over a breakpoint has just
+// lost its memory. It then stops all others until that step is done.
+func announcesHolding(e event) bool {
+	return e.Kind == mi.Log && strings.Contains(e.Text, "disabling displaced stepping")
 }
 
 // resumeIdle resumes the thread with the id, or for "" each, if it is stopped and no stop of it is

@@ -67,8 +67,10 @@ type session struct {
 	timeUp <-chan time.Time
 	// troubled is set when gdb has complained, and may have left a thread stopped.
 	troubled bool
-	// stuck counts the checkups since the last stop that found a thread held.
-	stuck int
+	// holding is set from when gdb has stopped all threads for one's step, until they run again.
+	holding bool
+	// held holds the threads that the last checkup found held, if there was no stop since.
+	held  map[int]hold
 	spawn *spawn
 
 	mu   sync.Mutex
@@ -175,7 +177,7 @@ func (s *session) notify(record mi.Record) {
 }
 
 func (s *session) do(format string, args ...any) (mi.Record, error) {
-	return s.gdb.Do(gdb.Patience, fmt.Sprintf(format, args...))
+	return s.gdb.RunPatiently(fmt.Sprintf(format, args...))
 }
 
 // stopAtLibraries is for all processes, which "catch load" is not.
@@ -183,7 +185,7 @@ func (s *session) stopAtLibraries() error { return s.gdb.Set("stop-on-solib-even
 
 func (s *session) catch(events ...string) error {
 	for _, name := range events {
-		if _, err := s.gdb.Console(gdb.Patience, "catch "+name); err != nil {
+		if _, err := s.gdb.Run(gdb.Patience, gdb.CLI("catch %s", name)); err != nil {
 			return err
 		}
 	}
@@ -226,7 +228,7 @@ func (s *session) follow(ctx context.Context, pid int) error {
 func (s *session) handle(e event) error {
 	switch e.Class {
 	case "stopped":
-		s.stuck = 0
+		s.holding, s.held = false, nil
 		return s.stopped(e)
 	case "breakpoint-modified":
 		s.noteLocations(e.Get("bkpt"))
@@ -235,6 +237,7 @@ func (s *session) handle(e event) error {
 			fault, _, _ = strings.Cut(fault, "\n")
 			return fmt.Errorf("gdb met a bug of its own (%s); the result ends there; a newer gdb may do better", fault)
 		}
+		s.holding = s.holding || announcesHolding(e)
 		s.troubled = s.troubled || e.Kind == mi.Log
 	case "thread-created":
 		s.track(e)
@@ -323,7 +326,7 @@ func (s *session) letGo() error {
 			info.Duration = ended.Sub(info.Start)
 		}
 	})
-	gdb.StopAll(s.gdb.Client)
+	s.gdb.StopAll()
 	if s.spawn != nil {
 		s.releaseWaiting()
 	}
@@ -335,8 +338,9 @@ func (s *session) letGo() error {
 			}
 		}
 	}
-	err := gdb.DetachAll(s.gdb.Client, time.Minute)
+	err := s.gdb.DetachAll()
 	if err != nil {
+		s.removeOrphanedTraps() // while a gdb that hangs still holds the threads that met one
 		s.gdb.Close()
 		s.removeOrphanedTraps()
 	}

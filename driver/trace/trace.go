@@ -169,7 +169,7 @@ func (tr *Tracer) insert(w *where) (number string, err error) {
 		return s.insert(tr.condition() + w.location)
 	}
 	// -break-insert crashes gdb when it is given a probe.
-	if _, err := s.gdb.Console(gdb.Patience, "break -probe-stap "+w.probe); err != nil {
+	if _, err := s.gdb.Run(gdb.Patience, gdb.CLI("break -probe-stap %s", w.probe)); err != nil {
 		return "", err
 	}
 	reply, err := s.do("-data-evaluate-expression $bpnum")

@@ -33,9 +33,15 @@ type traced struct {
 
 func traceCommand(t *testing.T, o Options, cmd *exec.Cmd) traced {
 	t.Helper()
+	return traceTarget(t, o, Target{Command: cmd})
+}
+
+func traceTarget(t *testing.T, o Options, target Target) traced {
+	t.Helper()
 	var output bytes.Buffer
+	cmd := target.Command
 	cmd.Stdout = &output
-	tracer, err := New(Target{Command: cmd}, o)
+	tracer, err := New(target, o)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,8 +1,10 @@
 package gdb
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -24,6 +26,8 @@ var following = []string{
 	// Otherwise each stop of a process's only thread removes and plants every breakpoint.
 	"breakpoint always-inserted on",
 	"breakpoint pending on",
+	// It steps so anyway, but now it warns when it cannot.
+	"displaced-stepping on",
 }
 
 // StartFollowing starts a gdb that plants breakpoints in a process and its descendants. With
@@ -41,19 +45,35 @@ func StartFollowing(o Options, namesOnly bool) (*Session, error) {
 	return start(o, args)
 }
 
-// partingStep is the deadline of one step of letting go. A step that misses it is tried again.
-const partingStep = 2 * time.Second
+// maxSilences is how often in a row a gdb with breakpoints may seem to hang before it is given up.
+// It also sits idle while it waits for a thread that is in a slow system call.
+const maxSilences = 15
+
+// RunPatiently is Run for a gdb that has breakpoints in a process, and so is costly to lose.
+func (s *Session) RunPatiently(command string) (reply mi.Record, err error) {
+	pending, deadline := s.Send(command), time.Now().Add(Patience)
+	for range maxSilences {
+		if reply, err = s.Await(pending, time.Until(deadline)); !errors.Is(err, mi.ErrTimeout) {
+			break
+		}
+	}
+	return reply, err
+}
 
 // StopAll stops every thread that can stop; the parent in a vfork cannot. Do it before DetachAll:
 // gdb takes its breakpoints out of a newborn child only when it sees the parent's fork.
-func StopAll(c *mi.Client) {
-	for start := time.Now(); time.Since(start) < partingStep; time.Sleep(time.Millisecond) {
-		_, _ = liveGroups(c) // the threads of a dead process make -thread-info fail
-		reply, err := c.Do(partingStep, "-thread-info")
+func (s *Session) StopAll() {
+	const stopPatience = 2 * time.Second
+	for deadline := (time.Time{}); deadline.IsZero() || time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		_, _ = s.liveGroups() // the threads of a dead process make -thread-info fail
+		reply, err := s.Run(Patience, "-thread-info")
+		if deadline.IsZero() { // until now gdb may have been busy with earlier commands
+			deadline = time.Now().Add(stopPatience)
+		}
 		settled := err == nil || errors.Is(err, mi.ErrClosed)
 		for _, thread := range reply.Get("threads").Items {
 			if thread.Str("state") == "running" { // --all crashes gdb 13 if a process has exited
-				c.Send("-exec-interrupt --thread " + thread.Str("id"))
+				s.Send("-exec-interrupt --thread " + thread.Str("id"))
 				settled = false
 			}
 		}
@@ -63,25 +83,28 @@ func StopAll(c *mi.Client) {
 	}
 }
 
-// DetachAll removes the breakpoints from every process and lets go of it.
-func DetachAll(c *mi.Client, patience time.Duration) error {
-	const attempts = 20
-	c.Send("-break-delete") // first, should it not survive the rest
-	var failure error
-	for refusals, start := 0, time.Now(); refusals < attempts && time.Since(start) < patience; {
-		groups, err := liveGroups(c)
+// DetachAll removes the breakpoints from every process and lets go of it. It waits for a gdb that
+// is at work, which with thousands of breakpoints can take minutes. A silent one is asked again,
+// since pmprof and its guard can take each other's replies.
+func (s *Session) DetachAll() error {
+	const maxRefusals = 20
+	s.Send("-break-delete") // first, should it not survive the rest
+	failure := mi.ErrTimeout
+	for refusals, silences, start := 0, 0, time.Now(); refusals < maxRefusals && silences < maxSilences && time.Since(start) < Patience; {
+		groups, err := s.liveGroups()
 		if errors.Is(err, mi.ErrClosed) || err == nil && len(groups) == 0 {
 			return err
 		}
-		failure = err
 		for _, group := range slices.Backward(groups) { // a vfork's child holds up its parent
-			if _, err := c.Do(partingStep, "-target-detach "+group); err != nil {
-				failure = err
+			if _, failed := s.Run(Patience, "-target-detach "+group); failed != nil {
+				err = failed
 			}
 		}
-		if Refused(failure) {
+		if failure = cmp.Or(err, failure); Refused(err) {
 			refusals++
 			time.Sleep(10 * time.Millisecond) // it is about to learn that a thread has ended
+		} else if err != nil {
+			silences++
 		}
 	}
 	return fmt.Errorf("detach: %w", failure)
@@ -89,8 +112,8 @@ func DetachAll(c *mi.Client, patience time.Duration) error {
 
 // liveGroups returns gdb's names, such as i2, for the live processes that it traces, oldest first,
 // and has it forget the dead ones.
-func liveGroups(c *mi.Client) ([]string, error) {
-	reply, err := c.Do(partingStep, "-list-thread-groups")
+func (s *Session) liveGroups() ([]string, error) {
+	reply, err := s.Run(Patience, "-list-thread-groups")
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +123,7 @@ func liveGroups(c *mi.Client) ([]string, error) {
 	}
 	var live []string
 	for _, group := range all {
-		if pid := int(group.Uint("pid")); pid != 0 && !ForgetIfDead(c, group.Str("id"), pid) {
+		if pid := int(group.Uint("pid")); pid != 0 && !s.ForgetIfDead(group.Str("id"), pid, false) {
 			live = append(live, group.Str("id"))
 		}
 	}
@@ -108,12 +131,17 @@ func liveGroups(c *mi.Client) ([]string, error) {
 }
 
 // ForgetIfDead tells gdb of the end of a process, which it misses if it has a thread of it stopped.
-// It uses "kill", since "detach" can wait for ever for a dead thread's step.
-func ForgetIfDead(c *mi.Client, group string, pid int) bool {
+// As a rule that takes "kill", since "detach" can wait for ever for a dead thread's step. With
+// holding set, gdb holds all other threads for such a step, and only "detach" lets them go.
+func (s *Session) ForgetIfDead(group string, pid int, holding bool) bool {
 	if !surelyDead(pid) {
 		return false
 	}
-	_, _ = c.Console(partingStep, "kill inferiors "+strings.TrimPrefix(group, "i")) // it may have learnt by now
+	verb := "kill"
+	if holding {
+		verb = "detach"
+	}
+	_, _ = s.Run(Patience, CLI("%s inferiors %s", verb, strings.TrimPrefix(group, "i"))) // it may have learnt by now
 	return true
 }
 
@@ -132,4 +160,13 @@ func surelyDead(pid int) bool {
 }
 
 // Nudge makes gdb look for events. After an error in handling one, it leaves those behind it waiting.
-func (s *Session) Nudge() { _ = s.process.Signal(syscall.SIGCHLD) }
+// After an error in waiting for one, it also leaves SIGCHLD blocked, which only its Python can undo.
+func (s *Session) Nudge() {
+	status, _ := os.ReadFile(proc.Path(s.PID, "status")) // the client reports gdb's end
+	_, blocked, _ := strings.Cut(string(status), "SigBlk:")
+	var mask uint64
+	if _, _ = fmt.Sscanf(blocked, "%x", &mask); mask&(1<<(syscall.SIGCHLD-1)) != 0 {
+		s.Send(CLI("python import signal; signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])"))
+	}
+	_ = s.process.Signal(syscall.SIGCHLD)
+}

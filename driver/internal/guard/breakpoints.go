@@ -64,9 +64,9 @@ func sweep(target, debugger *os.Process, leased bool) {
 	}
 	in := os.NewFile(3, "gdb's input")
 	_, _ = in.WriteString("\n") // pmprof may have died in the middle of a command
-	client := mi.NewClient(os.NewFile(4, "gdb's output"), in, nil)
-	gdb.StopAll(client)
-	_ = gdb.DetachAll(client, gdb.Patience) // there is nobody left to tell
+	session := &gdb.Session{Client: mi.NewClient(os.NewFile(4, "gdb's output"), in, nil), PID: debugger.Pid}
+	session.StopAll()
+	_ = session.DetachAll() // there is nobody left to tell
 	_ = debugger.Kill()
 	for alive(debugger) {
 		time.Sleep(look)
