@@ -122,7 +122,7 @@ func (c *coverer) read(m *module.Module, named bool) (*watched, error) {
 		return nil, err
 	}
 	defer file.Close()
-	symbols, stripped := readSymbols(file)
+	symbols, _, stripped := readSymbols(file)
 	switch {
 	case stripped && !named:
 		c.note("%s is stripped, so its functions were not watched", m.Path)

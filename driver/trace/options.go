@@ -46,7 +46,7 @@ func (o Options) places() ([]*where, error) {
 		return nil, errors.New("the number of hits cannot be negative")
 	case len(o.Modules) > 0 && !slices.ContainsFunc(places, isPattern):
 		return nil, errors.New("modules only narrow a regex; give one, as in --at /^parse_/")
-	case o.Returns && !slices.ContainsFunc(places, func(w *where) bool { return w.entry }):
+	case o.Returns && !slices.ContainsFunc(places, isEntry):
 		return nil, errors.New("only a function returns, not a line or a probe; name a function")
 	}
 	for _, capture := range o.Captures {
@@ -61,3 +61,5 @@ func (o Options) places() ([]*where, error) {
 }
 
 func isPattern(w *where) bool { return w.pattern != nil }
+
+func isEntry(w *where) bool { return w.entry }

@@ -12,6 +12,7 @@ import (
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/mi"
+	"pmprof/stacks"
 )
 
 // maxFunctions is the most breakpoints that one module gets. gdb goes through all of them for each
@@ -126,6 +127,16 @@ func (s *session) insertAll(m *module.Module, options string, names []string) ([
 	return numbers, nil
 }
 
+// numberOf returns that of a breakpoint at a frame's address that was set for its function, or "".
+func (s *session) numberOf(f frame) string {
+	for function, number := range s.numbersAt[f.Address] {
+		if (&stacks.Frame{Name: function}).ShortName() == f.ShortName() {
+			return number
+		}
+	}
+	return ""
+}
+
 // noteLocations reads a breakpoint, which lists its places only if they are several or unusual:
 //
 //	{number="1",enabled="y",addr="<MULTIPLE>",locations=[{number="1.1",enabled="N",addr="0x1139"}]}
@@ -137,12 +148,18 @@ func (s *session) noteLocations(breakpoint mi.Value) {
 		places = []mi.Item{{Value: breakpoint}}
 	}
 	for _, place := range places {
-		if place.Uint("addr") == 0 {
+		address := place.Uint("addr")
+		if address == 0 {
 			continue
 		}
 		usable := !strings.HasPrefix(place.Str("enabled"), "N")
 		s.located[number] = s.located[number] || usable
-		if function := place.Str("func"); !usable && function != "" {
+		if function := place.Str("func"); usable {
+			if s.numbersAt[address] == nil {
+				s.numbersAt[address] = map[string]string{}
+			}
+			s.numbersAt[address][function] = number
+		} else if function != "" {
 			s.note("the condition makes no sense in %s, so hits there were not counted", function)
 		}
 	}

@@ -52,7 +52,7 @@ func TestOthersAreTracedOnWhenAProcessIsKilledInAHit(t *testing.T) {
 // Its threads are nearly always found held, and gdb reports no stop.
 func TestFalseConditionInHotCodeIsNotTakenForAStuckGDB(t *testing.T) {
 	t.Parallel()
-	p := testproc.Start(t, testproc.Build(t, "testdata/busy.c"))
+	p := testproc.Start(t, testproc.Build(t, "testdata/busy.c", "-DREST=0"))
 	ctx, cancel := context.WithCancel(patiently(t))
 	defer cancel()
 	wait := attach(ctx, t, p.PID, Options{At: []string{"work"}, If: "n < 0"}, func(stacks.Round) error { return nil })
@@ -64,5 +64,8 @@ func TestFalseConditionInHotCodeIsNotTakenForAStuckGDB(t *testing.T) {
 	cancel()
 	if err := wait(); err != nil {
 		t.Error(err)
+	}
+	if answer := p.Ask("rare"); answer != "ok" {
+		t.Error(answer)
 	}
 }

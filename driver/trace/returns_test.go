@@ -48,11 +48,10 @@ func TestNoReturnIsMismatched(t *testing.T) {
 
 func TestLoopAtAFunctionsStartIsOneHit(t *testing.T) {
 	t.Parallel()
-	got := mustTrace(t, Options{At: []string{"spin", "strlen"}}, testproc.Build(t, "testdata/returns.cc"), "loop")
+	got := mustTrace(t, Options{At: []string{"spin"}}, testproc.Build(t, "testdata/returns.cc"), "loop")
 	if calls := got.count(leaf)["spin"]; calls != 2 {
 		t.Errorf("%d calls", calls)
 	}
-	wantNote(t, got.info, "strlen is picked at run time")
 }
 
 func TestReturnsWithoutDebugInfo(t *testing.T) {

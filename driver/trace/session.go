@@ -61,6 +61,8 @@ type session struct {
 	// located holds the numbers of the breakpoints that have had a place; false if their
 	// condition made no sense at any.
 	located map[string]bool
+	// numbersAt holds the numbers of the breakpoints that an address has had, by their functions.
+	numbersAt map[uint64]map[string]string
 	// begun is set once the first thread has stopped and its breakpoints are in place.
 	begun bool
 	// timeUp is nil until then, and for a run without a duration.
@@ -84,7 +86,7 @@ func newSession(target Target, o observer) (*session, error) {
 	}
 	s := &session{
 		target: target, program: program, observer: o, events: newQueue[event](), library: module.NewLibrary(),
-		family: newFamily(), planted: map[*module.Module][]string{}, located: map[string]bool{},
+		family: newFamily(), planted: map[*module.Module][]string{}, located: map[string]bool{}, numbersAt: map[uint64]map[string]string{},
 		info: stacks.Info{Command: os.Args, Engine: "trace"},
 	}
 	s.info.Host, _ = os.Hostname() // it is only a caption

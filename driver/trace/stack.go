@@ -2,7 +2,6 @@ package trace
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,9 +18,11 @@ const (
 	keptFrames = 512
 )
 
-// frame is a frame of a stopped thread. Its index in a backtrace, leaf first, is gdb's level.
+// frame is a frame of a stopped thread.
 type frame struct {
 	gdb.Frame
+	// level is gdb's number for it, and its index in the whole backtrace, leaf first.
+	level int
 	// within is an address inside the frame's instruction, and site is nil if that is no code.
 	within uint64
 	site   *module.Site
@@ -61,7 +62,7 @@ func (n *namer) backtrace(t *thread, stop event) ([]frame, error) {
 	for i, returns := 0, false; i < len(listed); i++ {
 		f := listed[i]
 		pc := unwind.PC{Address: f.Address, Return: returns && f.Name != stacks.SignalHandler}
-		frames[i] = frame{f, pc.Within(), space.Site(pc)}
+		frames[i] = frame{f, i, pc.Within(), space.Site(pc)}
 		if !f.Inlined {
 			returns = f.Name != stacks.SignalHandler
 		}
@@ -122,7 +123,7 @@ func (n *namer) ask(t *thread, frames []frame, level int, command string) string
 	q := question{frames[level].site, command}
 	answer, known := n.answers[q]
 	if !known {
-		reply, err := n.do("-interpreter-exec --thread %s --frame %d console %s", t.id, level, mi.Quote(command))
+		reply, err := n.do("-interpreter-exec --thread %s --frame %d console %s", t.id, frames[level].level, mi.Quote(command))
 		if answer = reply.Text; err == nil && q.site != nil {
 			n.answers[q] = answer
 		}
@@ -161,12 +162,11 @@ func (n *namer) returnType(t *thread, frames []frame, level int) string {
 // loopsToLeaf says whether the thread's function has a jump to where the thread is, as one that
 // begins with a loop has.
 func (n *namer) loopsToLeaf(t *thread, frames []frame) bool {
-	loops, known := n.loops[frames[0].site]
-	if !known {
-		jump := regexp.MustCompile(fmt.Sprintf(`:\t(?:bnd )?(?:j\w+|b|b\.\w+|[ct]bn?z)\s.*\b%#x <`, frames[0].Address))
-		reply, _ := n.do("-interpreter-exec --thread %s --frame 0 console disassemble", t.id)
-		loops = jump.MatchString(reply.Text)
-		n.loops[frames[0].site] = loops
+	site := frames[0].site
+	loops, known := n.loops[site]
+	if !known && site != nil {
+		loops = slices.ContainsFunc(n.jumps(t, frames[0]), func(j jump) bool { return j.to == site.Address })
+		n.loops[site] = loops
 	}
 	return loops
 }

@@ -41,42 +41,28 @@ func openSymbols(m *module.Module, debugDirs []string) (*elf.File, error) {
 	return file, nil
 }
 
-// readSymbols returns a file's functions by address, aliases included. Of a stripped file only
-// the exported ones are known.
-func readSymbols(file *elf.File) (symbols []symbol, stripped bool) {
+// readSymbols returns a file's functions by address, aliases included, and the resolvers of its
+// ifuncs. Of a stripped file only the exported ones are known.
+func readSymbols(file *elf.File) (symbols, resolvers []symbol, stripped bool) {
 	all, err := file.Symbols()
 	if stripped = err != nil; stripped {
 		all, _ = file.DynamicSymbols() // it may have none of these either
 	}
 	for _, s := range all {
 		name, _, _ := strings.Cut(s.Name, "@") // a version
-		defined := elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Section != elf.SHN_UNDEF && s.Size > 0
+		switch kind := elf.ST_TYPE(s.Info); {
+		case s.Section == elf.SHN_UNDEF || s.Size == 0:
+		case kind == elf.STT_GNU_IFUNC:
+			resolvers = append(resolvers, symbol{name, s.Value, s.Size})
 		// A function's cold part is entered by a jump from the rest of it.
-		if defined && !slices.Contains(runtimeSupport, name) && !hasSuffix(name, "cold") {
+		case kind == elf.STT_FUNC && !slices.Contains(runtimeSupport, name) && !hasSuffix(name, "cold"):
 			symbols = append(symbols, symbol{name, s.Value, s.Size})
 		}
 	}
 	slices.SortFunc(symbols, func(a, b symbol) int { // of aliases, the plainest comes first
 		return cmp.Or(cmp.Compare(a.address, b.address), cmp.Compare(len(a.linkName), len(b.linkName)), cmp.Compare(a.linkName, b.linkName))
 	})
-	return symbols, stripped
-}
-
-// indirectFunctions returns the names of a module's exported ifuncs.
-func indirectFunctions(m *module.Module) []string {
-	file, err := elf.Open(m.OpenPath())
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	symbols, _ := file.DynamicSymbols() // a static program has none
-	var names []string
-	for _, s := range symbols {
-		if elf.ST_TYPE(s.Info) == elf.STT_GNU_IFUNC {
-			names = append(names, s.Name)
-		}
-	}
-	return names
+	return symbols, resolvers, stripped
 }
 
 // copySuffixes start what compilers append to the names of their copies and parts of a function.

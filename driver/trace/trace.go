@@ -3,6 +3,7 @@ package trace
 import (
 	"cmp"
 	"context"
+	"debug/dwarf"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,7 +29,10 @@ type Tracer struct {
 	rounds   *queue[stacks.Round]
 	threads  map[stacks.Thread]*stacks.Thread
 	hits     int
-	examined map[*module.Module]bool
+	indirect map[*module.Module][]indirect
+	// countable holds the verdicts on inlined copies, and debugInfo what they were drawn from.
+	countable map[*module.Site]bool
+	debugInfo map[*module.Module]*dwarf.Data
 	// unread holds why each capture could not be read, or "" once it could.
 	unread map[string]string
 }
@@ -42,7 +46,7 @@ func New(target Target, o Options) (*Tracer, error) {
 	tr := &Tracer{
 		options: o, places: places, modules: newModuleSet(o.Modules), placeOf: map[string]*where{},
 		rounds: newQueue[stacks.Round](), threads: map[stacks.Thread]*stacks.Thread{}, unread: map[string]string{},
-		examined: map[*module.Module]bool{},
+		indirect: map[*module.Module][]indirect{}, countable: map[*module.Site]bool{}, debugInfo: map[*module.Module]*dwarf.Data{},
 	}
 	if tr.session, err = newSession(target, tr); err != nil {
 		return nil, err
@@ -143,7 +147,7 @@ func (tr *Tracer) prepare() error {
 		}
 		tr.register(w, number)
 	}
-	if slices.ContainsFunc(tr.places, isPattern) {
+	if slices.ContainsFunc(tr.places, isEntry) {
 		if err := s.stopAtLibraries(); err != nil {
 			return err
 		}
@@ -187,8 +191,7 @@ func (tr *Tracer) register(w *where, numbers ...string) {
 }
 
 func (tr *Tracer) plant(m *module.Module, _ bool) ([]string, error) {
-	tr.noteIndirect(m)
-	if !slices.ContainsFunc(tr.places, isPattern) || len(tr.options.Modules) > 0 && !tr.modules.has(m) || tr.full() {
+	if !slices.ContainsFunc(tr.places, isEntry) || tr.full() {
 		return nil, nil
 	}
 	file, err := openSymbols(m, tr.session.target.DebugDirs)
@@ -196,15 +199,20 @@ func (tr *Tracer) plant(m *module.Module, _ bool) ([]string, error) {
 		return nil, err
 	}
 	defer file.Close()
-	symbols, _ := readSymbols(file)
+	symbols, resolvers, stripped := readSymbols(file)
+	if stripped { // a variant that is exported would hide that the others are not
+		tr.indirect[m] = readIndirect(m, nil, resolvers)
+	} else {
+		tr.indirect[m] = readIndirect(m, symbols, resolvers)
+	}
 	var all []string
 	for _, w := range tr.places {
-		if !isPattern(w) {
+		if isPattern(w) && len(tr.options.Modules) > 0 && !tr.modules.has(m) {
 			continue
 		}
-		var names []string
+		names := tr.indirectNames(w, m)
 		for _, s := range symbols {
-			if w.pattern.MatchString(s.shortName()) {
+			if isPattern(w) && w.means(s) {
 				names = append(names, original(s.linkName), s.linkName)
 			}
 		}
@@ -235,8 +243,8 @@ func (tr *Tracer) stopped(t *thread, stop event) error {
 			w = nil
 		}
 	}
-	if w != nil && tr.counts(t, w, frames) {
-		tr.hit(t, w, frames, stop)
+	if w != nil {
+		tr.hitAll(t, w, frames, stop)
 	}
 	err := tr.depart(t, frames, stop)
 	tr.endIfFull()
@@ -271,25 +279,56 @@ func (tr *Tracer) placeHit(t *thread, stop event) *where {
 	return tr.placeOf[number]
 }
 
-// counts says whether a stop at a place's breakpoint is a hit.
+// hitAll takes the hits of a stop. It has several if a traced function begins with the inlined copy
+// of another, though gdb names only one breakpoint.
+func (tr *Tracer) hitAll(t *thread, named *where, frames []frame, stop event) {
+	places := map[int]*where{}
+	for level := 0; level < len(frames) && frames[0].Inlined && (level == 0 || frames[level-1].Inlined); level++ {
+		if w := tr.placeOf[tr.session.numberOf(frames[level])]; w != nil {
+			places[level] = w
+		}
+	}
+	if len(places) < 2 {
+		places = map[int]*where{0: named}
+	}
+	for _, level := range slices.Backward(slices.Sorted(maps.Keys(places))) {
+		if w := places[level]; !tr.full() && tr.counts(t, w, frames[level:]) && tr.holds(t, w, frames[level], len(places) > 1) {
+			tr.hit(t, w, frames[level:], tr.capture(t, frames), stop)
+		}
+	}
+}
+
+// counts says whether a stop at a place's breakpoint is a hit, but for the condition.
 func (tr *Tracer) counts(t *thread, w *where, frames []frame) bool {
 	if w.entry && (tr.isLooping(t, frames) || tr.namer.leafIs(t, frames, "part")) {
 		return false // the rest of a call whose start was hit already
 	}
-	if tr.options.If == "" {
-		return true
+	if w.entry && tr.isDetour(w, frames[0]) {
+		return false
 	}
-	// gdb also stops when it cannot evaluate the condition.
-	if _, err := tr.session.gdb.Evaluate(gdb.Patience, t.id, 0, "!("+tr.options.If+")"); err != nil {
-		tr.session.note("hits in %s were not counted where the condition could not be evaluated", cmp.Or(frames[0].Name, w.text))
+	if w.entry && frames[0].Inlined && !tr.isCountable(t, frames) {
+		tr.session.note("the copy of %s that is inlined in %s was not counted: its first instruction does not run once for each call", frames[0].Name, frames[1].Name)
 		return false
 	}
 	return true
 }
 
-func (tr *Tracer) hit(t *thread, w *where, frames []frame, stop event) {
+// holds says whether the condition is true. gdb also stops when it cannot evaluate it, and at a
+// shared address when it is true for another function.
+func (tr *Tracer) holds(t *thread, w *where, f frame, shared bool) bool {
+	if tr.options.If == "" {
+		return true
+	}
+	fails, err := tr.session.gdb.Evaluate(gdb.Patience, t.id, f.level, "!("+tr.options.If+")")
+	if err != nil {
+		tr.session.note("hits in %s were not counted where the condition could not be evaluated", cmp.Or(f.Name, w.text))
+	}
+	return err == nil && (!shared || fails == "0" || fails == "false")
+}
+
+func (tr *Tracer) hit(t *thread, w *where, frames []frame, vars map[string]string, stop event) {
 	stack, complete := tr.namer.stack(t, frames)
-	sample := stacks.Sample{Thread: tr.describe(t), Stack: stack, State: stacks.Running, Count: 1, Vars: tr.capture(t, frames)}
+	sample := stacks.Sample{Thread: tr.describe(t), Stack: stack, State: stacks.Running, Count: 1, Vars: vars}
 	tr.hits++
 	tr.session.update(func(info *stacks.Info) {
 		info.Rounds, info.Samples = tr.hits, tr.hits
@@ -303,29 +342,12 @@ func (tr *Tracer) hit(t *thread, w *where, frames []frame, stop event) {
 	if w.entry && frames[0].Inlined {
 		tr.session.note("%s was hit where it is inlined: such hits have no return, and the optimizer may have merged or repeated them", frames[0].Name)
 	}
-	if frames[0].site != nil {
-		tr.noteIndirect(frames[0].site.Module)
-	}
 	if w.entry && tr.options.Returns && tr.enter(t, frames, sample) {
 		return
 	}
 	tr.emit(sample, stop.at)
 	if w.entry && !tr.full() && !frames[0].Inlined && tr.namer.loopsToLeaf(t, frames) {
 		tr.enter(t, frames, stacks.Sample{})
-	}
-}
-
-// noteIndirect warns of places that a module has as an ifunc, where gdb may break in the code that
-// picks the function, and not in the function.
-func (tr *Tracer) noteIndirect(m *module.Module) {
-	if m == nil || tr.examined[m] {
-		return
-	}
-	tr.examined[m] = true
-	for _, name := range indirectFunctions(m) {
-		if slices.Contains(tr.options.At, name) {
-			tr.session.note("%s is picked at run time (an ifunc), so its count may be wrong; trace its variants, as with /^__%[1]s_/", name)
-		}
 	}
 }
 

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
+	"pmprof/driver/internal/module"
 	"pmprof/driver/mi"
 )
 
@@ -21,6 +23,16 @@ type where struct {
 	entry bool
 	// numbers are those of its breakpoints.
 	numbers []string
+	// viaPLT holds the modules that have it as an ifunc with nameless variants.
+	viaPLT map[*module.Module]bool
+}
+
+// means says whether a place is the start of a function.
+func (w *where) means(s symbol) bool {
+	if w.pattern != nil {
+		return w.pattern.MatchString(s.shortName())
+	}
+	return w.entry && slices.Contains([]string{s.linkName, s.name(), s.shortName()}, strings.TrimSpace(w.text))
 }
 
 var (
@@ -30,7 +42,7 @@ var (
 
 // parseWhere never lets the text reach gdb as anything but a name.
 func parseWhere(text string) (*where, error) {
-	w := &where{text: text}
+	w := &where{text: text, viaPLT: map[*module.Module]bool{}}
 	text = strings.TrimSpace(text)
 	probe, isProbe := strings.CutPrefix(text, "usdt:")
 	line := sourceLine.FindStringSubmatch(text)

@@ -8,13 +8,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#ifndef REST
+#define REST usleep(100)
+#endif
+
 static volatile long rounds[3];
 
 __attribute__((noipa)) long work(long n) { return n + 1; }
 __attribute__((noipa)) long rare(long n) { return n + 2; }
 
 static void *spin(void *count) {
-  for (;; usleep(100)) *(volatile long *)count = work(*(volatile long *)count);
+  for (;; REST) *(volatile long *)count = work(*(volatile long *)count);
 }
 
 int main(int argc, char **argv) {
