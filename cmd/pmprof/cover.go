@@ -33,7 +33,7 @@ func newCoverCommand() *cobra.Command {
 		Example: `  pmprof cover -- ./convert photo.png                 # what does this input run?
   pmprof cover --missed --module libcodec -- ./tests  # what do the tests never reach?
   pmprof cover -o tests.info -- ./tests               # for genhtml`,
-		RunE: func(_ *cobra.Command, args []string) error { return f.cover(args) },
+		RunE: func(_ *cobra.Command, args []string) error { return f.run(args, namesStdout(f.output), f.record) },
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.modules, "module", nil, "also watch the library `NAME`, such as libz; repeatable")
@@ -44,14 +44,6 @@ func newCoverCommand() *cobra.Command {
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"text", "lcov"}, cobra.ShellCompDirectiveNoFileComp))
 	f.register(cmd)
 	return cmd
-}
-
-func (f *coverFlags) cover(args []string) error {
-	target, err := f.target(args, namesStdout(f.output))
-	if err != nil {
-		return err
-	}
-	return f.run(target, func(ctx context.Context) error { return f.record(ctx, target) })
 }
 
 func (f *coverFlags) check() error {
@@ -67,7 +59,7 @@ func (f *coverFlags) check() error {
 	return nil
 }
 
-func (f *coverFlags) record(ctx context.Context, target trace.Target) error {
+func (f *coverFlags) record(ctx context.Context, r *breakpointRun) error {
 	match, err := flagPattern("--match", f.match)
 	if err = cmp.Or(err, f.check()); err != nil {
 		return err
@@ -76,7 +68,12 @@ func (f *coverFlags) record(ctx context.Context, target trace.Target) error {
 	if err != nil {
 		return err
 	}
+	if namesStdout(f.output) {
+		go watchStdout(r.cancel)
+	}
+	target, done := r.watch(nil)
 	coverage, err := trace.Cover(ctx, target, trace.CoverOptions{Modules: f.modules, Match: match})
+	done()
 	if coverage == nil {
 		out.abort()
 		return err

@@ -55,8 +55,12 @@ func brief(d time.Duration) time.Duration {
 	return d.Round(unit)
 }
 
-// showProgress keeps a line on stderr up to date, if that is a terminal and we are in its foreground.
 func showProgress(sampler *driver.Sampler) (stop func()) {
+	return showLine(func() string { return progress(sampler.Info()) })
+}
+
+// showLine keeps a line on stderr up to date, if that is a terminal and we are in its foreground.
+func showLine(text func() string) (stop func()) {
 	const period, erase = 250 * time.Millisecond, "\r\x1b[K"
 	if !term.IsTerminal(int(os.Stderr.Fd())) {
 		return func() {}
@@ -74,7 +78,7 @@ func showProgress(sampler *driver.Sampler) (stop func()) {
 			case <-time.After(period):
 			}
 			if group, _ := unix.IoctlGetInt(int(os.Stderr.Fd()), unix.TIOCGPGRP); group == unix.Getpgrp() {
-				line := "pmprof: " + progress(sampler.Info())
+				line := "pmprof: " + text()
 				if width, _, _ := term.GetSize(int(os.Stderr.Fd())); width > 0 && len(line) >= width {
 					line = strings.ToValidUTF8(line[:width-1], "")
 				}

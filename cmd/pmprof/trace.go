@@ -28,7 +28,7 @@ func newTraceCommand() *cobra.Command {
 		Example: `  pmprof trace --at fsync -f tree -- ./server               # who calls it, how often?
   pmprof trace --at load --capture path=load:path -- ./app  # with what?
   pmprof trace --at /^db_/ --returns -f calls -- ./app      # in what order, how long, with what result?`,
-		RunE: func(_ *cobra.Command, args []string) error { return f.trace(args) },
+		RunE: func(_ *cobra.Command, args []string) error { return f.run(args, f.pipeline.toStdout(), f.record) },
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.options.At, "at", nil, "trace `WHERE`: a function, FILE:LINE, /REGEX/ of functions, or usdt:PROVIDER:NAME; repeatable")
@@ -53,15 +53,7 @@ func (f *traceFlags) check() error {
 	return err
 }
 
-func (f *traceFlags) trace(args []string) error {
-	target, err := f.target(args, f.pipeline.toStdout())
-	if err != nil {
-		return err
-	}
-	return f.run(target, func(ctx context.Context) error { return f.record(ctx, target) })
-}
-
-func (f *traceFlags) record(ctx context.Context, target trace.Target) error {
+func (f *traceFlags) record(ctx context.Context, r *breakpointRun) error {
 	p, err := f.pipeline.open()
 	if err != nil {
 		return err
@@ -71,12 +63,17 @@ func (f *traceFlags) record(ctx context.Context, target trace.Target) error {
 	if err := f.check(); err != nil {
 		return err
 	}
+	target, done := r.watch(p.Interrupt)
 	tracer, err := trace.New(target, f.options)
 	if err != nil {
 		return err
 	}
+	if f.pipeline.toStdout() && f.pipeline.save == "" {
+		go watchStdout(r.cancel)
+	}
 	p.Begin(tracer.Info)
 	err = tracer.Run(ctx, p.Add)
+	done()
 	info := tracer.Info()
 	if err != nil && info.Samples == 0 {
 		return err

@@ -23,6 +23,7 @@ type breakpointFlags struct {
 	duration  durationFlag
 	gdb       string
 	debugDirs []string
+	maxMemory sizeFlag
 }
 
 func (f *breakpointFlags) register(cmd *cobra.Command) {
@@ -33,6 +34,7 @@ func (f *breakpointFlags) register(cmd *cobra.Command) {
 	flags.VarP(&f.duration, "duration", "d", "remove the breakpoints after `TIME`, such as 30s (default: at the end, or at Ctrl-C)")
 	flags.StringVar(&f.gdb, "gdb", "", "`PATH` of gdb (default: $PMPROF_GDB, or gdb on PATH)")
 	flags.StringArrayVar(&f.debugDirs, "debug-dir", nil, "also look for debug files in `FOLDER`; repeatable")
+	f.maxMemory.register(cmd)
 }
 
 func (f *breakpointFlags) target(args []string, resultToStdout bool) (trace.Target, error) {
@@ -54,13 +56,58 @@ func (f *breakpointFlags) target(args []string, resultToStdout bool) (trace.Targ
 	return target, nil
 }
 
+// breakpointRun is a run of trace or cover, with what watches over it.
+type breakpointRun struct {
+	target    trace.Target
+	cancel    context.CancelCauseFunc
+	maxMemory sizeFlag
+	// memory is nil until gdb runs.
+	memory *memoryWatch
+}
+
+// watch returns the target for one run of gdb, during which the progress is shown. The memory is
+// watched for longer, since a rule's report needs some too. interruptRule may be nil.
+func (r *breakpointRun) watch(interruptRule func(error)) (target trace.Target, done func()) {
+	target, stopProgress := r.target, func() {}
+	target.Started = func(gdbPID int, info func() stacks.Info) {
+		stopProgress = showLine(func() string { return hitProgress(info()) })
+		r.memory = r.maxMemory.watch(func() []int { return []int{gdbPID} }, func(cause error) {
+			r.cancel(errors.New("memory ran out")) // gdb is not killed: it must remove its breakpoints
+			if interruptRule != nil {
+				interruptRule(cause)
+			}
+		})
+	}
+	return target, func() { stopProgress() }
+}
+
+func hitProgress(info stacks.Info) string {
+	switch {
+	case info.Ended != "":
+		return counted(info.Samples, "hit") + "; gdb is removing the breakpoints"
+	case len(info.Processes) == 0:
+		return "gdb is loading symbols"
+	}
+	return fmt.Sprintf("%s, %s in %s; Ctrl-C ends", info.Duration.Round(time.Second), counted(info.Samples, "hit"), countedProcesses(info))
+}
+
 // run calls work with a context that ends at a signal. It then waits for the target's
 // command, if there is one, and returns what stands for its status.
-func (f *breakpointFlags) run(target trace.Target, work func(context.Context) error) error {
+func (f *breakpointFlags) run(args []string, resultToStdout bool, work func(context.Context, *breakpointRun) error) error {
+	target, err := f.target(args, resultToStdout)
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	terminated := endAtSignals(cancel, target.Command != nil)
-	err, command := work(ctx), target.Command
+	r, command := &breakpointRun{target: target, cancel: cancel, maxMemory: f.maxMemory}, target.Command
+	terminated := endAtSignals(cancel, command != nil)
+	if err = work(ctx, r); r.memory != nil {
+		r.memory.stop()
+		if cause := r.memory.err(); !errors.Is(err, cause) { // an interrupted rule gives it too
+			err = errors.Join(err, cause)
+		}
+	}
 	if command == nil {
 		return err
 	}
@@ -86,6 +133,7 @@ func endAtSignals(cancel context.CancelCauseFunc, launched bool) <-chan struct{}
 			signal.Notify(endings, ending)
 		}
 	}
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed stdout is then an error like any other
 	go func() {
 		for count := 1; ; count++ {
 			received := (<-endings).(syscall.Signal)
@@ -93,7 +141,7 @@ func endAtSignals(cancel context.CancelCauseFunc, launched bool) <-chan struct{}
 			switch {
 			case launched && received == syscall.SIGTERM && len(terminated) == 0:
 				terminated <- struct{}{}
-			case count > 2: // a rule or the output must be stuck; the guard removes any breakpoints
+			case count > 2 && !launched: // a rule or the output must be stuck; the guard removes any breakpoints
 				os.Exit(128 + int(received))
 			}
 		}
@@ -103,12 +151,15 @@ func endAtSignals(cancel context.CancelCauseFunc, launched bool) <-chan struct{}
 
 // summarizeHits prints what came of a run with breakpoints, and its notes.
 func summarizeHits(info stacks.Info, outcome string) {
-	processes := "1 process"
-	if len(info.Processes) != 1 {
-		processes = fmt.Sprintf("%d processes", len(info.Processes))
-	}
-	warnf("%s in %s and %s; ended because %s", outcome, processes, brief(info.Duration), info.Ended)
+	warnf("%s in %s and %s; ended because %s", outcome, countedProcesses(info), brief(info.Duration), info.Ended)
 	for _, note := range info.Notes {
 		warnf("%s", note)
 	}
+}
+
+func countedProcesses(info stacks.Info) string {
+	if len(info.Processes) == 1 {
+		return "1 process"
+	}
+	return fmt.Sprintf("%d processes", len(info.Processes))
 }

@@ -156,3 +156,38 @@ func TestTracedCommandOutlivesAKilledPmprof(t *testing.T) {
 		t.Error(answer)
 	}
 }
+
+func TestTraceAndCoverEndAtTheMemoryLimitAndFreeTheProcess(t *testing.T) {
+	t.Parallel()
+	p := testproc.Start(t, traceProgram(t, "busy.c"))
+	for _, command := range []string{"trace --at work", "cover"} {
+		got := run(t, append(strings.Fields(command), "--max-memory", "16M", "--allow-breakpoints", "-p", strconv.Itoa(p.PID))...)
+		if got.status != 1 || !strings.Contains(got.stderr, "more than 16MiB") {
+			t.Errorf("%s: %+v", command, got)
+		}
+		if p.AssertUnharmed(); p.Ask("rare") != "ok" {
+			t.Errorf("%s left the process wrong", command)
+		}
+	}
+}
+
+// The third signal ends pmprof at once, and leaves the rest to the guard.
+func TestSignalsDuringTheAttachLeaveTheProcessFree(t *testing.T) {
+	t.Parallel()
+	p := testproc.Start(t, traceProgram(t, "busy.c"))
+	for _, endings := range [][]syscall.Signal{{syscall.SIGINT}, {syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT}} {
+		cmd := exec.Command(testproc.Pmprof(t), "trace", "--at", "work", "--allow-breakpoints", "-p", strconv.Itoa(p.PID))
+		if err := cmd.Start(); err != nil {
+			t.Fatal(err)
+		}
+		testproc.Eventually(t, "gdb has begun to attach", func() bool { return tracerOfProcess(p.PID) != 0 })
+		for _, ending := range endings {
+			_ = cmd.Process.Signal(ending)
+		}
+		_ = cmd.Wait() // its status depends on how far it got
+		testproc.Eventually(t, "the process is free", func() bool { return testproc.Harm(p.PID) == nil })
+		if answer := p.Ask("fork"); answer != "ok" {
+			t.Errorf("after %v: %s", endings, answer)
+		}
+	}
+}

@@ -155,6 +155,7 @@ func (c *coverer) stopped(t *thread, stop event) error {
 		return c.resumeFork(t)
 	}
 	if stop.because("breakpoint-hit") {
+		c.update(func(info *stacks.Info) { info.Samples++ })
 		// The name may also be that of a function in a module that is not watched.
 		address := stop.Get("frame").Uint("addr")
 		if m := module.Find(c.spaceOf(t).Mappings(), address); m != nil && c.watched[m.Module] != nil {

@@ -137,6 +137,9 @@ func (s *session) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer s.gdb.Close()
+	if s.target.Started != nil {
+		s.target.Started(s.gdb.PID, s.snapshot)
+	}
 	// Not vfork: gdb 13 crashes when it is resumed there, if the process has other threads.
 	if err := errors.Join(s.observer.prepare(), s.catch("fork", "exec")); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/proc"
+	"pmprof/stacks"
 )
 
 // oldestGDB is the first version that tells a breakpoint's commands which location was hit, and
@@ -30,6 +31,9 @@ type Target struct {
 	GDB string
 	// DebugDirs are searched for separate debug files, before the system's folder.
 	DebugDirs []string
+	// Started, if set, is called once gdb runs, with its pid and a function that gives any goroutine
+	// the run so far. For Cover, the samples are the breakpoints that have fired.
+	Started func(gdbPID int, info func() stacks.Info)
 }
 
 // check finds gdb and looks for what would keep it from attaching. It stops nothing.

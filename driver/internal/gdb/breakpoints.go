@@ -28,6 +28,10 @@ var following = []string{
 	"breakpoint pending on",
 	// It steps so anyway, but now it warns when it cannot.
 	"displaced-stepping on",
+	// Otherwise it looks for the source of each stop, to print a line that nobody reads.
+	"print frame-info short-location",
+	// gdb 13 tells of each hit with a system call for each byte. Its fullname fields stay whole.
+	"filename-display basename",
 }
 
 // StartFollowing starts a gdb that plants breakpoints in a process and its descendants. With
