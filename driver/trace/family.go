@@ -21,6 +21,8 @@ type process struct {
 	space *module.Space
 	// modules are those that it has had at any time.
 	modules map[*module.Module]bool
+	// picked holds the variant that each call of an ifunc reaches.
+	picked map[indirectCall]int
 	// borrows is set for the child of a vfork, which runs in its parent's memory.
 	borrows bool
 	// foundDead says that the last checkup found it so, though gdb has not told of its end.
@@ -90,7 +92,10 @@ func (s *session) track(e event) {
 }
 
 func (s *session) newProcess(pid int) *process {
-	p := &process{Process: stacks.Process{PID: pid, Name: nameOf(pid), Command: proc.Command(pid)}, modules: map[*module.Module]bool{}}
+	p := &process{
+		Process: stacks.Process{PID: pid, Name: nameOf(pid), Command: proc.Command(pid)},
+		modules: map[*module.Module]bool{}, picked: map[indirectCall]int{},
+	}
 	s.update(func(info *stacks.Info) {
 		for i, known := range info.Processes {
 			if known.PID == pid {

@@ -92,14 +92,45 @@ func (tr *Tracer) dropResolverBreakpoint(w *where) {
 }
 
 // isDetour says whether a thread at a place's breakpoint is in a resolver, or in a variant whose
-// call was counted in the PLT. The variants of time and gettimeofday are in the vDSO.
-func (tr *Tracer) isDetour(w *where, leaf frame) bool {
-	if leaf.site == nil {
+// call was counted before: in the PLT, or in another variant.
+func (tr *Tracer) isDetour(t *thread, w *where, frames []frame) bool {
+	site := frames[0].site
+	if site == nil {
 		return false
 	}
-	m := leaf.site.Module
-	if !isPattern(w) && !strings.HasSuffix(leaf.Name, "@plt") && (w.viaPLT[m] || len(w.viaPLT) > 0 && leaf.site.Frame.Module == "[vdso]") {
+	inVDSO := site.Frame.Module == "[vdso]" // it has the variants of time and gettimeofday
+	if !isPattern(w) && !strings.HasSuffix(frames[0].Name, "@plt") && (w.viaPLT[site.Module] || len(w.viaPLT) > 0 && inVDSO) {
 		return true
 	}
-	return slices.ContainsFunc(tr.indirect[m], func(f indirect) bool { return leaf.site.Address-f.address < f.size })
+	return slices.ContainsFunc(tr.indirect[site.Module], func(f indirect) bool {
+		return f.holds(site.Address) || f.variantAt(site.Address) >= 0 && w.means(f.symbol) && f.isHandedOn(t.process, frames)
+	})
+}
+
+func (f indirect) variantAt(address uint64) int {
+	return slices.IndexFunc(f.variants, func(s symbol) bool { return s.holds(address) })
+}
+
+// indirectCall is a place that calls an ifunc, and so always reaches the same variant first.
+type indirectCall struct {
+	from     *module.Site
+	resolver uint64
+}
+
+// isHandedOn says whether the leaf variant got its call from another, as __strspn_sse42 leaves long
+// sets to __strspn_generic. After a jump, only the earlier hit shows that.
+func (f indirect) isHandedOn(p *process, frames []frame) bool {
+	if len(frames) < 2 || frames[1].site == nil {
+		return false
+	}
+	leaf, from := frames[0].site, frames[1].site
+	variant := f.variantAt(leaf.Address)
+	if caller := f.variantAt(from.Address); from.Module == leaf.Module && caller >= 0 {
+		return caller != variant
+	}
+	call := indirectCall{from, f.address}
+	if _, known := p.picked[call]; !known {
+		p.picked[call] = variant
+	}
+	return p.picked[call] != variant
 }

@@ -22,6 +22,8 @@ type symbol struct {
 	address, size uint64
 }
 
+func (s symbol) holds(address uint64) bool { return address-s.address < s.size }
+
 // runtimeSupport are the functions that the toolchain adds to every program. Its others have no size.
 var runtimeSupport = []string{"_start", "_start_c", "_dl_relocate_static_pie", "__libc_csu_init", "__libc_csu_fini"}
 
@@ -134,5 +136,5 @@ func symbolAt(symbols []symbol, address uint64) (int, bool) {
 	if exact {
 		return i, true
 	}
-	return i - 1, i > 0 && address-symbols[i-1].address < symbols[i-1].size
+	return i - 1, i > 0 && symbols[i-1].holds(address)
 }

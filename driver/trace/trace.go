@@ -303,7 +303,7 @@ func (tr *Tracer) counts(t *thread, w *where, frames []frame) bool {
 	if w.entry && (tr.isLooping(t, frames) || tr.namer.leafIs(t, frames, "part")) {
 		return false // the rest of a call whose start was hit already
 	}
-	if w.entry && tr.isDetour(w, frames[0]) {
+	if w.entry && tr.isDetour(t, w, frames) {
 		return false
 	}
 	if w.entry && frames[0].Inlined && !tr.isCountable(t, frames) {

@@ -7,8 +7,8 @@ int pick(int n);
 
 #ifndef PROGRAM
 static volatile int fast = 1;
-static int quick(int n) { return n + 1; }
-static int slow(int n) { return n + 2; }
+__attribute__((noipa)) static int slow(int n) { return n + 1; }
+static int quick(int n) { return n > 1 ? slow(n) : n + 1; }
 static void *resolve(void) { return fast ? quick : slow; }
 int pick(int n) __attribute__((ifunc("resolve")));
 #endif
@@ -17,7 +17,7 @@ int pick(int n) __attribute__((ifunc("resolve")));
 __attribute__((noipa)) int use(const char *text) { return pick(strlen(text)) + 1; }
 
 int main(void) {
-  if (!fork()) _exit(use("a") + use("b") != 6);
+  if (!fork()) _exit(use("a") + use("bc") != 7);
   int status;
   wait(&status);
   return status || use("c") != 3;
