@@ -15,8 +15,8 @@ import (
 	"pmprof/internal/testproc"
 )
 
-func traceProgram(t testing.TB, name string, flags ...string) string {
-	return testproc.Build(t, filepath.Join(testproc.Root(), "driver/trace/testdata", name), flags...)
+func traceProgram(t testing.TB, name string) string {
+	return testproc.Build(t, filepath.Join(testproc.Root(), "driver/trace/testdata", name))
 }
 
 func TestTraceWritesAProfileAndARecordingOfCalls(t *testing.T) {
