@@ -122,7 +122,7 @@ func (c *coverer) read(m *module.Module, named bool) (*watched, error) {
 		return nil, err
 	}
 	defer file.Close()
-	symbols, stripped := readSymbols(file)
+	symbols, _, stripped := readSymbols(file)
 	switch {
 	case stripped && !named:
 		c.note("%s is stripped, so its functions were not watched", m.Path)
@@ -155,6 +155,7 @@ func (c *coverer) stopped(t *thread, stop event) error {
 		return c.resumeFork(t)
 	}
 	if stop.because("breakpoint-hit") {
+		c.update(func(info *stacks.Info) { info.Samples++ })
 		// The name may also be that of a function in a module that is not watched.
 		address := stop.Get("frame").Uint("addr")
 		if m := module.Find(c.spaceOf(t).Mappings(), address); m != nil && c.watched[m.Module] != nil {

@@ -61,14 +61,18 @@ type session struct {
 	// located holds the numbers of the breakpoints that have had a place; false if their
 	// condition made no sense at any.
 	located map[string]bool
+	// numbersAt holds the numbers of the breakpoints that an address has had, by their functions.
+	numbersAt map[uint64]map[string]string
 	// begun is set once the first thread has stopped and its breakpoints are in place.
 	begun bool
 	// timeUp is nil until then, and for a run without a duration.
 	timeUp <-chan time.Time
 	// troubled is set when gdb has complained, and may have left a thread stopped.
 	troubled bool
-	// stuck counts the checkups since the last stop that found a thread held.
-	stuck int
+	// holding is set from when gdb has stopped all threads for one's step, until they run again.
+	holding bool
+	// held holds the threads that the last checkup found held, if there was no stop since.
+	held  map[int]hold
 	spawn *spawn
 
 	mu   sync.Mutex
@@ -82,7 +86,7 @@ func newSession(target Target, o observer) (*session, error) {
 	}
 	s := &session{
 		target: target, program: program, observer: o, events: newQueue[event](), library: module.NewLibrary(),
-		family: newFamily(), planted: map[*module.Module][]string{}, located: map[string]bool{},
+		family: newFamily(), planted: map[*module.Module][]string{}, located: map[string]bool{}, numbersAt: map[uint64]map[string]string{},
 		info: stacks.Info{Command: os.Args, Engine: "trace"},
 	}
 	s.info.Host, _ = os.Hostname() // it is only a caption
@@ -133,6 +137,9 @@ func (s *session) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer s.gdb.Close()
+	if s.target.Started != nil {
+		s.target.Started(s.gdb.PID, s.snapshot)
+	}
 	// Not vfork: gdb 13 crashes when it is resumed there, if the process has other threads.
 	if err := errors.Join(s.observer.prepare(), s.catch("fork", "exec")); err != nil {
 		return err
@@ -175,7 +182,7 @@ func (s *session) notify(record mi.Record) {
 }
 
 func (s *session) do(format string, args ...any) (mi.Record, error) {
-	return s.gdb.Do(gdb.Patience, fmt.Sprintf(format, args...))
+	return s.gdb.RunPatiently(fmt.Sprintf(format, args...))
 }
 
 // stopAtLibraries is for all processes, which "catch load" is not.
@@ -183,7 +190,7 @@ func (s *session) stopAtLibraries() error { return s.gdb.Set("stop-on-solib-even
 
 func (s *session) catch(events ...string) error {
 	for _, name := range events {
-		if _, err := s.gdb.Console(gdb.Patience, "catch "+name); err != nil {
+		if _, err := s.gdb.Run(gdb.Patience, gdb.CLI("catch %s", name)); err != nil {
 			return err
 		}
 	}
@@ -226,7 +233,7 @@ func (s *session) follow(ctx context.Context, pid int) error {
 func (s *session) handle(e event) error {
 	switch e.Class {
 	case "stopped":
-		s.stuck = 0
+		s.holding, s.held = false, nil
 		return s.stopped(e)
 	case "breakpoint-modified":
 		s.noteLocations(e.Get("bkpt"))
@@ -235,6 +242,7 @@ func (s *session) handle(e event) error {
 			fault, _, _ = strings.Cut(fault, "\n")
 			return fmt.Errorf("gdb met a bug of its own (%s); the result ends there; a newer gdb may do better", fault)
 		}
+		s.holding = s.holding || announcesHolding(e)
 		s.troubled = s.troubled || e.Kind == mi.Log
 	case "thread-created":
 		s.track(e)
@@ -323,7 +331,7 @@ func (s *session) letGo() error {
 			info.Duration = ended.Sub(info.Start)
 		}
 	})
-	gdb.StopAll(s.gdb.Client)
+	s.gdb.StopAll()
 	if s.spawn != nil {
 		s.releaseWaiting()
 	}
@@ -335,8 +343,9 @@ func (s *session) letGo() error {
 			}
 		}
 	}
-	err := gdb.DetachAll(s.gdb.Client, time.Minute)
+	err := s.gdb.DetachAll()
 	if err != nil {
+		s.removeOrphanedTraps() // while a gdb that hangs still holds the threads that met one
 		s.gdb.Close()
 		s.removeOrphanedTraps()
 	}
