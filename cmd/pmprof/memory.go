@@ -24,7 +24,10 @@ type sizeFlag int64
 const (
 	defaultMaxMemory = 2 << 30
 	leastMaxMemory   = 16 << 20
-	memoryPeriod     = 50 * time.Millisecond
+	// Memory is looked at again before it can have run out, at fastestGrowth bytes a second, and at least
+	// every longestLook. Each look takes CPU time that the target may want.
+	fastestGrowth             = 4 << 30
+	shortestLook, longestLook = 50 * time.Millisecond, 500 * time.Millisecond
 )
 
 func (s *sizeFlag) register(cmd *cobra.Command) {
@@ -91,7 +94,7 @@ func (s sizeFlag) watch(helpers func() []int, exceeded func(cause error)) *memor
 	ctx, stop := context.WithCancel(context.Background())
 	w := &memoryWatch{stop: stop}
 	go func() {
-		for limit := int64(s); ctx.Err() == nil; time.Sleep(memoryPeriod) {
+		for limit := int64(s); ctx.Err() == nil; {
 			used := privateMemory(os.Getpid())
 			for _, pid := range helpers() {
 				used += privateMemory(pid)
@@ -101,6 +104,8 @@ func (s sizeFlag) watch(helpers func() []int, exceeded func(cause error)) *memor
 				w.cause.Store(&cause)
 				exceeded(cause)
 			}
+			seconds := min(float64(limit-used)/fastestGrowth, longestLook.Seconds())
+			time.Sleep(max(time.Duration(seconds*float64(time.Second)), shortestLook))
 		}
 	}()
 	return w

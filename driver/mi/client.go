@@ -60,12 +60,6 @@ func (c *Client) Do(timeout time.Duration, command string) (Record, error) {
 	return c.Send(command).Wait(timeout)
 }
 
-// Console runs a command of gdb's command line and returns what it printed.
-func (c *Client) Console(timeout time.Duration, command string) (string, error) {
-	record, err := c.Do(timeout, "-interpreter-exec console "+Quote(command))
-	return record.Text, err
-}
-
 // Pending is a command whose reply has not been taken yet.
 type Pending struct {
 	client  *Client

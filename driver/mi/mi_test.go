@@ -119,8 +119,8 @@ func TestRealGDB(t *testing.T) {
 	}
 	defer func() { _, _ = gdb.Process.Kill(), gdb.Wait() }()
 	client := mi.NewClient(out, in, nil)
-	if got, err := client.Console(time.Minute, `echo café "a" \\ b`); err != nil || got != `café "a" \ b` {
-		t.Errorf("echo gave %q, %v", got, err)
+	if got, err := client.Do(time.Minute, "-interpreter-exec console "+mi.Quote(`echo café "a" \\ b`)); err != nil || got.Text != `café "a" \ b` {
+		t.Errorf("echo gave %q, %v", got.Text, err)
 	}
 	if _, err := client.Do(time.Minute, "-nonsense"); !errors.As(err, new(*mi.Error)) {
 		t.Errorf("an unknown command gave %v", err)

@@ -45,7 +45,7 @@ func StartFollowing(o Options, namesOnly bool) (*Session, error) {
 	// SIGTRAP stays as it is: were it passed, resuming or detaching at a breakpoint would deliver it.
 	args = append(args, "-iex", "handle all SIGINT nostop noprint pass")
 	// After a failed assertion it must live to remove its breakpoints.
-	args = append(args, "-iex", "maint set internal-error quit no", "-iex", "maint set internal-error corefile no")
+	args = append(args, "-iex", "maint set internal-error quit no")
 	return start(o, args)
 }
 
