@@ -162,18 +162,23 @@ func (r *roster) remove(m *member) {
 	delete(r.members, m.PID)
 }
 
-// refreshDue says whether it is the next thread's turn to have its state and name read. A sleeper can
-// be woken, or renamed by another thread, without running; but reading that costs five times what a
-// look at schedstat does, so among many threads each has a turn only every so many rounds.
-func (r *roster) refreshDue() bool {
-	const perRound, longestWait = 8, 100
+// refreshDue says whether it is a thread's turn to have its state and name read. A sleeper can be woken,
+// or renamed by another thread, without running; but reading that costs five times what a look at
+// schedstat does. So among many threads each has a turn only every so many rounds, as has one that has
+// slept for long.
+func (r *roster) refreshDue(t *seated) bool {
+	const perRound, longestWait, long, waitAfterLong = 8, 100, 100, 16
+	wait := min(max(r.population/perRound, 1), longestWait)
+	if r.rounds-t.ran > long {
+		wait = max(wait, waitAfterLong)
+	}
 	r.visited++
-	return (r.rounds+r.visited)%min(max(r.population/perRound, 1), longestWait) == 0
+	return (r.rounds+r.visited)%wait == 0
 }
 
 func (r *roster) visitProcess(m *member) {
 	count := len(m.threads)
-	m.threads = slices.DeleteFunc(m.threads, func(t *seated) bool { return !r.visit(m, t, r.refreshDue()) })
+	m.threads = slices.DeleteFunc(m.threads, func(t *seated) bool { return !r.visit(m, t, r.refreshDue(t)) })
 	if now := m.CountThreads(); now != m.count || len(m.threads) < count || len(m.threads) == 0 {
 		m.count = now
 		r.addThreads(m)

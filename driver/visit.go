@@ -15,6 +15,8 @@ type seated struct {
 	// resting says that its sample, or its absence, holds until runs changes.
 	resting bool
 	runs    proc.Runs
+	// ran is the last round in which it was found to have run.
+	ran int
 }
 
 // visit samples a thread, unless it has slept since its last sample, and says whether it lives.
@@ -79,6 +81,7 @@ func (r *roster) look(m *member, t *seated, runs proc.Runs, slept bool) error {
 		r.changes = append(r.changes, change)
 	}
 	if t.last = change; !slept {
+		t.ran = r.rounds
 		r.addChildren(m.PID, t.TID)
 	}
 	return nil
