@@ -81,6 +81,9 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	if errors.Is(err, driver.ErrOptions) {
 		return nil, misuse("%w", err)
 	}
+	if err == nil && sampler.Info().Engine == string(driver.Snapshot) {
+		calmMonitor()
+	}
 	// Short of memory, the kernel should end us before any target. A launched command has been
 	// started by now, and so does not inherit this.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
