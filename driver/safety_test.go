@@ -19,7 +19,7 @@ import (
 func assertUndisturbed(t *testing.T, p *testproc.Process) {
 	t.Helper()
 	p.AssertUnharmed()
-	if counts := p.Counts(); counts["lost"]+counts["stray"]+counts["failed"] != 0 {
+	if counts := testproc.ParseCounts(p.Ask("settle")); counts["lost"]+counts["stray"]+counts["failed"] != 0 {
 		t.Errorf("the process counted %v", counts)
 	}
 }
@@ -48,7 +48,7 @@ func TestGDBPassesSIGTRAPButNotToNewChildren(t *testing.T) {
 	p := start(t, "victim.c", "trap", "forks")
 	r := begin(t, brisk(p, driver.GDB, 0))
 	r.await(1, "^trap")
-	lost := p.Counts()["lost"]
+	lost := testproc.ParseCounts(p.Ask("settle"))["lost"]
 	r.await(100, "^trap")
 	r.stop()
 	if counts := p.Counts(); counts["lost"]-lost+counts["stray"]+counts["failed"] != 0 || counts["forks"] == 0 {
@@ -149,7 +149,9 @@ func TestHoldLetsGo(t *testing.T) {
 		}
 		resume()
 		r.await(50, ";spin")
-		r.stop()
+		if notes := r.stop().info.Notes; !strings.Contains(strings.Join(notes, "\n"), "on hold") {
+			t.Errorf("notes %q", notes)
+		}
 		assertUndisturbed(t, p)
 	})
 }

@@ -152,6 +152,8 @@ func (r *run) resume() time.Time {
 		r.start = now
 		r.mu.Unlock()
 		r.schedule = round.NewSchedule(now, r.options.Rate, r.options.MaxPause, r.meter)
+	} else {
+		r.meter.Note("sampling was on hold for a while, which counts in the duration and so lowers the rate")
 	}
 	r.schedule.Resume(now)
 	return now

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -82,7 +83,19 @@ func (b *bench) throughput() {
 	measure("start threads", b.victim("threads"))
 	measure("fork", b.victim("forks"))
 	measure("dlopen and dlclose", b.victim("dlopens"))
-	measure("serve redis-benchmark (redis-server)", b.redis())
+	// Much depends on whether pmprof comes to share the server's CPU or the benchmark's.
+	const runs = 10
+	var kept []float64
+	var sum, withGDB float64
+	for i := range runs {
+		w := b.redis()
+		kept = append(kept, b.kept(w, "snapshot"))
+		if sum += kept[i]; i == 0 {
+			withGDB = b.kept(w, "gdb")
+		}
+		w.end()
+	}
+	row("serve redis-benchmark (redis-server)", fmt.Sprintf("%s, from %s to %s", percent(sum/runs), percent(slices.Min(kept)), percent(slices.Max(kept))), percent(withGDB))
 }
 
 // calls counts what stops do to system calls.

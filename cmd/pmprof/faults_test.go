@@ -156,7 +156,7 @@ func (c *campaign) awaitEnd(s strike) {
 // was handling, and may kill a child that was being born.
 func (c *campaign) check(fault string) {
 	c.victim.AssertUnharmed()
-	counts := c.victim.Counts()
+	counts := testproc.ParseCounts(c.victim.Ask("settle"))
 	c.tally[fault]++
 	gdbKilled := c.engine == "gdb" && (strings.Contains(fault, "gdb") || fault == "kill both")
 	for _, harm := range []string{"lost", "stray", "failed", "continued"} {

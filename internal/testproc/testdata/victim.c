@@ -19,6 +19,8 @@
 static atomic_long work, lost, stray, continued, interrupted, shortened, failed, forking;
 static __thread volatile sig_atomic_t arrived;
 static __thread int raising;
+static __thread atomic_long *own_work;
+#define WORKED (work++, ++*own_work)
 
 static void on_signal(int number) {
 	if (number == SIGCONT) continued++;
@@ -31,7 +33,7 @@ static void storm(int number) {
 	sigemptyset(&set);
 	sigaddset(&set, raising = number);
 	pthread_sigmask(SIG_UNBLOCK, &set, NULL);
-	for (;; work++) {
+	for (;; WORKED) {
 		arrived = 0;
 		raise(number);
 		if (arrived == 0) lost++;
@@ -42,7 +44,7 @@ static void storm(int number) {
 static void usr1(void) { storm(SIGUSR1); }
 static void sigint(void) { storm(SIGINT); }
 static void trap(void) { storm(SIGTRAP); }
-static void spin(void) { for (;;) work++; }
+static void spin(void) { for (;;) WORKED; }
 
 static void await_sigint(void) {
 	sigset_t set;
@@ -55,12 +57,12 @@ static void await_sigint(void) {
 static void *nothing(void *unused) { return NULL; }
 
 static void threads(void) {
-	for (pthread_t thread;; work++)
+	for (pthread_t thread;; WORKED)
 		if (pthread_create(&thread, NULL, nothing, NULL) || pthread_join(thread, NULL)) failed++;
 }
 
 static void forks(void) {
-	for (int status;; work++, forking++) {
+	for (int status;; WORKED, forking++) {
 		pid_t child = fork();
 		if (child == 0) _exit(stray ? 8 : 7);
 		if (waitpid(child, &status, 0) != child || !WIFEXITED(status) || WEXITSTATUS(status) != 7) failed++;
@@ -72,7 +74,7 @@ static void load(const char *library) {
 	if (!handle || dlclose(handle)) failed++;
 }
 
-static void dlopens(void) { for (;; work++) load("libm.so.6"); }
+static void dlopens(void) { for (;; WORKED) load("libm.so.6"); }
 
 // With alloca the frame is found through rbp, which /proc does not show.
 __attribute__((noipa)) static void poll_once(int epoll, int timeout, size_t room) {
@@ -104,13 +106,14 @@ static void pipes(void) {
 	static char buffer[1 << 20];
 	pthread_t reader;
 	if (pipe(ends) || pthread_create(&reader, NULL, drain, NULL)) exit(1);
-	for (;; work++)
+	for (;; WORKED)
 		if (write(ends[1], buffer, sizeof buffer) != sizeof buffer) shortened++;
 }
 
 static struct job {
 	const char *name;
 	void (*run)(void);
+	atomic_long work;
 } jobs[] = {
 	{"usr1", usr1}, {"sigint", sigint}, {"trap", trap}, {"spin", spin}, {"sigwait", await_sigint},
 	{"threads", threads}, {"forks", forks}, {"dlopens", dlopens}, {"pipes", pipes},
@@ -121,10 +124,17 @@ static pthread_barrier_t started;
 
 static void *start(void *argument) {
 	struct job *job = argument;
+	own_work = &job->work;
 	pthread_setname_np(pthread_self(), job->name);
 	pthread_barrier_wait(&started);
 	job->run();
 	return NULL;
+}
+
+// Lets each loop finish its round, and so count what happened to it.
+static void settle(void) {
+	for (struct job *job = jobs; job->name; job++)
+		for (long before = job->work; before && job->work == before;) usleep(1000);
 }
 
 int main(int argc, char **argv) {
@@ -144,6 +154,7 @@ int main(int argc, char **argv) {
 	setlinebuf(stdout);
 	puts("ready");
 	for (char line[80]; fgets(line, sizeof line, stdin);) {
+		if (line[0] == 's') settle();
 		if (line[0] != 'q') load("libresolv.so.2"); // "quick" only counts
 		printf("work=%ld lost=%ld stray=%ld continued=%ld interrupted=%ld shortened=%ld failed=%ld forks=%ld\n",
 		       work, lost, stray, continued, interrupted, shortened, failed, forking);
