@@ -76,8 +76,11 @@ func TestChurn(t *testing.T) {
 		r := begin(t, brisk(p, engine, 0))
 		r.awaitStops(map[driver.Engine]int{driver.Snapshot: 600, driver.GDB: 30}[engine])
 		r.await(10, threadRoot+"(threads|forks|dlopens)")
-		r.stop()
+		got := r.stop()
 		assertUndisturbed(t, p)
+		if seen := got.count("^victim"); seen != got.info.Rounds {
+			t.Errorf("the main thread is in %d of %d rounds", seen, got.info.Rounds)
+		}
 	})
 }
 

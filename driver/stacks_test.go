@@ -185,10 +185,11 @@ func TestUnnamedFramesHaveTheirFunctionsStart(t *testing.T) {
 }
 
 func Test32BitProcessFallsToGDB(t *testing.T) {
-	p := testproc.Start(t, build(t, "shapes.c", "-m32"), "inlined", "alloca-asleep")
+	p := testproc.Start(t, build(t, "shapes.c", "-m32"), "inlined", "alloca-asleep", "nested-asleep")
 	got := sample(t, brisk(p, driver.Auto, 10))
 	got.matching("^inlined").expect(t, 1, threadRoot+"inlined;outer;inner;rest")
 	got.matching("^alloca").expect(t, 1, threadRoot+"with_alloca;rest")
+	got.matching("^nested").expect(t, 1, threadRoot+`nested;(recurse;)+\[frames omitted\];(recurse;)+rest`)
 	if got.info.Engine != "gdb" {
 		t.Errorf("engine %s", got.info.Engine)
 	}

@@ -95,9 +95,7 @@ func (p *process) load(l *link) (err error) {
 	if p.layout, err = gdb.NewLayout(l.Session); err != nil {
 		return err
 	}
-	// gdb single-steps each forked child before it lets go of it. If SIGTRAP were passed, the
-	// child would die of that step's; so the process's own are passed by hand, in resume.
-	if err := errors.Join(l.do(gdb.CLI("handle %s stop pass", jobStops)), l.do(gdb.CLI("handle SIGTRAP stop nopass"))); err != nil {
+	if err := l.handleSignals(); err != nil {
 		return err
 	}
 	if err := p.matchModules(); err != nil {

@@ -30,7 +30,7 @@ func (p *process) disconnect() {
 		p.guard.Finish()
 		p.guard = nil
 	}
-	p.singly, p.stopping, p.leaving = false, false, false
+	p.singly, p.stopping = false, false
 	p.link.Store(nil)
 	if l.Close(); p.layout != nil {
 		p.layout.Close()
@@ -41,7 +41,7 @@ func (p *process) disconnect() {
 // prepareDetach says whether gdb can detach. To do so it stops all threads, and would hold the rest
 // while it waited for one that is stuck.
 func (p *process) prepareDetach(l *link, running bool) bool {
-	if running && !p.stopping && !p.leaving && p.park(l) != nil {
+	if running && !p.stopping && p.park(l) != nil {
 		return false
 	}
 	if p.stopping && l.awaitJobStop() != nil {
@@ -62,7 +62,9 @@ func (p *process) park(l *link) error {
 	for _, tid := range active {
 		if thread, known := l.threads[tid]; known {
 			moving[thread.id] = tid
-			l.Send("-exec-interrupt --thread " + thread.id)
+			if err := p.interrupt(tid); err != nil {
+				return err
+			}
 		}
 	}
 	for deadline := time.Now().Add(stopPatience); len(moving) > 0 && time.Now().Before(deadline); {
@@ -72,36 +74,32 @@ func (p *process) park(l *link) error {
 			maps.DeleteFunc(moving, func(_ string, tid int) bool { return !stoppable(tid) })
 		}
 		for _, record := range l.takeStops() {
-			if err := p.parkStopped(l, record, moving); err != nil {
+			if err := p.parkStopped(record, moving); err != nil {
 				return err
 			}
 		}
-		if p.stopping || p.leaving {
+		if p.stopping {
 			break
 		}
 	}
 	return nil
 }
 
-// parkStopped leaves a moving thread where it has stopped if that was for gdb's SIGSTOP, and else has it
-// go on as far as that.
-func (p *process) parkStopped(l *link, record mi.Record, moving map[string]int) error {
-	id, signal := record.Str("thread-id"), record.Str("signal-name")
+// parkStopped leaves a moving thread where it has stopped if that was for our last SIGSTOP.
+func (p *process) parkStopped(record mi.Record, moving map[string]int) error {
+	id := record.Str("thread-id")
 	if id == "" { // the process has exited
 		clear(moving)
 		return nil
 	}
-	owed := l.askOwed(id, signal)()
-	tid, wanted := moving[id]
-	if !wanted {
-		return p.resume(id, signal, owed)
+	owed := p.askOwed(id)()
+	if tid, wanted := moving[id]; wanted && owed == "" {
+		if status, _ := proc.ReadStatus(tid); !status.StopPending() {
+			delete(moving, id)
+			return nil
+		}
 	}
-	if status, _ := proc.ReadStatus(tid); owed != "" || status.StopPending() {
-		// In one command, or gdb would quietly take its SIGSTOP in between.
-		return p.resume(id, signal, owed, "interrupt")
-	}
-	delete(moving, id)
-	return nil
+	return p.resume(id, record.Str("signal-name"), owed)
 }
 
 // activeThreads returns the threads that do not sleep through a glance.

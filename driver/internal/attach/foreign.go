@@ -179,11 +179,7 @@ func (f *Foreign) sample(seat *foreignSeat, thread threadInfo) (*round.Shot, err
 			return nil, err
 		}
 	}
-	backtrace, captured, err := f.link.read(f.settings, thread.id, f.site)
-	var walked round.Trace
-	if err == nil && !backtrace.Complete {
-		walked, _ = f.walker.fromStop(f.link, thread.id, image{f.mappings, f.site, f.memory})
-	}
+	s, err := f.link.read(f.settings, thread.id, f.site, f.walker, image{f.mappings, f.site, f.memory})
 	if err == nil && f.remote != "" {
 		err = f.link.do("-exec-continue --thread " + thread.id)
 		f.meter.Stopped(&seat.account, time.Since(began), false)
@@ -191,11 +187,7 @@ func (f *Foreign) sample(seat *foreignSeat, thread threadInfo) (*round.Shot, err
 	if err != nil {
 		return nil, err
 	}
-	if walked != nil {
-		return round.NewShot().Finish(walked, captured.Values), nil
-	}
-	frames, err := f.link.Named(backtrace.Frames)
-	return round.NewShot().Finish(round.Named{Known: round.Build(&f.table, frames, backtrace.Complete)}, captured.Values), err
+	return round.NewShot().Finish(f.link.trace(s, &f.table), s.captured.Values), nil
 }
 
 // interrupt stops a thread, and lets any other go that has stopped late.

@@ -7,7 +7,10 @@ import (
 	"time"
 
 	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/round"
 	"pmprof/driver/mi"
+	"pmprof/stacks"
 )
 
 // patience is the deadline of a command while gdb is attached and working. One that does nothing is
@@ -112,13 +115,36 @@ func unlessRefused(err error) error {
 // threads wait for gdb all the same.
 func (l *link) ping() error { return l.do("-gdb-show confirm") }
 
-// read returns a stopped thread's backtrace and captured values.
-func (l *link) read(s settings, thread string, sites gdb.Sites) (*gdb.Backtrace, gdb.Captured, error) {
-	backtrace, err := l.Backtrace(patience, thread, sites)
-	if err != nil || len(s.captures) == 0 {
-		return backtrace, gdb.Captured{}, err
+// stop is what must be read while a thread is stopped.
+type stop struct {
+	backtrace *gdb.Backtrace
+	// walked replaces a backtrace that is not complete, unless it is nil.
+	walked   round.Trace
+	captured gdb.Captured
+	// at is set for a thread that was asleep, and known if it can be recognised there, by slots.
+	at    *proc.Wait
+	slots []round.Slot
+	known bool
+}
+
+// read reads a stopped thread's stack and captured values. sites are those that gdb knows.
+func (l *link) read(with settings, thread string, sites gdb.Sites, w *walker, i image) (s stop, err error) {
+	s.backtrace, err = l.Backtrace(patience, thread, sites, func() bool {
+		s.walked, s.slots = w.fromStop(l, thread, i)
+		return s.walked != nil
+	})
+	if err == nil && len(with.captures) > 0 {
+		s.captured, err = l.Capture(time.Now().Add(gdb.CapturePatience), thread, s.backtrace.Levels(), with.captures)
+		with.meter.Missed(s.captured.Reasons)
 	}
-	captured, err := l.Capture(time.Now().Add(gdb.CapturePatience), thread, backtrace.Levels(), s.captures)
-	s.meter.Missed(captured.Reasons)
-	return backtrace, captured, err
+	return s, err
+}
+
+// trace names a stop's stack. The thread may be running again.
+func (l *link) trace(s stop, table *stacks.Table) round.Trace {
+	if s.walked != nil {
+		return s.walked
+	}
+	frames, err := l.Named(s.backtrace.Frames) // the next command meets a failure again
+	return round.Named{Known: round.Build(table, frames, s.backtrace.Complete && err == nil)}
 }

@@ -51,9 +51,7 @@ type process struct {
 	singly bool
 	// stopping says that the process has been passed a job stop.
 	stopping bool
-	// leaving says that gdb must detach, and a new one attach.
-	leaving bool
-	table   stacks.Table
+	table    stacks.Table
 	// asked holds the threads that were asked to stop, by gdb's numbers.
 	asked  map[string]*request
 	broken bool

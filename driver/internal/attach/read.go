@@ -10,26 +10,11 @@ import (
 	"pmprof/stacks"
 )
 
-// stop is what must be read while a thread is stopped.
-type stop struct {
-	backtrace *gdb.Backtrace
-	// walked replaces a backtrace that is not complete, unless it is nil.
-	walked   round.Trace
-	captured gdb.Captured
-	// at is set for a thread that was asleep, and slots if it can be recognised there.
-	at    *proc.Wait
-	slots []round.Slot
-	known bool
-}
-
-func (p *process) readStopped(tid int, id string, asleep bool) (s stop, err error) {
-	l := p.link.Load()
+func (p *process) readStopped(tid int, id string, asleep bool) (stop, error) {
 	p.space.Tick()
-	if s.backtrace, s.captured, err = l.read(p.settings, id, p.siteInGDB); err != nil {
+	s, err := p.link.Load().read(p.settings, id, p.siteInGDB, p.walker, p.image(tid))
+	if err != nil {
 		return s, err
-	}
-	if !s.backtrace.Complete {
-		s.walked, s.slots = p.walker.fromStop(l, id, p.image(tid))
 	}
 	if asleep {
 		s.at = proc.WaitOf(tid)
@@ -70,11 +55,7 @@ func (p *process) name(tid int, s stop) reading {
 			return reading{}
 		}
 	}
-	trace := s.walked
-	if trace == nil {
-		frames, err := p.link.Load().Named(s.backtrace.Frames) // the next command meets a failure again
-		trace = round.Named{Known: round.Build(&p.table, frames, s.backtrace.Complete && err == nil)}
-	}
+	trace := p.link.Load().trace(s, &p.table)
 	if s.known {
 		p.memory.learn(tid, s.at, s.slots, trace)
 	}

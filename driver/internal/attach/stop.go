@@ -3,9 +3,6 @@ package attach
 import (
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/round"
 )
@@ -48,11 +45,7 @@ func (p *process) ask(r *request) error {
 	if r.since, p.asked[id] = time.Now(), r; earlier != nil {
 		return nil // its shot was given up, but the request still stands
 	}
-	if _, err = l.Run(patience, "-exec-interrupt --thread "+id); gdb.Refused(err) {
-		r.giveUp(nil)
-		delete(p.asked, id)
-	}
-	return unlessRefused(err)
+	return p.interrupt(r.thread.TID)
 }
 
 // prepare returns gdb's number for a thread, or "" if gdb has none.
@@ -81,26 +74,26 @@ func (p *process) serveStops() error {
 		switch r := p.asked[id]; {
 		case id == "": // the process has exited
 		case r != nil:
-			err = p.take(l, id, signal, r)
+			err = p.take(id, signal, r)
 		default:
-			err = p.resume(id, signal, l.askOwed(id, signal)())
+			err = p.resume(id, signal, p.askOwed(id)())
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if p.stopping || p.leaving {
+	if p.stopping {
 		p.disconnect()
 	}
 	return nil
 }
 
 // take reads a thread that has stopped for a request.
-func (p *process) take(l *link, id, signal string, r *request) error {
+func (p *process) take(id, signal string, r *request) error {
 	// Of a long time since the request, the thread spent most on its way here, not stopped.
 	began := time.Now()
 	began = began.Add(-min(began.Sub(r.since), time.Millisecond))
-	owed := l.askOwed(id, signal)
+	owed := p.askOwed(id)
 	stop, err := p.readStopped(r.thread.TID, id, r.wait != nil)
 	if err == nil {
 		err = p.resume(id, signal, owed())
@@ -138,12 +131,14 @@ func (p *process) patrol() error {
 		return err
 	}
 	for id, r := range p.asked {
-		p.chase(id, r)
+		if err := p.chase(id, r); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (p *process) chase(id string, r *request) {
+func (p *process) chase(id string, r *request) error {
 	status, err := proc.ReadStatus(r.thread.TID)
 	switch waited := time.Since(r.since); {
 	case err != nil || status.Dead():
@@ -152,13 +147,13 @@ func (p *process) chase(id string, r *request) {
 	case waited > stopPatience && !r.shot.Finished():
 		r.giveUp(p.unread(r.thread.TID))
 	case waited > patrolPeriod && status.State != 't' && !status.StopPending():
-		// A SIGCONT has discarded gdb's SIGSTOP, for which gdb would wait for ever. Look again, in
-		// case the thread was just taking it.
-		time.Sleep(10 * time.Millisecond)
+		// A SIGCONT has discarded our SIGSTOP. Look again, in case the thread was just taking it.
+		time.Sleep(glance)
 		if status, _ := proc.ReadStatus(r.thread.TID); status.State != 't' && status.Tracer != 0 {
-			_ = unix.Tgkill(p.pid, r.thread.TID, unix.SIGSTOP)
+			return p.interrupt(r.thread.TID)
 		}
 	}
+	return nil
 }
 
 // drain waits for the shots that are unfinished.

@@ -70,7 +70,7 @@ func (w *walker) fromStop(l *link, thread string, i image) (round.Trace, []round
 
 // from returns a whole stack and where its return addresses lie, or nil.
 func (w *walker) from(registers unwind.Registers, i image) (round.Trace, []round.Slot) {
-	const firstSize, maxSize, redZone = 8 << 10, 8 << 20, 128
+	const firstSize, maxSize, redZone = 8 << 10, 128 << 20, 128
 	var memory unwind.Memory
 	for base, size := registers.SP(), firstSize; size <= maxSize; base, size = w.walk.Base, 2*size {
 		region := unwind.Region{Address: base - redZone, Data: i.read(base-redZone, size)}

@@ -32,14 +32,18 @@ type Backtrace struct {
 
 // Backtrace reads the stack of a stopped thread. Where gdb has no CFI it guesses, and goes on
 // through garbage, so its guesses are kept only if they lead through code to a root.
-func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites) (*Backtrace, error) {
+//
+// A stack that is incomplete or very deep is first offered to elsewhere, unless that is nil. If it
+// returns true, gdb does not look for the root, which among 100,000 frames takes it many seconds.
+func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites, elsewhere func() bool) (*Backtrace, error) {
 	const whole = 2 * round.KeptFrames
 	b := &Backtrace{sites: sites}
 	frames, err := s.ListFrames(timeout, thread, 0, whole)
 	if err != nil {
 		return b, err
 	}
-	if b.add(frames, false) && len(frames) > whole {
+	deep := b.add(frames, false) && len(frames) > whole
+	if done := b.Complete || elsewhere != nil && elsewhere(); deep && !done {
 		err = s.addRoot(timeout, thread, b)
 	}
 	if !b.Complete && b.guessedFrom > 0 {

@@ -4,9 +4,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"os/signal"
 	"strconv"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,7 +27,7 @@ type Sweeper struct {
 // StartSweeper starts the guard of a gdb from gdb.StartFollowing that is about to attach to the
 // process. With leased set, the guard also acts when pmprof is suspended.
 func StartSweeper(session *gdb.Session, pid int, leased bool) (*Sweeper, error) {
-	cmd, lifeline, err := spawn(sweeperName, session, pid, strconv.FormatBool(leased))
+	cmd, lifeline, _, err := spawn(sweeperName, session, pid, strconv.FormatBool(leased))
 	if err != nil {
 		return nil, err
 	}
@@ -55,10 +53,8 @@ func init() {
 // sweep is the guard's whole life. Its standard input comes from pmprof, and descriptors 3 and 4
 // are gdb's input and output.
 func sweep(target, debugger *os.Process, leased bool) {
-	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE, syscall.SIGTSTP)
-	_ = os.WriteFile("/proc/self/comm", []byte(sweeperName), 0)
 	pmprof := os.Getppid()
-	_, _ = os.Stdout.WriteString("\n")
+	begin(sweeperName)
 	if dismissed(pmprof, leased) {
 		return
 	}

@@ -1,12 +1,14 @@
 // Package guard runs a small process that outlives pmprof and gdb, so that however they end, a
 // process that gdb had attached to runs on.
 //
-// gdb stops a thread with SIGSTOP. If gdb is killed, or loses its pipes, before it has taken that
-// signal back, the whole process stops. The guard keeps gdb's pipes open, asks gdb to detach once
-// pmprof is done or gone, kills it if it does not, and undoes a stop that is left.
+// A thread is stopped with a SIGSTOP, for gdb to take. If gdb is killed, or loses its pipes, before it has,
+// the whole process stops. The guard keeps gdb's pipes open, asks gdb to detach once pmprof is done or
+// gone, kills it if it does not, and undoes a stop that is left. It also sends those signals, so that none
+// can come after that.
 package guard
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -24,37 +26,42 @@ const (
 	// that killing by that name spares it.
 	processName = "pmguard"
 
-	// What pmprof tells the guard, a byte each.
-	saysStopped = 'T'
-	saysRunning = 'R'
+	// pmprof says these to the guard, or the id of a thread to stop, in four bytes each.
+	saysStopped, saysRunning = -1, -2
 
 	// heartbeat is how often pmprof repeats that, to show that it has not been frozen.
 	heartbeat = 250 * time.Millisecond
+	// answerPatience is how long the guard may take to stop a thread.
+	answerPatience = 10 * time.Second
 )
 
 // Guard is pmprof's side of a guard.
 type Guard struct {
-	says   chan byte
-	exited chan struct{}
+	PID int
+
+	lifeline io.WriteCloser
+	answers  *os.File
+	states   chan int32
+	exited   chan struct{}
 }
 
 // Start starts a guard for a gdb that is about to attach to the process, and returns once the
 // guard is at work. stopped says whether the process is stopped now, and so must stay stopped.
 func Start(session *gdb.Session, pid int, stopped bool) (*Guard, error) {
-	state := stateByte(stopped)
-	cmd, lifeline, err := spawn(processName, session, pid, string(state))
+	state := stateWord(stopped)
+	cmd, lifeline, answers, err := spawn(processName, session, pid, strconv.FormatBool(stopped))
 	if err != nil {
 		return nil, err
 	}
-	g := &Guard{says: make(chan byte), exited: make(chan struct{})}
+	g := &Guard{PID: cmd.Process.Pid, lifeline: lifeline, answers: answers, states: make(chan int32), exited: make(chan struct{})}
 	go func() {
 		defer close(g.exited)
 		beat := time.NewTicker(heartbeat)
 		defer beat.Stop()
 		for open := true; open; {
-			_, _ = lifeline.Write([]byte{state}) // a guard that has acted is gone
+			g.say(state)
 			select {
-			case state, open = <-g.says:
+			case state, open = <-g.states:
 			case <-beat.C:
 			}
 		}
@@ -64,8 +71,22 @@ func Start(session *gdb.Session, pid int, stopped bool) (*Guard, error) {
 	return g, nil
 }
 
+func (g *Guard) say(word int32) {
+	_ = binary.Write(g.lifeline, binary.NativeEndian, word) // a guard that has acted is gone
+}
+
+// Interrupt has the guard send a SIGSTOP to a thread that gdb traces.
+func (g *Guard) Interrupt(tid int) error {
+	g.say(int32(tid))
+	_ = g.answers.SetReadDeadline(time.Now().Add(answerPatience))
+	if _, err := g.answers.Read(make([]byte, 1)); err != nil {
+		return fmt.Errorf("gdb ended, or its guard did (%w)", err)
+	}
+	return nil
+}
+
 // spawn runs this program again under a name, with gdb's pipes, and waits until it has printed a line.
-func spawn(name string, session *gdb.Session, pid int, argument string) (cmd *exec.Cmd, lifeline io.WriteCloser, err error) {
+func spawn(name string, session *gdb.Session, pid int, argument string) (cmd *exec.Cmd, lifeline io.WriteCloser, answers *os.File, err error) {
 	cmd = &exec.Cmd{
 		Path:        "/proc/self/exe",
 		Args:        []string{name, strconv.Itoa(pid), strconv.Itoa(session.PID), argument},
@@ -85,21 +106,21 @@ func spawn(name string, session *gdb.Session, pid int, argument string) (cmd *ex
 		}
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("start the guard of process %d: %w", pid, err)
+		return nil, nil, nil, fmt.Errorf("start the guard of process %d: %w", pid, err)
 	}
-	return cmd, lifeline, nil
+	return cmd, lifeline, ready.(*os.File), nil
 }
 
 // Stopped says whether someone else has stopped the process, in which case it must stay stopped.
-func (g *Guard) Stopped(stopped bool) { g.says <- stateByte(stopped) }
+func (g *Guard) Stopped(stopped bool) { g.states <- stateWord(stopped) }
 
 // Finish has the guard end gdb and free the process, and waits until it has. Call it once.
 func (g *Guard) Finish() {
-	close(g.says)
+	close(g.states)
 	<-g.exited
 }
 
-func stateByte(stopped bool) byte {
+func stateWord(stopped bool) int32 {
 	if stopped {
 		return saysStopped
 	}

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"encoding/binary"
 	"os"
 	"os/signal"
 	"strconv"
@@ -24,36 +25,36 @@ const (
 
 func init() {
 	if len(os.Args) == 4 && os.Args[0] == processName {
-		watch(os.Args[1], os.Args[2], os.Args[3][0])
+		watch(os.Args[1], os.Args[2], os.Args[3] == "true")
 		os.Exit(0)
 	}
 }
 
 // watch is the guard's whole life. Its standard input comes from pmprof, and descriptors 3 and 4
 // are gdb's input and output.
-func watch(targetID, gdbID string, state byte) {
-	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE, syscall.SIGTSTP)
-	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
+func watch(targetID, gdbID string, stopped bool) {
 	target, gdb, pmprof := hold(targetID), hold(gdbID), os.Getppid()
 	children := childrenOf(target.Pid)
-	_, _ = os.Stdout.WriteString("\n")
-
-	says := make([]byte, 64)
+	begin(processName)
 	for heard := time.Now(); alive(gdb); {
 		if readable(0) {
-			n, _ := unix.Read(0, says)
-			if n <= 0 {
+			var word int32
+			if binary.Read(os.Stdin, binary.NativeEndian, &word) != nil {
 				break
 			}
-			state, heard = says[n-1], time.Now()
+			if heard = time.Now(); word < 0 {
+				stopped = word == saysStopped
+			} else {
+				_ = unix.Tgkill(target.Pid, int(word), unix.SIGSTOP) // the thread may have ended
+				answer()
+			}
 		} else if time.Since(heard) > lease {
 			if status, _ := proc.ReadStatus(pmprof); status.State == 'T' || status.State == 't' {
 				break
 			}
 		}
 	}
-	dismiss(gdb)
-	if state == saysRunning {
+	if dismiss(gdb); !stopped {
 		undoStop(target)
 	}
 	for child := range childrenOf(target.Pid) {
@@ -62,6 +63,15 @@ func watch(targetID, gdbID string, state byte) {
 		}
 	}
 }
+
+// begin shuts out the signals that end pmprof, and tells it that the guard is at work.
+func begin(name string) {
+	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE, syscall.SIGTSTP)
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
+	answer()
+}
+
+func answer() { _, _ = os.Stdout.WriteString("\n") }
 
 // hold returns a handle that a reuse of the pid does not redirect, where the kernel has pidfds.
 func hold(id string) *os.Process {
@@ -100,7 +110,7 @@ func dismiss(gdb *os.Process) {
 	}
 }
 
-// undoStop sends SIGCONT if a SIGSTOP of gdb's is left, pending or in effect; SIGCONT discards a
+// undoStop sends SIGCONT if a SIGSTOP of ours or gdb's is left, pending or in effect; SIGCONT discards a
 // pending one too. A signal on its way between those two states shows as neither for a moment, so
 // it looks more than once.
 func undoStop(process *os.Process) {

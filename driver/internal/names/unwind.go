@@ -54,7 +54,7 @@ func (b *backend) backtrace(c *Copy) (*gdb.Backtrace, error) {
 		return nil, err
 	}
 	b.show(c.view())
-	return b.Backtrace(gdb.Patience, thread, c.site)
+	return b.Backtrace(gdb.Patience, thread, c.site, nil)
 }
 
 // Evaluator is a gdb that is ready to evaluate captures for one process at once.

@@ -96,6 +96,7 @@ FRAME void recurse(int depth) {
 }
 
 FRAME void deep(void) { recurse(100000); AFTER; }
+FRAME void nested(void) { recurse(2000); AFTER; }
 
 FRAME void smash(char *caller_frame) { memset(caller_frame, 0x41, 64); rest(); AFTER; }
 FRAME void smashed(void) { char local[8]; smash(local); AFTER; }
@@ -166,7 +167,7 @@ static struct shape {
 } shapes[] = {
 	{"inlined", inlined}, {"alloca", with_alloca}, {"realigned", realigned}, {"large", large},
 	{"signalled", signalled}, {"altstack", altstack}, {"coroutine", coroutine}, {"deep", deep},
-	{"smashed", smashed}, {"vforked", vforked}, {"mixed", mixed}, {"remapped", remapped},
+	{"smashed", smashed}, {"vforked", vforked}, {"mixed", mixed}, {"remapped", remapped}, {"nested", nested},
 #ifdef __x86_64__
 	{"jit", jit}, {"bare", calls_bare},
 #endif
