@@ -73,10 +73,11 @@ func TestCapturedValues(t *testing.T) {
 }
 
 func TestCaptureHoldsOnlyThreadsInItsFunction(t *testing.T) {
+	const newModules = 3 // each can cost a second stop
 	o := brisk(start(t, "requests.c"), driver.Snapshot, 50)
 	o.Selection.Name = regexp.MustCompile("^server$")
 	o.Captures = []stacks.Capture{{Name: "job", Function: "wait_for", Expression: "awaited"}}
-	if got := sample(t, o); got.info.Pause.Stops > 50 || slices.ContainsFunc(got.samples, func(s stacks.Sample) bool { return len(s.Vars) > 0 }) {
+	if got := sample(t, o); got.info.Pause.Stops > 50+newModules || slices.ContainsFunc(got.samples, func(s stacks.Sample) bool { return len(s.Vars) > 0 }) {
 		t.Errorf("%+v", got.info.Pause)
 	}
 }

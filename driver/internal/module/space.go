@@ -161,15 +161,17 @@ func Find(mappings []*Mapping, address uint64) *Mapping {
 }
 
 // InPlace says whether the mapping's module is what the process has there, since another library
-// can be loaded at the same address. It goes by the copy, if that has the module's header, and
+// can be loaded at the same address. It goes by the copy, if that was to hold the module's header, and
 // otherwise by the process's memory. Once the process has ended, nothing more is known.
 func (s *Space) InPlace(m *Mapping, copied unwind.Memory) bool {
 	if m.Module == nil {
 		return true
 	}
 	want := m.Module.Header
-	if header := copied.From(m.HeaderAddress); len(header) >= len(want) {
-		return bytes.HasPrefix(header, want)
+	for _, region := range copied {
+		if region.Address == m.HeaderAddress {
+			return bytes.HasPrefix(region.Data, want)
+		}
 	}
 	if m.checked != s.period {
 		header := s.header[:len(want)]

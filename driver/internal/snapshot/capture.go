@@ -138,7 +138,7 @@ func (e *Engine) hold(th *thread, work func(unwind.Registers)) round.Trace {
 	defer e.buffers.giveBack(stop.Plan)
 	e.meter.Stopped(&th.Account, stop.Pause, stop.Interrupted())
 	c := copyOf(stop.Registers(), stop.Copied, stop.Plan)
-	if e.walkCopy(th, c); th.plan.learn(th.TID, &e.walk, c, len(stop.Stack)) {
+	if e.walkCopy(th, c, len(stop.Stack)) {
 		return nil
 	}
 	return e.trace(th, c)

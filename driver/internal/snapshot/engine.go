@@ -46,8 +46,7 @@ type process struct {
 	space *module.Space
 	// orphaned says that the thread through which space reads has ended.
 	orphaned bool
-	// watched are the headers of modules that come and go. They are copied with each stack.
-	watched []span
+	watched  watchlist
 	// refreshed is when the mappings were last read for a walk that lacked rules.
 	refreshed time.Time
 }
@@ -130,6 +129,7 @@ func (e *Engine) Tick() {
 	e.slow, e.prompt = 0, 0
 	for _, p := range e.processes {
 		p.space.Tick()
+		p.watched.tick()
 	}
 	for th := range e.stopping {
 		if time.Since(th.since) > stopPatience {

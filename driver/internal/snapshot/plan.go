@@ -96,7 +96,7 @@ type buffers struct {
 
 func (b *buffers) take(th *thread) ptrace.Plan {
 	plan := ptrace.Plan{Stack: b.room(th.plan.window), Top: th.plan.top}
-	for _, s := range slices.Concat(th.plan.others, th.process.watched) {
+	for _, s := range slices.Concat(th.plan.others, th.process.watched.spans()) {
 		plan.Extra = append(plan.Extra, unwind.Region{Address: s.address, Data: b.room(s.size)})
 	}
 	return plan

@@ -91,8 +91,7 @@ func (e *Engine) stopped(stop *ptrace.Stop) {
 
 func (e *Engine) readStopped(th *thread, stop *ptrace.Stop) {
 	c := copyOf(stop.Registers(), stop.Copied, stop.Plan)
-	e.walkCopy(th, c)
-	if th.plan.learn(th.TID, &e.walk, c, len(stop.Stack)) && th.tries < maxTries {
+	if e.walkCopy(th, c, len(stop.Stack)) && th.tries < maxTries {
 		e.start(th)
 		return
 	}
@@ -119,14 +118,14 @@ func (e *Engine) readSleeper(th *thread, wait *proc.Wait, runs proc.Runs) (trace
 		if !th.Slept(runs, wait) {
 			return nil, false
 		}
-		e.walkCopy(th, c)
+		again = e.walkCopy(th, c, len(plan.Stack)) && tries < maxTries
 		if e.walk.End == unwind.LacksRegister {
 			if known := th.waits.Recognise(wait, c.Memory); known != nil {
 				return known, true
 			}
 			return e.intern(th), false
 		}
-		if again = th.plan.learn(th.TID, &e.walk, c, len(plan.Stack)) && tries < maxTries; !again {
+		if !again {
 			trace = e.trace(th, c)
 		}
 	}

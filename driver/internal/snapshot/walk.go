@@ -10,42 +10,47 @@ import (
 	"pmprof/driver/internal/unwind"
 )
 
-// maxWatched bounds the module headers that are copied with each stack.
-const maxWatched = 4
-
-// walkCopy walks a copy into e.walk, through the modules that the process had at that moment.
-func (e *Engine) walkCopy(th *thread, c *names.Copy) {
+// walkCopy walks a copy that had room bytes for the stack into e.walk, through the modules that the process
+// had at that moment. It says whether a new copy would be better.
+func (e *Engine) walkCopy(th *thread, c *names.Copy, room int) (again bool) {
 	p := th.process
-	stale := e.walkOnce(p, c)
+	unsure := e.walkOnce(p, c)
 	// Code without rules is usual in some programs, so it is a weak sign of a change.
 	doubt := e.walk.End == unwind.LacksRules && time.Since(p.refreshed) > time.Second
-	if stale != nil {
-		p.watch(stale)
-	}
 	if (doubt || e.walk.End == unwind.LacksCode) && p.space.Reload() {
 		p.refreshed = time.Now()
-		e.walkOnce(p, c)
+		unsure = e.walkOnce(p, c)
 	}
 	c.Mappings = p.space.Mappings()
+	// A sleeper's modules stay, and another stop would cost it another EINTR.
+	return th.plan.learn(th.TID, &e.walk, c, room) || unsure && th.asleep == nil
 }
 
-// walkOnce ends the walk before the first frame whose module is not in place, and returns that.
-func (e *Engine) walkOnce(p *process, c *names.Copy) (stale *module.Mapping) {
+// walkOnce ends the walk before the first frame whose module is not in place. It is unsure if the copy
+// lacks a header that it should have.
+func (e *Engine) walkOnce(p *process, c *names.Copy) (unsure bool) {
 	w := &e.walk
 	w.Run(c.Registers, c.Memory, p.space)
+	var last *module.Mapping
 	for i, frame := range w.Frames {
-		if m := module.Find(p.space.Mappings(), frame.Within()); !p.space.InPlace(m, c.Memory) {
+		m := module.Find(p.space.Mappings(), frame.Within())
+		if m == last || m.Module == nil {
+			continue
+		}
+		inPlace := p.space.InPlace(m, c.Memory)
+		if last = m; !inPlace {
+			p.watched.distrust(m)
+		}
+		if unsure = p.watched.wants(m) && !hasRoomFor(c, m) || unsure; !inPlace {
 			w.Frames, w.End = w.Frames[:i], unwind.LacksCode
-			return m
+			break
 		}
 	}
-	return nil
+	return unsure
 }
 
-func (p *process) watch(m *module.Mapping) {
-	if header := (span{m.HeaderAddress, pageSize}); !slices.Contains(p.watched, header) {
-		p.watched = append(p.watched[max(0, len(p.watched)+1-maxWatched):], header)
-	}
+func hasRoomFor(c *names.Copy, m *module.Mapping) bool {
+	return slices.ContainsFunc(c.Memory, func(r unwind.Region) bool { return r.Address == m.HeaderAddress })
 }
 
 // intern returns the frames of e.walk as a trace.
