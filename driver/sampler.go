@@ -192,9 +192,9 @@ func earliest(a, b time.Time) time.Time {
 // takeNotes says why the rate fell short, and where names are lacking.
 func (r *run) takeNotes() {
 	if s := r.schedule; s != nil {
-		const enough = 10 // of a short run, a few slots say nothing
-		many := func(slots int) bool { return slots >= enough && slots*20 > s.Slots }
-		if s.ByBudget*20 > s.Slots && r.taken > 2 {
+		const enough = 10 // of a short run, a few ticks say nothing
+		many := func(ticks int) bool { return ticks >= enough && ticks*20 > s.Ticks }
+		if s.ByBudget*20 > s.Ticks && r.taken > 2 {
 			r.meter.Note("the rate was lowered to keep each thread's pauses within %.3g%% of its time (--max-pause)", r.options.MaxPause*100)
 		}
 		if many(s.ByDuty) {
@@ -205,7 +205,7 @@ func (r *run) takeNotes() {
 			if !r.favoured {
 				remedy = "threads that share pmprof's CPU may be seen running too seldom; with sudo pmprof can raise its priority"
 			}
-			r.meter.Note("%d of %d ticks came too late and were skipped; %s", s.Missed, s.Slots, remedy)
+			r.meter.Note("%d of %d ticks came too late and were skipped; %s", s.Missed, s.Ticks, remedy)
 		}
 	}
 	const mostModules = 5

@@ -17,41 +17,55 @@ const (
 	settling = 2 * time.Second
 )
 
-// Schedule says when to take rounds. Time is cut into slots of one period, each with a tick at a
-// random moment: the rate is exact, yet cannot fall in step with the process. A slot that has
-// passed is skipped, never made up.
+// Schedule says when to take rounds. The time from one tick to the next is random, from about half a period
+// to one and a half, so ticks cannot fall in step with the process; yet they are drawn back to where even
+// ticks would be, so the rate is exact. A tick that has passed is skipped, never made up.
+//
+// A random moment in each period would not do. A tick that comes right after the last finds its stop still
+// under way, and counts that stack again, which favours what the process does at the end of our periods.
 type Schedule struct {
-	// Slots counts the slots that have begun, and Missed those that passed without a tick.
-	Slots, Missed int
-	// ByBudget and ByDuty count the slots that the pause budget, or our own work, made longer.
+	// Ticks counts the ticks that were due, and Missed those of them that were skipped.
+	Ticks, Missed int
+	// ByBudget and ByDuty count the periods that the pause budget, or our own work, made longer.
 	ByBudget, ByDuty int
 
 	meter         *Meter
 	budget        float64
 	asked, period time.Duration
-	start, slot   time.Time
+	start, tick   time.Time
 	work          time.Duration
+	// shift is how far the last tick was from an even one, in periods.
+	shift float64
 }
 
 // NewSchedule returns a schedule whose first tick is at start. budget is the share of its time that
 // a thread may lose; 1 lifts it.
 func NewSchedule(start time.Time, rate, budget float64, meter *Meter) *Schedule {
 	period := time.Duration(float64(time.Second) / rate)
-	return &Schedule{Slots: 1, meter: meter, budget: budget, asked: period, period: period, start: start, slot: start}
+	return &Schedule{Ticks: 1, meter: meter, budget: budget, asked: period, period: period, start: start, tick: start}
 }
 
 // Next returns the time of the next tick, given the CPU time that the last round took.
 func (s *Schedule) Next(now time.Time, work time.Duration) time.Time {
-	s.slot = s.slot.Add(s.period)
 	s.adjust(now, work)
-	skipped := max(0, now.Sub(s.slot)/s.period)
-	s.slot = s.slot.Add(skipped * s.period)
-	s.Slots, s.Missed = s.Slots+1+int(skipped), s.Missed+int(skipped)
-	return s.slot.Add(rand.N(s.period))
+	s.tick = s.tick.Add(scale(s.period, 1+s.wander()))
+	skipped := max(0, now.Sub(s.tick)/s.period)
+	s.tick = s.tick.Add(skipped * s.period)
+	s.Ticks, s.Missed = s.Ticks+1+int(skipped), s.Missed+int(skipped)
+	return s.tick
+}
+
+// wander moves the shift, and returns the step. A hard bound would lie at one moment of the period, and
+// favour that; the pull keeps the shift to about one period.
+func (s *Schedule) wander() (step float64) {
+	const pull = 0.05
+	step = rand.Float64() - 0.5 - pull*s.shift
+	s.shift += step
+	return step
 }
 
 // Resume starts afresh after a break that should not count as lateness.
-func (s *Schedule) Resume(now time.Time) { s.slot = now }
+func (s *Schedule) Resume(now time.Time) { s.tick = now }
 
 func (s *Schedule) adjust(now time.Time, work time.Duration) {
 	// The first rounds open files and fill caches, so one round can move this average only a little.
