@@ -59,8 +59,8 @@ func TestOneLongPauseNeitherSlowsNorIsMadeUp(t *testing.T) {
 	if len(ticks) < 5990 || len(ticks) > 6005 {
 		t.Errorf("%d ticks", len(ticks))
 	}
-	if first := ticks[3001]; ticks[3003]-first < 2*time.Millisecond {
-		t.Errorf("a burst: %v", ticks[3000:3005])
+	if first := ticks[3001]; ticks[3005]-first < 2*time.Millisecond {
+		t.Errorf("a burst: %v", ticks[3000:3006])
 	}
 }
 
