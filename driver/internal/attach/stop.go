@@ -93,7 +93,11 @@ func (p *process) take(id, signal string, r *request) error {
 	// Of a long time since the request, the thread spent most on its way here, not stopped.
 	began := time.Now()
 	began = began.Add(-min(began.Sub(r.since), time.Millisecond))
-	owed := p.askOwed(id)
+	// To ask gdb makes a stop longer. Had it stopped for another SIGSTOP, ours would still be pending.
+	owed := func() string { return "" }
+	if status, _ := proc.ReadStatus(r.thread.TID); signal != "SIGSTOP" || status.StopPending() {
+		owed = p.askOwed(id)
+	}
 	stop, err := p.readStopped(r.thread.TID, id, r.wait != nil)
 	if err == nil {
 		err = p.resume(id, signal, owed())
