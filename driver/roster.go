@@ -53,6 +53,8 @@ type roster struct {
 	changes []round.Change
 	// visited counts the threads of this round so far, and population those of the last.
 	rounds, visited, population int
+	// now is when this round began.
+	now time.Time
 
 	mu     sync.Mutex
 	listed []stacks.Process
@@ -134,6 +136,7 @@ func (r *roster) addChildren(pid, tid int) (added []int) {
 // Round samples each selected thread once.
 func (r *roster) Round() (changes []round.Change, alive bool, err error) {
 	r.changes, r.rounds, r.population, r.visited = nil, r.rounds+1, r.visited, 0
+	r.now = time.Now()
 	r.engine.Tick()
 	for i := 0; i < len(r.order); i++ { // children join it meanwhile
 		r.visitProcess(r.order[i])

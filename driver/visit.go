@@ -16,7 +16,8 @@ type seated struct {
 	resting bool
 	runs    proc.Runs
 	// ran is the last round in which it was found to have run.
-	ran int
+	ran   int
+	audit audit
 }
 
 // visit samples a thread, unless it has slept since its last sample, and says whether it lives.
@@ -29,6 +30,9 @@ func (r *roster) visit(m *member, t *seated, refresh bool) bool {
 		err = r.look(m, t, runs, slept)
 	}
 	if err == nil {
+		if t.last.State != stacks.Unknown {
+			t.audit.add(r.now, runs.Nanoseconds, t.last.State == stacks.Running)
+		}
 		return true
 	}
 	if !proc.Gone(err) {
@@ -51,6 +55,9 @@ func cause(tid int, err error) error {
 func (r *roster) unseat(m *member, t *seated) {
 	if t.last.Shot != nil {
 		r.changes = append(r.changes, round.Change{Seat: &t.seat})
+	}
+	if t.audit.underseen() {
+		r.meter.Note("some threads were seen waiting far more often than they were, as when pmprof takes the CPU of a thread that they wait for; give it an idle CPU with taskset")
 	}
 	r.engine.Forget(&t.Thread)
 	t.Close()
