@@ -29,7 +29,7 @@ lint:
 	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run
 	npx --yes --package typescript@5.9.3 tsc -p stacks/page/assets
 
-# The figures of docs/performance.md. It takes about 12 minutes, on an idle machine.
+# The figures of docs/performance.md. It takes about 15 minutes, on an idle machine.
 bench:
 	@.ci/install demo test bench
 	$(AS_ROOT) go run ./cmd/pmprof-bench
