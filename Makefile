@@ -17,10 +17,13 @@ demo:
 	build/pmprof report build/demo.pmprof -o build/demo.html
 	@echo "Open $(CURDIR)/build/demo.html in a browser for the flame graph."
 
-# One package at a time, since some tests measure shares of time.
+# These have the machine to themselves, since some of their tests measure shares of time.
+ALONE := ./cmd/... ./driver ./examples/...
+
 test:
 	@.ci/install demo test
-	$(GO_TEST) -p 1 ./...
+	$(GO_TEST) $(filter-out $(shell go list $(ALONE)),$(shell go list ./...))
+	$(GO_TEST) -p 1 $(ALONE)
 
 lint:
 	@.ci/install test
