@@ -109,20 +109,13 @@ func activeThreads(pid int) (active []int) {
 		return nil
 	}
 	defer process.Close()
-	look := func(tid int) (proc.Runs, byte) {
-		thread := process.Thread(tid)
-		defer thread.Close()
-		runs, _ := thread.Runs()
-		state, _ := thread.State()
-		return runs, state
-	}
 	before := map[int]proc.Runs{}
 	for _, tid := range process.Threads() {
-		before[tid], _ = look(tid)
+		before[tid], _ = process.Look(tid)
 	}
 	time.Sleep(glance)
 	for _, tid := range process.Threads() {
-		if runs, state := look(tid); runs != before[tid] || state != 'S' {
+		if runs, state := process.Look(tid); runs != before[tid] || state != 'S' {
 			active = append(active, tid)
 		}
 	}

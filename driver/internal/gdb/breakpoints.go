@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -166,10 +165,8 @@ func surelyDead(pid int) bool {
 // Nudge makes gdb look for events. After an error in handling one, it leaves those behind it waiting.
 // After an error in waiting for one, it also leaves SIGCHLD blocked, which only its Python can undo.
 func (s *Session) Nudge() {
-	status, _ := os.ReadFile(proc.Path(s.PID, "status")) // the client reports gdb's end
-	_, blocked, _ := strings.Cut(string(status), "SigBlk:")
-	var mask uint64
-	if _, _ = fmt.Sscanf(blocked, "%x", &mask); mask&(1<<(syscall.SIGCHLD-1)) != 0 {
+	status, _ := proc.ReadStatus(s.PID) // the client reports gdb's end
+	if status.Blocked&(1<<(syscall.SIGCHLD-1)) != 0 {
 		s.Send(CLI("python import signal; signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])"))
 	}
 	_ = s.process.Signal(syscall.SIGCHLD)

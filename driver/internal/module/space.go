@@ -168,10 +168,8 @@ func (s *Space) InPlace(m *Mapping, copied unwind.Memory) bool {
 		return true
 	}
 	want := m.Module.Header
-	for _, region := range copied {
-		if region.Address == m.HeaderAddress {
-			return bytes.HasPrefix(region.Data, want)
-		}
+	if header, ok := copied.At(m.HeaderAddress); ok {
+		return bytes.HasPrefix(header, want)
 	}
 	if m.checked != s.period {
 		header := s.header[:len(want)]

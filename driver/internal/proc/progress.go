@@ -38,10 +38,7 @@ func activity(pid int) (work uint64, active bool) {
 	}
 	defer process.Close()
 	for _, tid := range process.Threads() {
-		thread := process.Thread(tid)
-		runs, _ := thread.Runs()
-		state, _ := thread.State()
-		thread.Close()
+		runs, state := process.Look(tid)
 		work, active = work+runs.Nanoseconds, active || state == 'R' || state == 'D'
 	}
 	return work, active

@@ -25,6 +25,8 @@ type Status struct {
 	UIDs, GIDs [3]int
 	// Pending has bit n-1 set when signal n is pending for this very thread.
 	Pending uint64
+	// Blocked is its mask of blocked signals, in the same form.
+	Blocked uint64
 	// Capabilities is the effective set, and Permitted the set that it may have.
 	Capabilities, Permitted uint64
 	// Resident is in bytes.
@@ -67,6 +69,8 @@ func parseStatus(text string) Status {
 			_, _ = fmt.Sscan(value, &s.GIDs[0], &s.GIDs[1], &s.GIDs[2])
 		case "SigPnd":
 			s.Pending = mask
+		case "SigBlk":
+			s.Blocked = mask
 		case "CapEff":
 			s.Capabilities = mask
 		case "CapPrm":

@@ -55,6 +55,15 @@ func (p *Process) Name() (string, error) {
 	return main.Name()
 }
 
+// Look reads a thread's runs and state once. Both are zero if it is gone.
+func (p *Process) Look(tid int) (Runs, byte) {
+	thread := p.Thread(tid)
+	defer thread.Close()
+	runs, _ := thread.Runs()
+	state, _ := thread.State()
+	return runs, state
+}
+
 // Thread is a thread of an open process. But for TID, it belongs to one goroutine.
 type Thread struct {
 	TID     int

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"slices"
 	"time"
 
 	"pmprof/driver/internal/module"
@@ -41,16 +40,13 @@ func (e *Engine) walkOnce(p *process, c *names.Copy) (unsure bool) {
 		if last = m; !inPlace {
 			p.watched.distrust(m)
 		}
-		if unsure = p.watched.wants(m) && !hasRoomFor(c, m) || unsure; !inPlace {
+		_, copied := c.Memory.At(m.HeaderAddress)
+		if unsure = p.watched.wants(m) && !copied || unsure; !inPlace {
 			w.Frames, w.End = w.Frames[:i], unwind.LacksCode
 			break
 		}
 	}
 	return unsure
-}
-
-func hasRoomFor(c *names.Copy, m *module.Mapping) bool {
-	return slices.ContainsFunc(c.Memory, func(r unwind.Region) bool { return r.Address == m.HeaderAddress })
 }
 
 // intern returns the frames of e.walk as a trace.

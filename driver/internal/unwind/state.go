@@ -74,6 +74,17 @@ func (m Memory) From(address uint64) []byte {
 	return nil
 }
 
+// At returns the region that starts at an address, however little of it could be copied, and whether
+// there is one.
+func (m Memory) At(address uint64) ([]byte, bool) {
+	for _, region := range m {
+		if region.Address == address {
+			return region.Data, true
+		}
+	}
+	return nil, false
+}
+
 // Word returns the eight bytes at an address, and whether they were copied.
 func (m Memory) Word(address uint64) (uint64, bool) {
 	if data := m.From(address); len(data) >= 8 {
