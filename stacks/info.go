@@ -8,7 +8,7 @@ type Info struct {
 	// Command is the command line of the profiler.
 	Command   []string
 	Processes []Process
-	// Engine is "snapshot" or "gdb" for samples, and "trace" for breakpoint hits.
+	// Engine is "kernel", "snapshot" or "gdb" for samples, and "trace" for breakpoint hits.
 	Engine string
 	// Start is zero when the rounds have no times.
 	Start    time.Time
@@ -24,6 +24,14 @@ type Info struct {
 	Ended string
 	// Notes are the warnings of the run, a sentence each.
 	Notes []string
+	// Incidents are the moments for which the samples were kept, if something triggered that.
+	Incidents []Incident
+}
+
+// Incident is a moment at which something went wrong.
+type Incident struct {
+	Time   time.Time
+	Reason string
 }
 
 // Process is a process that was sampled.

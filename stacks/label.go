@@ -42,6 +42,7 @@ func (l *Labeler) stack(s *Stack) *Stack {
 
 func (l *Labeler) frame(f *Frame) *Frame {
 	labelled := *f
+	labelled.Address = 0 // Later stages have far fewer stacks to tell apart without it.
 	if f.Label == "" {
 		labelled.Label = l.function(f)
 		if l.Lines && f.File != "" {

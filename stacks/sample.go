@@ -12,6 +12,8 @@ type Thread struct {
 	Name     string
 	// Process is the process's short name.
 	Process string
+	// Title is the process's command line as ps shows it. Some servers rewrite it as they work.
+	Title string
 }
 
 // State is what a thread was doing when it was sampled.
@@ -40,6 +42,12 @@ type Sample struct {
 	Vars map[string]string
 	// Call is set when the sample is a traced call that was followed to its end.
 	Call *Call
+	// Activity tells the thread's state more finely than State, where the engine knows it.
+	Activity Activity
+	// Wait is what a waiting thread waits for. It is nil if the thread runs, or if that is not known.
+	Wait *Wait
+	// Kernel holds the kernel's frames that lie beyond the leaf of Stack, or is nil.
+	Kernel *Stack
 }
 
 // Call is how a traced call went. The time of its round is when it began.

@@ -28,6 +28,12 @@ type Frame struct {
 	// Offset is set only for a frame without a name: the address in the module's file at which
 	// its function starts.
 	Offset uint64
+	// Address is the frame's instruction, as an address of the module's file. With BuildID, it lets
+	// the frame be named later on another machine. For a caller it lies within the call. Inlined
+	// frames have the address of the function that holds them.
+	Address uint64
+	// Kernel says that the frame is the kernel's.
+	Kernel bool
 }
 
 // Names of the frames that stand for frames which are not there.

@@ -1,0 +1,37 @@
+package stacks
+
+// Wait is what a thread waits for. A Wait never changes: a wait whose owner changes is a new one.
+type Wait struct {
+	Kind WaitKind
+	// Call is the name of the system call, or "" for a wait outside any, such as a page fault.
+	Call string
+	// Object is the lock's symbol or address, the path, or the peer as 127.0.0.1:5432. It is "" when
+	// there is none, or it is not known.
+	Object string
+	// Owner is the id of the thread or process that is waited for, as pmprof sees it. It is 0
+	// unless it is proven.
+	Owner int
+	// OwnerName is the owner's short name, which tells who that is even if it is not sampled.
+	OwnerName string
+	// Deadlocked says that the thread is in a cycle of owners, and that a second look confirmed it.
+	Deadlocked bool
+}
+
+// WaitKind is the sort of thing that a thread waits for.
+type WaitKind string
+
+// The kinds of wait.
+const (
+	WaitLock      WaitKind = "lock"
+	WaitCondition WaitKind = "condition"
+	WaitJoin      WaitKind = "join"
+	WaitChild     WaitKind = "child"
+	WaitFile      WaitKind = "file"
+	WaitPipe      WaitKind = "pipe"
+	WaitSocket    WaitKind = "socket"
+	WaitPoll      WaitKind = "poll"
+	WaitTimer     WaitKind = "timer"
+	WaitSignal    WaitKind = "signal"
+	WaitFault     WaitKind = "fault"
+	WaitOther     WaitKind = "other"
+)
