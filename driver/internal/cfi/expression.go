@@ -24,7 +24,9 @@ func Evaluate(expression []byte, frame Frame, initial ...uint64) (uint64, bool) 
 		e.push(value)
 	}
 	for steps := 0; e.more(); steps++ {
-		if op := e.byte(); steps > maxSteps || !e.loads(op) && !e.shuffles(op) && !e.computes(op) {
+		op := e.byte()
+		known := e.runLoad(op) || e.runStackOrBranch(op) || e.runArithmetic(op)
+		if !known || steps > maxSteps {
 			return 0, false
 		}
 	}
@@ -34,6 +36,7 @@ func Evaluate(expression []byte, frame Frame, initial ...uint64) (uint64, bool) 
 
 func (e *evaluation) push(value uint64) { e.pushIf(value, true) }
 
+// pushIf pushes a value that could be read, and otherwise fails the evaluation.
 func (e *evaluation) pushIf(value uint64, ok bool) {
 	if !ok || e.depth == len(e.stack) {
 		e.bad = true
@@ -58,7 +61,8 @@ func (e *evaluation) pop() uint64 {
 	return value
 }
 
-func (e *evaluation) loads(op byte) bool {
+// runLoad runs op if it pushes a constant, a register or a word of memory, and reports whether it did.
+func (e *evaluation) runLoad(op byte) bool {
 	switch {
 	case op >= 0x30 && op <= 0x4f: // lit0 to lit31
 		e.push(uint64(op - 0x30))
@@ -87,7 +91,8 @@ func (e *evaluation) loads(op byte) bool {
 	return true
 }
 
-func (e *evaluation) shuffles(op byte) bool {
+// runStackOrBranch runs op if it rearranges the stack or jumps, and reports whether it did.
+func (e *evaluation) runStackOrBranch(op byte) bool {
 	switch op {
 	case 0x12: // dup
 		e.push(e.peek(0))
@@ -107,7 +112,8 @@ func (e *evaluation) shuffles(op byte) bool {
 		e.push(third)
 		e.push(second)
 	case 0x28, 0x2f: // bra, skip
-		if distance := int(e.signed(2)); op == 0x2f || e.pop() != 0 {
+		distance := int(e.signed(2))
+		if op == 0x2f || e.pop() != 0 {
 			e.at += distance
 			e.bad = e.bad || e.at < 0 || e.at > len(e.data)
 		}
@@ -118,22 +124,25 @@ func (e *evaluation) shuffles(op byte) bool {
 	return true
 }
 
-func (e *evaluation) computes(op byte) bool {
-	switch b := e.pop(); op {
+// runArithmetic runs op if it computes a value, and reports whether it did. It pops an operand even
+// for an op that it does not know, so it must be tried last.
+func (e *evaluation) runArithmetic(op byte) bool {
+	top := e.pop()
+	switch op {
 	case 0x19: // abs
-		e.push(uint64(max(int64(b), -int64(b))))
+		e.push(uint64(max(int64(top), -int64(top))))
 	case 0x1f: // neg
-		e.push(-b)
+		e.push(-top)
 	case 0x20: // not
-		e.push(^b)
+		e.push(^top)
 	case 0x23: // plus_uconst
-		e.push(b + e.uleb())
+		e.push(top + e.uleb())
 	default:
 		operator := binaryOperators[op]
-		if operator == nil || b == 0 && (op == opDiv || op == opMod) {
+		if operator == nil || top == 0 && (op == opDiv || op == opMod) {
 			return false
 		}
-		e.push(operator(e.pop(), b))
+		e.push(operator(e.pop(), top))
 	}
 	return true
 }
@@ -152,15 +161,15 @@ var binaryOperators = map[byte]func(a, b uint64) uint64{
 	0x25:  func(a, b uint64) uint64 { return a >> b },
 	0x26:  func(a, b uint64) uint64 { return uint64(int64(a) >> b) },
 	0x27:  func(a, b uint64) uint64 { return a ^ b },
-	0x29:  func(a, b uint64) uint64 { return truth(a == b) },
-	0x2a:  func(a, b uint64) uint64 { return truth(int64(a) >= int64(b)) },
-	0x2b:  func(a, b uint64) uint64 { return truth(int64(a) > int64(b)) },
-	0x2c:  func(a, b uint64) uint64 { return truth(int64(a) <= int64(b)) },
-	0x2d:  func(a, b uint64) uint64 { return truth(int64(a) < int64(b)) },
-	0x2e:  func(a, b uint64) uint64 { return truth(a != b) },
+	0x29:  func(a, b uint64) uint64 { return oneIf(a == b) },
+	0x2a:  func(a, b uint64) uint64 { return oneIf(int64(a) >= int64(b)) },
+	0x2b:  func(a, b uint64) uint64 { return oneIf(int64(a) > int64(b)) },
+	0x2c:  func(a, b uint64) uint64 { return oneIf(int64(a) <= int64(b)) },
+	0x2d:  func(a, b uint64) uint64 { return oneIf(int64(a) < int64(b)) },
+	0x2e:  func(a, b uint64) uint64 { return oneIf(a != b) },
 }
 
-func truth(holds bool) uint64 {
+func oneIf(holds bool) uint64 {
 	if holds {
 		return 1
 	}

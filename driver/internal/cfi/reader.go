@@ -28,8 +28,8 @@ func (r *reader) unsigned(size uint64) uint64 {
 }
 
 func (r *reader) signed(size uint64) int64 {
-	spare := 64 - 8*size
-	return int64(r.unsigned(size)<<spare) >> spare
+	unusedBits := 64 - 8*size
+	return int64(r.unsigned(size)<<unusedBits) >> unusedBits
 }
 
 func (r *reader) byte() byte { return byte(r.unsigned(1)) }
@@ -41,10 +41,11 @@ func (r *reader) uleb() uint64 {
 
 func (r *reader) sleb() int64 {
 	n, bits := r.leb()
-	spare := 64 - min(bits, 64)
-	return int64(n<<spare) >> spare
+	unusedBits := 64 - min(bits, 64)
+	return int64(n<<unusedBits) >> unusedBits
 }
 
+// leb reads a LEB128 number, and also returns how many bits it had, which places its sign.
 func (r *reader) leb() (n uint64, bits uint) {
 	for {
 		b := r.byte()
@@ -85,15 +86,15 @@ func (r *reader) pointer(encoding byte, base, size uint64) uint64 {
 		r.bad = true
 	}
 	switch form := encoding & formMask; form {
-	case 0x00:
+	case 0x00: // absptr
 		return n + r.unsigned(size)
-	case 0x01:
+	case 0x01: // uleb128
 		return n + r.uleb()
-	case 0x02, 0x03, 0x04:
+	case 0x02, 0x03, 0x04: // udata2, 4, 8
 		return n + r.unsigned(1<<(form-1))
-	case 0x09:
+	case 0x09: // sleb128
 		return n + uint64(r.sleb())
-	case 0x0a, 0x0b, 0x0c:
+	case 0x0a, 0x0b, 0x0c: // sdata2, 4, 8
 		return n + uint64(r.signed(1<<(form-9)))
 	}
 	r.bad = true

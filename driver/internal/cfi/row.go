@@ -54,6 +54,7 @@ func (r *Row) Root() bool {
 // maxRemembered bounds DW_CFA_remember_state. Compilers nest it once.
 const maxRemembered = 32
 
+// state is the rules that the instructions have set so far.
 type state struct {
 	cfa Rule
 	// rules has one more column, which takes the rules of registers that are not tracked.
@@ -70,6 +71,7 @@ type machine struct {
 	remembered []state
 }
 
+// row runs the CIE's instructions and then the function's own. It returns nil if either is corrupt.
 func (m *machine) row(program reader) *Row {
 	if !m.run(m.cie.program) {
 		return nil
@@ -80,7 +82,8 @@ func (m *machine) row(program reader) *Row {
 	}
 	row := &Row{CFA: m.cfa, Signal: m.cie.signal}
 	for column, rule := range m.rules[:Columns] {
-		if rule.Column = uint8(column); rule.Kind != Same {
+		if rule.Kind != Same {
+			rule.Column = uint8(column)
 			row.Rules = append(row.Rules, rule)
 		}
 	}
@@ -97,7 +100,8 @@ func (m *machine) run(r reader) bool {
 		case 3: // restore
 			m.restore(uint64(op & 0x3f))
 		default:
-			if !m.moves(op, &r) && !m.setsCFA(op, &r) && !m.setsRegister(op, &r) {
+			known := m.runControl(op, &r) || m.runCFARule(op, &r) || m.runRegisterRule(op, &r)
+			if !known {
 				return false
 			}
 		}
@@ -105,7 +109,9 @@ func (m *machine) run(r reader) bool {
 	return !r.bad
 }
 
-func (m *machine) moves(op byte, r *reader) bool {
+// runControl runs op if it advances the location, saves or restores the state, or has no effect on
+// the rules. It reports whether it did.
+func (m *machine) runControl(op byte, r *reader) bool {
 	switch op {
 	case 0x00, 0x2d: // nop, and arm64's negate_ra_state
 	case 0x01: // set_loc
@@ -120,7 +126,8 @@ func (m *machine) moves(op byte, r *reader) bool {
 		if last < 0 {
 			return false
 		}
-		m.state, m.remembered = m.remembered[last], m.remembered[:last]
+		m.state = m.remembered[last]
+		m.remembered = m.remembered[:last]
 	case 0x2e: // GNU_args_size
 		r.uleb()
 	default:
@@ -129,7 +136,8 @@ func (m *machine) moves(op byte, r *reader) bool {
 	return true
 }
 
-func (m *machine) setsCFA(op byte, r *reader) bool {
+// runCFARule runs op if it says how to find the CFA, and reports whether it did.
+func (m *machine) runCFARule(op byte, r *reader) bool {
 	switch op {
 	case 0x0c: // def_cfa
 		m.cfa = Rule{Kind: InRegister, Register: register(r.uleb()), Offset: int64(r.uleb())}
@@ -149,8 +157,11 @@ func (m *machine) setsCFA(op byte, r *reader) bool {
 	return true
 }
 
-func (m *machine) setsRegister(op byte, r *reader) bool {
-	switch column := r.uleb(); op {
+// runRegisterRule runs op if it says how to find a register, and reports whether it did. It reads an
+// operand even for an op that it does not know, so it must be tried last.
+func (m *machine) runRegisterRule(op byte, r *reader) bool {
+	column := r.uleb()
+	switch op {
 	case 0x05: // offset_extended
 		m.set(column, Rule{Kind: AtOffset, Offset: m.scaled(int64(r.uleb()))})
 	case 0x11: // offset_extended_sf
@@ -185,6 +196,7 @@ func (m *machine) set(number uint64, rule Rule) { m.rules[m.column(number)] = ru
 
 func (m *machine) restore(number uint64) { m.set(number, m.initial.rules[m.column(number)]) }
 
+// column returns where the rule of the register with a DWARF number is kept.
 func (m *machine) column(number uint64) uint64 {
 	switch {
 	case number == m.cie.returnColumn:

@@ -27,13 +27,13 @@ type Table struct {
 	functions []function
 }
 
-// function is where the FDE of a range of code is.
+// function is a range of code, and the offset in the section of its frame description entry (FDE).
 type function struct {
 	start        uint64
 	size, offset uint32
 }
 
-// cie is what the FDEs of one kind share.
+// cie is a common information entry, which holds what several FDEs share.
 type cie struct {
 	codeAlign, returnColumn uint64
 	dataAlign               int64
@@ -57,8 +57,9 @@ func NewTable(section Section) *Table {
 				c = t.cie(cieOffset)
 				cies[cieOffset] = c
 			}
+			start, size := t.readRange(&body, c)
 			// The linker leaves the FDEs of discarded functions behind, at address 0.
-			if start, size := t.span(&body, c); !body.bad && start != 0 && size != 0 && size <= math.MaxUint32 {
+			if !body.bad && start != 0 && size != 0 && size <= math.MaxUint32 {
 				t.functions = append(t.functions, function{start, uint32(size), uint32(offset)})
 			}
 		}
@@ -73,8 +74,9 @@ func NewTable(section Section) *Table {
 func (t *Table) entry(offset int) (body reader, cieOffset int, ok bool) {
 	r := reader{data: t.section.Data, at: offset}
 	length, idSize := r.unsigned(4), uint64(4)
-	if length == math.MaxUint32 {
-		if length = r.unsigned(8); t.section.Debug {
+	if length == math.MaxUint32 { // marks the 64-bit format
+		length = r.unsigned(8)
+		if t.section.Debug {
 			idSize = 8
 		}
 	}
@@ -82,6 +84,8 @@ func (t *Table) entry(offset int) (body reader, cieOffset int, ok bool) {
 	r.bytes(length)
 	body = reader{data: r.data[:r.at], at: start, bad: r.bad}
 	id := body.unsigned(idSize)
+	// .debug_frame marks a CIE with an id of all ones, and gives an FDE the offset of its CIE.
+	// .eh_frame marks it with 0, and gives an FDE the distance back to its CIE.
 	switch {
 	case t.section.Debug && id == math.MaxUint64>>(64-8*idSize), !t.section.Debug && id == 0:
 		return body, -1, !body.bad
@@ -108,7 +112,8 @@ func (t *Table) cie(offset int) *cie {
 		c.returnColumn = r.uleb()
 	}
 	var data reader
-	if augmentation, c.augmented = strings.CutPrefix(augmentation, "z"); c.augmented {
+	augmentation, c.augmented = strings.CutPrefix(augmentation, "z")
+	if c.augmented {
 		data.data = r.block()
 	}
 	for _, letter := range []byte(augmentation) {
@@ -126,14 +131,15 @@ func (t *Table) cie(offset int) *cie {
 			return nil
 		}
 	}
-	if c.program = r; r.bad || data.bad || version == 0 || version > 5 {
+	if r.bad || data.bad || version == 0 || version > 5 {
 		return nil
 	}
+	c.program = r
 	return c
 }
 
-// span reads an FDE up to its instructions.
-func (t *Table) span(body *reader, c *cie) (start, size uint64) {
+// readRange returns the range of code that an FDE covers, and leaves body at its instructions.
+func (t *Table) readRange(body *reader, c *cie) (start, size uint64) {
 	if c == nil {
 		body.bad = true
 		return 0, 0
@@ -176,7 +182,7 @@ func (t *Table) Row(address uint64) *Row {
 	}
 	body, cieOffset, _ := t.entry(int(f.offset))
 	m := machine{section: &t.section, cie: t.cie(cieOffset), location: f.start, target: address}
-	t.span(&body, m.cie)
+	t.readRange(&body, m.cie)
 	return m.row(body)
 }
 
