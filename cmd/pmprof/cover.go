@@ -12,6 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"pmprof/driver/trace"
+	"pmprof/internal/coverage"
+	"pmprof/internal/message"
+	"pmprof/internal/output"
+	"pmprof/internal/pipeline"
 )
 
 func init() { commands = append(commands, newCoverCommand) }
@@ -33,7 +37,9 @@ func newCoverCommand() *cobra.Command {
 		Example: `  pmprof cover -- ./convert photo.png                 # what does this input run?
   pmprof cover --missed --module libcodec -- ./tests  # what do the tests never reach?
   pmprof cover -o tests.info -- ./tests               # for genhtml`,
-		RunE: func(_ *cobra.Command, args []string) error { return f.run(args, namesStdout(f.output), f.record) },
+		RunE: func(_ *cobra.Command, args []string) error {
+			return f.run(args, output.NamesStdout(f.output), f.record)
+		},
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.modules, "module", nil, "also watch the library `NAME`, such as libz; repeatable")
@@ -52,45 +58,45 @@ func (f *coverFlags) check() error {
 	}
 	switch {
 	case !slices.Contains([]string{"", "text", "lcov"}, f.format):
-		return misuse("cover has no format called %q; choose text or lcov", f.format)
+		return message.Misuse("cover has no format called %q; choose text or lcov", f.format)
 	case f.format == "lcov" && f.missed:
-		return misuse("an lcov file has the missed functions anyway; leave out --missed")
+		return message.Misuse("an lcov file has the missed functions anyway; leave out --missed")
 	}
 	return nil
 }
 
 func (f *coverFlags) record(ctx context.Context, r *breakpointRun) error {
-	match, err := flagPattern("--match", f.match)
+	match, err := pipeline.Pattern("--match", f.match)
 	if err = cmp.Or(err, f.check()); err != nil {
 		return err
 	}
-	out, err := openOutput(f.output, 0o666)
+	out, err := output.Open(f.output, 0o666)
 	if err != nil {
 		return err
 	}
-	if namesStdout(f.output) {
+	if output.NamesStdout(f.output) {
 		go watchStdout(r.cancel)
 	}
 	target, done := r.watch(nil)
-	coverage, err := trace.Cover(ctx, target, trace.CoverOptions{Modules: f.modules, Match: match})
+	result, err := trace.Cover(ctx, target, trace.CoverOptions{Modules: f.modules, Match: match})
 	done()
-	if coverage == nil {
-		out.abort()
+	if result == nil {
+		out.Abort()
 		return err
 	}
-	totals := countRuns(coverage)
-	if len(coverage.Functions) == 0 {
-		out.abort()
+	totals := coverage.Count(result)
+	if len(result.Functions) == 0 {
+		out.Abort()
 	} else {
-		err = errors.Join(err, out.write(func(w io.Writer) error {
+		err = errors.Join(err, out.Replace(func(w io.Writer) error {
 			if f.format == "lcov" {
-				writeLcov(w, coverage.Functions, totals)
+				coverage.WriteLcov(w, result.Functions, totals)
 			} else {
-				writeCoverage(w, coverage, totals, f.missed)
+				coverage.WriteText(w, result, totals, f.missed)
 			}
-			return nil // write reports what w has met
+			return nil // Replace reports what w has met
 		}))
 	}
-	summarizeHits(coverage.Info, fmt.Sprintf("%d of %s ran", len(totals), counted(len(coverage.Functions), "function")))
+	message.SummarizeHits(result.Info, fmt.Sprintf("%d of %s ran", len(totals), message.Counted(len(result.Functions), "function")))
 	return err
 }

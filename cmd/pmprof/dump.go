@@ -1,12 +1,17 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
+
+	"pmprof/internal/message"
+	"pmprof/internal/pipeline"
+)
 
 func init() { commands = append(commands, newDump) }
 
 func newDump() *cobra.Command {
 	var sampling samplingFlags
-	var output pipelineFlags
+	var options pipeline.Options
 	cmd := &cobra.Command{
 		Use:   "dump {-p PID | --name NAME | --core FILE [EXE]}",
 		Short: "Show what every thread is doing right now",
@@ -20,14 +25,14 @@ func newDump() *cobra.Command {
 			case len(args) == 1 && (o.Core != "" || o.Remote != ""):
 				o.Executable = args[0]
 			case len(args) > 0:
-				return misuse("%q is no flag; name a process with -p PID, or a core file with --core FILE [EXE]", args[len(args)-1])
+				return message.Misuse("%q is no flag; name a process with -p PID, or a core file with --core FILE [EXE]", args[len(args)-1])
 			}
 			o.Rounds = 1
-			return sampleInto(&sampling, &output)
+			return sampleInto(&sampling, &options)
 		},
 	}
 	sampling.registerTarget(cmd)
 	cmd.Flags().StringVar(&sampling.options.Core, "core", "", "read the threads from the core `FILE`")
-	output.register(cmd, "text", false)
+	registerPipeline(cmd, &options, "text", false)
 	return cmd
 }

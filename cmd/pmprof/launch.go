@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"os"
 	"os/exec"
 	"syscall"
@@ -15,8 +14,14 @@ func commandStdout(profileToStdout bool) *os.File {
 	return os.Stdout
 }
 
-// commandStatus is the exit status that stands for a launched command's end, as in a shell.
-func commandStatus(status syscall.WaitStatus) int {
+// waitForStatus waits for a launched command, and returns the status that a shell would give for
+// its end. A command that never started gives 0.
+func waitForStatus(command *exec.Cmd) int {
+	_ = command.Wait() // the state tells all
+	if command.ProcessState == nil {
+		return 0
+	}
+	status := command.ProcessState.Sys().(syscall.WaitStatus)
 	if status.Signaled() {
 		return 128 + int(status.Signal())
 	}
@@ -26,9 +31,6 @@ func commandStatus(status syscall.WaitStatus) int {
 // launchResult is the error that ends a run with a launched command: pmprof's own failure if there
 // was one, and otherwise the command's status.
 func launchResult(status int, failure error) error {
-	if exit, ok := errors.AsType[exitError](failure); ok {
-		failure = exit.cause
-	}
 	switch {
 	case failure != nil:
 		return exitError{statusOwnFailure, failure}

@@ -11,12 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"pmprof/driver"
+	"pmprof/internal/message"
+	"pmprof/internal/pipeline"
 )
 
 // sampleInto is the whole of a live command: it opens the outputs and the sampler, runs until
 // something ends the run, and writes whatever was sampled, with its summary.
-func sampleInto(sampling *samplingFlags, output *pipelineFlags) error {
-	pipe, err := output.open()
+func sampleInto(sampling *samplingFlags, options *pipeline.Options) error {
+	pipe, err := options.Open()
 	if err != nil {
 		return err
 	}
@@ -32,11 +34,11 @@ func sampleInto(sampling *samplingFlags, output *pipelineFlags) error {
 		launched = sampling.options.Command.Process
 	}
 	handleSignals(sampler, launched, cancel)
-	if output.toStdout() && output.save == "" {
+	if options.ToStdout() && options.Save == "" {
 		go watchStdout(cancel)
 	}
-	memory := sampling.maxMemory.watchRun(sampler, cancel, pipe.Interrupt)
-	defer memory.stop()
+	memory := watchMemory(sampling.maxMemory, sampler, cancel, pipe.Interrupt)
+	defer memory.Stop()
 
 	pipe.Begin(sampler.Info)
 	stopProgress := showProgress(sampler)
@@ -48,8 +50,17 @@ func sampleInto(sampling *samplingFlags, output *pipelineFlags) error {
 		return runErr
 	}
 	closeErr := pipe.Close(info)
-	summarize(info)
-	return cmp.Or(errors.Join(runErr, closeErr), memory.err())
+	message.Summarize(info)
+	return cmp.Or(errors.Join(runErr, closeErr), memory.Err())
+}
+
+// watchMemory ends a live run that takes more than the limit, whether gdb or a rule is the cause.
+func watchMemory(limit pipeline.MemoryLimit, sampler *driver.Sampler, cancel context.CancelCauseFunc, interruptRule func(error)) *pipeline.MemoryWatch {
+	return limit.Watch(sampler.Helpers, func(cause error) {
+		cancel(errors.New("memory ran out"))
+		sampler.Abandon()
+		interruptRule(cause)
+	})
 }
 
 // handleSignals ends the run at a first signal, and stops waiting for names at a second. Ctrl-Z

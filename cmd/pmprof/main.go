@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"runtime/debug"
 
+	"pmprof/internal/message"
+
 	"github.com/spf13/cobra"
 )
 
@@ -63,11 +65,13 @@ func execute(root *cobra.Command) int {
 	status := statusFailure
 	if exit, ok := errors.AsType[exitError](err); ok {
 		status, err = exit.status, exit.cause
+	} else if _, misused := errors.AsType[message.MisuseError](err); misused {
+		status = statusMisuse
 	} else if !started {
 		status, err = statusMisuse, fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	}
 	if err != nil {
-		warnf("%v", err)
+		message.Warnf("%v", err)
 	}
 	return status
 }

@@ -1,95 +1,59 @@
 package main
 
 import (
-	"cmp"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"pmprof/stacks"
+	"pmprof/internal/formats"
+	"pmprof/internal/pipeline"
 )
 
-// pipelineFlags say what becomes of rounds: the stages, the output, and a recording.
-type pipelineFlags struct {
-	stageFlags
-	output, format, sort string
-	defaultFormat        string
-	// ownFormat, if set, is the one format of a command that has no -f.
-	ownFormat *format
-
-	save  string
-	every durationFlag
-	keep  int
-}
-
-// register adds the flags. A live command also gets those that make a recording.
-func (f *pipelineFlags) register(cmd *cobra.Command, defaultFormat string, live bool) {
-	f.stageFlags.register(cmd)
-	f.defaultFormat = defaultFormat
+// registerStages adds the flags that say how stacks are labelled, filtered and passed through rules.
+func registerStages(cmd *cobra.Command, o *pipeline.StageOptions) {
 	flags := cmd.Flags()
-	flags.StringVarP(&f.output, "output", "o", "", "write to `FILE` in place of stdout; its extension picks the format")
-	flags.StringVarP(&f.format, "format", "f", "", "`FORMAT` of the output: "+strings.Join(formatNames(), ", ")+" (default "+defaultFormat+")")
-	flags.StringVar(&f.sort, "sort", "self", "`ORDER` of -f flat: self or total")
-	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(formatNames(), cobra.ShellCompDirectiveNoFileComp))
+	flags.BoolVar(&o.Threads, "threads", false, "put each thread under a root frame of its own")
+	flags.BoolVar(&o.Processes, "processes", false, "put each process under a root frame of its own")
+	flags.BoolVar(&o.Lines, "lines", false, "add the file and line to each name")
+	flags.BoolVar(&o.FullNames, "full-names", false, "keep parameter lists, symbol versions and clone suffixes")
+	flags.BoolVar(&o.Addresses, "addresses", false, "show a function without a name as module+offset")
+	flags.StringVar(&o.Focus, "focus", "", "keep only the samples with a frame that matches `REGEX`")
+	flags.StringVar(&o.Ignore, "ignore", "", "drop the samples with a frame that matches `REGEX`")
+	flags.StringVar(&o.From, "from", "", "start stacks at the frame that matches `REGEX`, and drop the others")
+	flags.StringVar(&o.Upto, "upto", "", "end stacks at the frame that matches `REGEX`")
+	flags.StringVar(&o.Hide, "hide", "", "remove the frames that match `REGEX`")
+	flags.IntVar(&o.Depth, "depth", 0, "keep `N` frames of each stack, from the root")
+	flags.BoolVar(&o.Reverse, "reverse", false, "turn each stack over, leaf first")
+	flags.StringArrayVarP(&o.Scripts, "script", "s", nil, "apply a Lua `RULE`: a file, or a built-in one (see 'pmprof rules'); repeatable")
+	_ = cmd.RegisterFlagCompletionFunc("script", func(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		return completeRuleNames(prefix), cobra.ShellCompDirectiveDefault
+	})
+	flags.StringArrayVar(&o.Args, "arg", nil, "give the rules a `KEY=VALUE`; repeatable")
+	flags.StringArrayVar(&o.Captures, "capture", nil,
+		"add an expression's value in a function as a root frame: `NAME=FUNCTION:EXPRESSION`; repeatable")
+}
+
+// registerPipeline adds the flags of the stages and the output. A live command also gets those that make a recording.
+func registerPipeline(cmd *cobra.Command, o *pipeline.Options, defaultFormat string, live bool) {
+	registerStages(cmd, &o.StageOptions)
+	o.DefaultFormat = defaultFormat
+	flags := cmd.Flags()
+	flags.StringVarP(&o.Output, "output", "o", "", "write to `FILE` in place of stdout; its extension picks the format")
+	flags.StringVarP(&o.Format, "format", "f", "", "`FORMAT` of the output: "+strings.Join(formats.Names(), ", ")+" (default "+defaultFormat+")")
+	flags.StringVar(&o.Sort, "sort", "self", "`ORDER` of -f flat: self or total")
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(formats.Names(), cobra.ShellCompDirectiveNoFileComp))
 	if live {
-		flags.StringVar(&f.save, "save", "", "also write a recording to `FILE`, for 'pmprof report'")
-		flags.Var(&f.every, "every", "start new -o and --save files after each `PERIOD`, such as 60s")
-		flags.IntVar(&f.keep, "keep", 0, "with --every, keep only the files of the last `N` periods")
+		flags.StringVar(&o.Save, "save", "", "also write a recording to `FILE`, for 'pmprof report'")
+		flags.Var((*durationFlag)(&o.Every), "every", "start new -o and --save files after each `PERIOD`, such as 60s")
+		flags.IntVar(&o.Keep, "keep", 0, "with --every, keep only the files of the last `N` periods")
 	}
 }
 
-func (f *pipelineFlags) toStdout() bool { return namesStdout(f.output) }
-
-func (f *pipelineFlags) check() error {
-	switch {
-	case !slices.Contains([]string{"", "self", "total"}, f.sort):
-		return misuse("--sort %s: choose self or total", f.sort)
-	case f.save != "" && namesStdout(f.save):
-		return misuse("--save needs a file of its own; stdout is for the output")
-	case f.every > 0 && time.Duration(f.every) < time.Second: // files are named by the second
-		return misuse("--every %v: give a period of a second or more, such as 60s or 1h", &f.every)
-	case f.every > 0 && f.toStdout() && f.save == "":
-		return misuse("--every starts new files, so it needs -o or --save")
-	case f.keep < 0:
-		return misuse("--keep %d: give a number of periods", f.keep)
-	case f.keep > 0 && f.every == 0:
-		return misuse("--keep counts the periods of --every; give that too")
-	}
-	return nil
+func registerMinTime(cmd *cobra.Command, o *pipeline.Options) {
+	cmd.Flags().Var((*durationFlag)(&o.MinTime), "min-time", "with -f calls, hide the calls that took less than `TIME`, such as 5ms")
 }
 
-// chooseFormat returns the format, and whether -f or the extension of -o asked for it.
-func (f *pipelineFlags) chooseFormat() (chosen format, asked bool, err error) {
-	if f.ownFormat != nil {
-		return *f.ownFormat, true, nil
-	}
-	name, err := askedFormat(f.format, f.output)
-	if err == nil {
-		chosen, err = formatNamed(cmp.Or(name, f.defaultFormat, "folded"))
-	}
-	return chosen, name != "", err
-}
-
-// open checks the flags, loads the rules and opens the outputs, leaving what they hold as it is.
-// The caller must end the pipeline with Close or Abort.
-func (f *pipelineFlags) open() (*pipeline, error) {
-	if err := f.check(); err != nil {
-		return nil, err
-	}
-	chosen, asked, err := f.chooseFormat()
-	if err != nil {
-		return nil, err
-	}
-	s, err := f.stageFlags.open()
-	if err != nil {
-		return nil, err
-	}
-	p := &pipeline{stages: s, flags: f, format: chosen, formatAsked: asked, info: func() stacks.Info { return stacks.Info{} }}
-	if err := p.openOutputs(); err != nil {
-		p.Abort()
-		return nil, err
-	}
-	return p, nil
+func registerMaxMemory(cmd *cobra.Command, limit *pipeline.MemoryLimit) {
+	*limit = pipeline.DefaultMemoryLimit
+	cmd.Flags().Var(limit, "max-memory", "end with the result so far when pmprof, with its gdb, takes more than this `SIZE`")
 }

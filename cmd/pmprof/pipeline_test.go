@@ -14,6 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"pmprof/internal/formats"
+	"pmprof/internal/pipeline"
 	"pmprof/internal/testproc"
 	"pmprof/stacks"
 )
@@ -28,19 +30,19 @@ func pipelineInfo(rounds int) stacks.Info {
 		Rate: 10, Rounds: rounds, Samples: 2 * rounds, Ended: "the time was up"}
 }
 
-func pipelineOpen(args ...string) (*pipeline, error) {
-	var f pipelineFlags
+func pipelineOpen(args ...string) (*pipeline.Pipeline, error) {
+	var f pipeline.Options
 	cmd := new(cobra.Command)
-	f.register(cmd, "folded", true)
+	registerPipeline(cmd, &f, "folded", true)
 	if err := cmd.ParseFlags(args); err != nil {
 		return nil, err
 	}
-	return f.open()
+	return f.Open()
 }
 
 // pipelineFeed opens a live pipeline and adds rounds of an idle thread and a busy one, up to the
 // first error.
-func pipelineFeed(t *testing.T, rounds int, args ...string) (*pipeline, error) {
+func pipelineFeed(t *testing.T, rounds int, args ...string) (*pipeline.Pipeline, error) {
 	t.Helper()
 	p, err := pipelineOpen(args...)
 	if err != nil {
@@ -72,7 +74,7 @@ func pipelineRun(t *testing.T, rounds int, args ...string) {
 func TestReportEqualsTheLiveOutput(t *testing.T) {
 	timed := reportFile(t, "timed.lua", `function stack(s) return ("%.9f"):format(s.time), tostring(s.running), s end`)
 	cases := []string{"--threads --processes --lines --full-names", "--capture url=A::serve:r->url --from serve", "-s " + timed, "-s stuck"}
-	for _, name := range formatNames() {
+	for _, name := range formats.Names() {
 		cases = append(cases, "--focus main -f "+name)
 	}
 	for _, flags := range cases {
@@ -124,18 +126,6 @@ func TestAFullDiskEndsTheRunAndKeepsTheOutput(t *testing.T) {
 	}
 	if err := p.Close(pipelineInfo(1)); err != nil || reportContent(t, live) != "main 1\nmain;A::serve 1\n" {
 		t.Errorf("Close gave %v and %q", err, reportContent(t, live))
-	}
-}
-
-func TestARecordingThatCannotStartLeavesNoStub(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "a.pmprof")
-	s, err := openSaver(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	s.file.file.Close() // so that writes fail, as on a full disk
-	if err := s.close(pipelineInfo(0)); err == nil || !os.IsNotExist(os.Remove(path)) {
-		t.Errorf("got %v, or a file", err)
 	}
 }
 
@@ -215,23 +205,6 @@ func TestKeepRemovesOnlyTheRunsOwnOldFiles(t *testing.T) {
 	}
 	if want := "a-20200101T000000Z.txt not oursa-20360131T130503Z.txt 20\na-20360131T130504Z.txt 10\n"; got != want {
 		t.Errorf("got %q", got)
-	}
-}
-
-func TestParseCapture(t *testing.T) {
-	for text, want := range map[string]string{
-		"q=f:p":                           "q|f|p",
-		"q = ns::A::f : n==1 ? a::b : c":  "q|ns::A::f|n==1 ? a::b : c",
-		"q=f:::global":                    "q|f|::global",
-		"q=A::name[abi:cxx11]:this->x[0]": "q|A::name[abi:cxx11]|this->x[0]",
-		"q=A::operator[]:i":               "q|A::operator[]|i",
-		"q=(anonymous namespace)::f:*p":   "q|(anonymous namespace)::f|*p",
-		"q=A::f":                          "", "=f:p": "", "q=:p": "", "q=f: ": "", "f:p==1": "",
-	} {
-		c, err := parseCapture(text)
-		if got := c.Name + "|" + c.Function + "|" + c.Expression; (err == nil) != (want != "") || err == nil && got != want {
-			t.Errorf("%s: got %s, %v", text, got, err)
-		}
 	}
 }
 

@@ -1,17 +1,17 @@
 package main
 
 import (
-	"io"
 	"math"
-	"regexp"
+	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
+
+	"pmprof/internal/formats"
+	"pmprof/internal/message"
+	"pmprof/internal/output"
+	"pmprof/internal/pipeline"
+	"pmprof/internal/ptpmp"
 
 	"github.com/spf13/cobra"
-
-	"pmprof/stacks"
-	"pmprof/stacks/report"
 )
 
 func init() { commands = append(commands, newPtPmpCommand) }
@@ -51,13 +51,13 @@ func newPtPmpCommand() *cobra.Command {
 func (f *ptPmpFlags) check() error {
 	switch {
 	case f.iterations < 1:
-		return misuse("--iterations %d: give a number of rounds, 1 or more", f.iterations)
+		return message.Misuse("--iterations %d: give a number of rounds, 1 or more", f.iterations)
 	case !(f.interval >= 0) || math.IsInf(f.interval, 1):
-		return misuse("--interval %v: give a number of seconds, 0 or more", f.interval)
+		return message.Misuse("--interval %v: give a number of seconds, 0 or more", f.interval)
 	case f.lines < 0:
-		return misuse("--lines %d: give a number of frames, or 0 for all", f.lines)
+		return message.Misuse("--lines %d: give a number of frames, or 0 for all", f.lines)
 	case !slices.Contains([]string{"gdb", "eu", "pteu"}, f.dumper):
-		return misuse("--dumper %s: choose gdb, eu or pteu", f.dumper)
+		return message.Misuse("--dumper %s: choose gdb, eu or pteu", f.dumper)
 	}
 	return nil
 }
@@ -66,61 +66,40 @@ func (f *ptPmpFlags) run(paths []string) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	tids, err := flagPattern("--tids", alternatives(f.tids))
+	sum, err := ptpmp.NewSum(f.tids, f.lines)
 	if err != nil {
 		return err
 	}
-	sum := ptPmpSum{tids: tids, writer: report.PtPmp{Frames: f.lines}}
 	if len(paths) == 0 {
-		return f.sample(&sum)
+		return f.sample(sum)
 	}
-	if err := readFiles(paths, sum.add); err != nil {
+	if err := formats.ReadFiles(paths, sum.Add); err != nil {
 		return err
 	}
-	out, err := openOutput("", 0)
+	out, err := output.Open("", 0)
 	if err != nil {
 		return err
 	}
-	return out.write(sum.write)
+	return out.Replace(sum.Write)
 }
 
-// A comma, or a repetition that may hold one.
-var commaOrRepetition = regexp.MustCompile(`\{\d*,\d*\}|\s*,\s*`)
-
-// alternatives turns "^21$,^3\d{1,2}$" into "^21$|^3\d{1,2}$".
-func alternatives(list string) string {
-	return commaOrRepetition.ReplaceAllStringFunc(strings.Trim(list, ", "), func(match string) string {
-		if match[0] == '{' {
-			return match
-		}
-		return "|"
-	})
-}
-
-// ptPmpSum counts the stacks of the threads that --tids selects.
-type ptPmpSum struct {
-	tids        *regexp.Regexp // nil for all
-	labeler     stacks.Labeler
-	writer      report.PtPmp
-	taken, kept int
-}
-
-func (s *ptPmpSum) add(round stacks.Round) error {
-	s.taken += len(round.Samples)
-	if s.tids != nil {
-		round.Samples = slices.DeleteFunc(round.Samples, func(sample stacks.Sample) bool {
-			return !s.tids.MatchString(strconv.Itoa(sample.Thread.TID))
-		})
+// sample is a live run of record, with pt-pmp's output.
+func (f *ptPmpFlags) sample(sum *ptpmp.Sum) error {
+	var sampling samplingFlags
+	sampling.register(new(cobra.Command)) // for its defaults
+	sampling.options.Rounds = f.iterations
+	if f.interval > 0 && f.iterations > 1 {
+		sampling.options.Rate = 1 / f.interval
 	}
-	s.kept += len(round.Samples)
-	err := s.labeler.Apply(&round)
-	s.writer.Add(round)
-	return err
-}
-
-func (s *ptPmpSum) write(w io.Writer) error {
-	if s.taken > 0 && s.kept == 0 {
-		warnf("the profile is empty: --tids matched no thread")
+	if f.pid != 0 {
+		sampling.options.PIDs = []int{f.pid}
+	} else {
+		sampling.name = filepath.Base(f.binary)
 	}
-	return s.writer.Write(w, stacks.Info{})
+	live, err := ptpmp.NewLive(sum, f.save)
+	if err != nil {
+		return err
+	}
+	defer live.Close()
+	return sampleInto(&sampling, &pipeline.Options{Writer: live})
 }

@@ -1,16 +1,17 @@
 package main
 
 import (
-	"syscall"
-
 	"github.com/spf13/cobra"
+
+	"pmprof/internal/message"
+	"pmprof/internal/pipeline"
 )
 
 func init() { commands = append(commands, newRecord) }
 
 func newRecord() *cobra.Command {
 	var sampling samplingFlags
-	var output pipelineFlags
+	var options pipeline.Options
 	cmd := &cobra.Command{
 		Use:   "record {-p PID | --name NAME | -- COMMAND...}",
 		Short: "Sample a process's stacks, and write a profile",
@@ -24,27 +25,22 @@ func newRecord() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
 			case len(args) == 0:
-				return sampleInto(&sampling, &output)
+				return sampleInto(&sampling, &options)
 			case cmd.ArgsLenAtDash() != 0:
-				return misuse("%q is neither a flag nor after --; name a process with -p PID, or a command with -- COMMAND", args[0])
+				return message.Misuse("%q is neither a flag nor after --; name a process with -p PID, or a command with -- COMMAND", args[0])
 			}
-			return recordCommand(args, &sampling, &output)
+			return recordCommand(args, &sampling, &options)
 		},
 	}
 	sampling.register(cmd)
-	output.register(cmd, "folded", true)
+	registerPipeline(cmd, &options, "folded", true)
 	return cmd
 }
 
 // recordCommand profiles a command, and waits for it however the profile went.
-func recordCommand(args []string, sampling *samplingFlags, output *pipelineFlags) error {
-	command := newLaunch(args, output.toStdout())
+func recordCommand(args []string, sampling *samplingFlags, options *pipeline.Options) error {
+	command := newLaunch(args, options.ToStdout())
 	sampling.options.Command = command
-	err, status := sampleInto(sampling, output), 0
-	if command.Process != nil {
-		if _ = command.Wait(); command.ProcessState != nil {
-			status = commandStatus(command.ProcessState.Sys().(syscall.WaitStatus))
-		}
-	}
-	return launchResult(status, err)
+	err := sampleInto(sampling, options)
+	return launchResult(waitForStatus(command), err)
 }

@@ -1,23 +1,20 @@
 package main
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"os"
 
-	"github.com/spf13/cobra"
+	"pmprof/internal/message"
+	"pmprof/internal/pipeline"
 
-	"pmprof/stacks"
+	"github.com/spf13/cobra"
 )
 
 func init() { commands = append(commands, newReportCommand) }
 
 type reportFlags struct {
-	pipeline  pipelineFlags
+	pipeline  pipeline.Options
 	selection selectionFlags
-	window    windowFlags
-	maxMemory sizeFlag
+	files     pipeline.Files
 }
 
 func newReportCommand() *cobra.Command {
@@ -34,18 +31,19 @@ func newReportCommand() *cobra.Command {
   gdb -batch -p 4121 -ex 'thread apply all bt' | pmprof report -f text -`,
 		RunE: func(_ *cobra.Command, paths []string) error { return f.run(paths) },
 	}
-	f.pipeline.register(cmd, "folded", false)
+	registerPipeline(cmd, &f.pipeline, "folded", false)
 	f.selection.register(cmd)
-	f.window.register(cmd)
-	f.maxMemory.register(cmd)
-	registerMinTime(cmd)
+	cmd.Flags().StringVar(&f.files.Since, "since", "", "only the samples from `TIME` on: 90s after the start, 14:05, or '2026-01-31 14:05:30'")
+	cmd.Flags().StringVar(&f.files.Until, "until", "", "only the samples before `TIME`")
+	registerMaxMemory(cmd, &f.files.MaxMemory)
+	registerMinTime(cmd, &f.pipeline)
 	return cmd
 }
 
 func (f *reportFlags) run(paths []string) error {
 	if len(paths) == 0 {
 		if stat, err := os.Stdin.Stat(); err != nil || stat.Mode()&os.ModeCharDevice != 0 {
-			return misuse("name a file to report on, or - for stdin")
+			return message.Misuse("name a file to report on, or - for stdin")
 		}
 		paths = []string{"-"}
 	}
@@ -53,71 +51,6 @@ func (f *reportFlags) run(paths []string) error {
 	if err != nil {
 		return err
 	}
-	p, err := f.pipeline.open()
-	if err != nil {
-		return err
-	}
-	defer p.Abort()
-	for _, path := range paths {
-		if p.result.file.isFile(path) && !p.result.file.created {
-			return misuse("%s is both an input and the output; give the output another name", path)
-		}
-	}
-	in, err := openInputs(paths)
-	if err != nil {
-		return err
-	}
-	for _, file := range in {
-		if err := p.checkRecorded(file.info); err != nil {
-			return fmt.Errorf("%s: %w", file.name(), err)
-		}
-	}
-	w, err := f.window.open(in.info().Start)
-	if err != nil {
-		return err
-	}
-	memory := f.maxMemory.watch(func() []int { return nil }, p.Interrupt)
-	defer memory.stop()
-	return replay(in, w, selection, p, memory)
-}
-
-// replay passes the files through the pipeline. A file that cannot be read gives no output, but a
-// rule that fails gives what had passed it.
-func replay(in inputs, w *window, selection stacks.Selection, p *pipeline, memory *memoryWatch) error {
-	var (
-		addErr              error
-		anySample           bool
-		inWindow, stateless int
-	)
-	info, err := in.read(func(round stacks.Round) error {
-		anySample = anySample || len(round.Samples) > 0
-		if !w.admit(&round) {
-			return nil
-		}
-		inWindow += len(round.Samples)
-		// A file gives the state of all its samples or of none.
-		if selection.State != stacks.Unknown && len(round.Samples) > 0 && round.Samples[0].State == stacks.Unknown {
-			stateless += len(round.Samples)
-		}
-		_ = selection.Apply(&round)
-		addErr = cmp.Or(p.Add(round), memory.err())
-		return addErr
-	})
-	if err != nil && addErr == nil {
-		return err
-	}
-	switch {
-	case !anySample:
-		p.whyNoSamples = "no sample was recorded (" + cmp.Or(info.Ended, "no reason is known") + ")"
-	case inWindow == 0:
-		p.whyNoSamples = w.whyEmpty()
-	case stateless == inWindow:
-		p.whyNoSamples = "--on-cpu and --off-cpu need a recording; other files do not say what a thread was doing"
-	default:
-		p.whyNoSamples = "no thread was selected; check --tid, --thread-name, --on-cpu and --off-cpu"
-	}
-	if 0 < stateless && stateless < inWindow {
-		warnf("--on-cpu and --off-cpu left out the files that do not say what a thread was doing")
-	}
-	return errors.Join(addErr, p.Close(w.clip(info, in)))
+	f.files.Paths, f.files.Selection = paths, selection
+	return pipeline.Report(f.files, f.pipeline)
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"bufio"
+	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -15,6 +17,7 @@ import (
 
 	"pmprof/internal/testproc"
 	"pmprof/stacks"
+	"pmprof/stacks/recording"
 )
 
 // reportServer imitates a database of 100 threads. At any time about 5 of them are busy, each in
@@ -140,18 +143,19 @@ func BenchmarkReportPureRule(b *testing.B) {
 
 // BenchmarkReportAnHour records the server for an hour at 99 Hz, and reads that back.
 func BenchmarkReportAnHour(b *testing.B) {
-	const roundsPerFlush = 99 * int(flushInterval) / int(time.Second)
+	const roundsPerFlush = 99 / 2 // as --save does it
 	for b.Loop() {
 		path, server := filepath.Join(b.TempDir(), "hour.pmprof"), newReportServer()
-		s, err := openSaver(path)
+		var file bytes.Buffer
+		w, err := recording.NewWriter(&file, pipelineInfo(0))
 		for i := 0; i < 3600*99 && err == nil; i++ {
-			err = s.add(server.next(), func() stacks.Info { return pipelineInfo(0) })
+			err = w.Add(server.next())
 			if i%roundsPerFlush == 0 {
-				s.flush(pipelineInfo(i))
+				_ = w.Flush(pipelineInfo(i))
 			}
 		}
 		if err == nil {
-			err = s.close(pipelineInfo(3600 * 99))
+			err = errors.Join(w.Close(pipelineInfo(3600*99)), os.WriteFile(path, file.Bytes(), 0o600))
 		}
 		if err != nil {
 			b.Fatal(err)

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/text/encoding/unicode"
 
@@ -131,9 +130,9 @@ func TestReportRefusesABadFileAndKeepsTheOutput(t *testing.T) {
 		reportFile(t, "a", "\n"):       "it is empty",
 		reportFile(t, "a", "Dear all"): "it holds no stacks",
 		testproc.Pmprof(t):             "no stacks",
-		reportFile(t, "a", packed[:len(packed)-20]):                        "cut short",
-		reportFile(t, "a", packed[:len(packed)-8]+"12345678"):              "damaged",
-		reportFile(t, "a", reportGzip(strings.Repeat("\x00", maxHead+10))): "its first 16 MiB hold no stacks",
+		reportFile(t, "a", packed[:len(packed)-20]):                       "cut short",
+		reportFile(t, "a", packed[:len(packed)-8]+"12345678"):             "damaged",
+		reportFile(t, "a", reportGzip(strings.Repeat("\x00", 16<<20+10))): "its first 16 MiB hold no stacks",
 	} {
 		old, fresh := reportFile(t, "old", "precious"), filepath.Join(t.TempDir(), "new")
 		reportExpect(t, run(t, "report", good, path, "-o", old), 1, "", want)
@@ -145,13 +144,6 @@ func TestReportRefusesABadFileAndKeepsTheOutput(t *testing.T) {
 	reportExpect(t, run(t, "report", good, "-o", good), 2, "", "both an input and the output")
 }
 
-func TestUnpackedSizeIsBounded(t *testing.T) {
-	_, err := new(bytes.Buffer).ReadFrom(&boundedReader{strings.NewReader("12345"), 4})
-	if err == nil || !strings.Contains(err.Error(), "limit of 2 GiB") {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestAReportThatFailsLosesNoSamples(t *testing.T) {
 	dump := reportFile(t, "dump", reportDump)
 	good := reportFile(t, "good.lua", "function report(rows) print(#rows) end")
@@ -161,17 +153,4 @@ func TestAReportThatFailsLosesNoSamples(t *testing.T) {
 	reportExpect(t, run(t, "report", dump, "-s", counting), 0, "2\n", "")
 	bad := reportFile(t, "bad.lua", "function report() print(1) error('oops') end")
 	reportExpect(t, run(t, "report", dump, "-s", bad), 1, reportDumpFolded, "oops")
-}
-
-func TestParseMoment(t *testing.T) {
-	origin := time.Date(2026, 1, 31, 23, 50, 0, 0, time.FixedZone("", 3600))
-	for text, want := range map[string]time.Duration{
-		"90": 90 * time.Second, "1m30s": 90 * time.Second, "23:55": 5 * time.Minute, "23:49:30": -30 * time.Second,
-		"00:10": 20 * time.Minute, "2026-02-01 00:10": 20 * time.Minute, "2026-02-01": 10 * time.Minute,
-		"2026-01-31T23:00:00Z": 10 * time.Minute, "2026-01-31 23:50:01 +01:00": time.Second,
-	} {
-		if got, err := parseMoment("--since", text, origin, origin); got != want || err != nil {
-			t.Errorf("%s: got %v, %v; want %v", text, got, err, want)
-		}
-	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"pmprof/internal/message"
 	"pmprof/scripts"
 )
 
@@ -42,7 +43,7 @@ func describeRules(args []string) (string, error) {
 	if len(args) == 1 {
 		source, err := scripts.Source(args[0])
 		if err != nil {
-			return "", misuse("print rule: %w", err)
+			return "", message.Misuse("print rule: %w", err)
 		}
 		return source, nil
 	}

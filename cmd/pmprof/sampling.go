@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"pmprof/driver"
+	"pmprof/internal/message"
+	"pmprof/internal/pipeline"
 	"pmprof/stacks"
 )
 
@@ -21,7 +23,7 @@ type samplingFlags struct {
 	selectionFlags
 	options   driver.Options
 	name      string
-	maxMemory sizeFlag
+	maxMemory pipeline.MemoryLimit
 	command   *cobra.Command
 }
 
@@ -40,7 +42,7 @@ func (f *samplingFlags) register(cmd *cobra.Command) {
 func (f *samplingFlags) registerTarget(cmd *cobra.Command) {
 	f.command = cmd
 	f.selectionFlags.register(cmd)
-	f.maxMemory.register(cmd)
+	registerMaxMemory(cmd, &f.maxMemory)
 	flags, o := cmd.Flags(), &f.options
 	flags.IntSliceVarP(&o.PIDs, "pid", "p", nil, "sample the processes with these `PIDS`, separated by commas")
 	flags.StringVar(&f.name, "name", "", "sample the one process with this `NAME`")
@@ -79,7 +81,7 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 4))
 	sampler, err := driver.Open(o)
 	if errors.Is(err, driver.ErrOptions) {
-		return nil, misuse("%w", err)
+		return nil, message.Misuse("%w", err)
 	}
 	if err == nil && sampler.Info().Engine == string(driver.Snapshot) {
 		calmMonitor()
@@ -96,17 +98,17 @@ func (f *samplingFlags) check() error {
 	given := func(flag string) bool { return f.command != nil && f.command.Flags().Changed(flag) }
 	switch {
 	case len(o.PIDs) == 0 && f.name == "" && o.Command == nil && o.Core == "" && o.Remote == "":
-		return misuse("name a process, with -p PID or --name NAME")
+		return message.Misuse("name a process, with -p PID or --name NAME")
 	case len(o.PIDs) > 0 && f.name != "":
-		return misuse("-p and --name both name the process; give one of them")
+		return message.Misuse("-p and --name both name the process; give one of them")
 	case given("rate") && o.Rate == 0:
-		return misuse("a rate of 0 Hz makes no sense; give one such as %d", driver.DefaultRate)
+		return message.Misuse("a rate of 0 Hz makes no sense; give one such as %d", driver.DefaultRate)
 	case given("rounds") && o.Rounds <= 0:
-		return misuse("--rounds %d makes no sense; give 1 or more", o.Rounds)
+		return message.Misuse("--rounds %d makes no sense; give 1 or more", o.Rounds)
 	}
 	for _, pid := range o.PIDs {
 		if pid <= 0 {
-			return misuse("-p %d: a pid is a positive number", pid)
+			return message.Misuse("-p %d: a pid is a positive number", pid)
 		}
 	}
 	return nil
@@ -125,7 +127,7 @@ func (d *durationFlag) String() string {
 }
 
 func (d *durationFlag) Set(text string) error {
-	parsed, ok := parseSpan(text)
+	parsed, ok := pipeline.ParseDuration(text)
 	if !ok || parsed == 0 {
 		return errors.New("give a positive time, such as 30s, 5m or 0.5")
 	}

@@ -1,10 +1,10 @@
 package main
 
 import (
-	"regexp"
-
 	"github.com/spf13/cobra"
 
+	"pmprof/internal/message"
+	"pmprof/internal/pipeline"
 	"pmprof/stacks"
 )
 
@@ -27,30 +27,18 @@ func (f *selectionFlags) selection() (stacks.Selection, error) {
 	s := stacks.Selection{TIDs: f.tids}
 	for _, tid := range f.tids {
 		if tid <= 0 {
-			return s, misuse("--tid %d: a thread id is a positive number", tid)
+			return s, message.Misuse("--tid %d: a thread id is a positive number", tid)
 		}
 	}
 	switch {
 	case f.onCPU && f.offCPU:
-		return s, misuse("--on-cpu and --off-cpu exclude each other; give neither to see both")
+		return s, message.Misuse("--on-cpu and --off-cpu exclude each other; give neither to see both")
 	case f.onCPU:
 		s.State = stacks.Running
 	case f.offCPU:
 		s.State = stacks.Waiting
 	}
 	var err error
-	s.Name, err = flagPattern("--thread-name", f.threadName)
+	s.Name, err = pipeline.Pattern("--thread-name", f.threadName)
 	return s, err
-}
-
-// flagPattern compiles a flag's regular expression. It returns nil for a flag that was not given.
-func flagPattern(flag, text string) (*regexp.Regexp, error) {
-	if text == "" {
-		return nil, nil
-	}
-	pattern, err := regexp.Compile(text)
-	if err != nil {
-		return nil, misuse("%s: %w; to match the text as it is, write '%s'", flag, err, regexp.QuoteMeta(text))
-	}
-	return pattern, nil
 }

@@ -13,6 +13,8 @@ import (
 
 	"pmprof/cmd/pmprof/internal/top"
 	"pmprof/driver"
+	"pmprof/internal/message"
+	"pmprof/internal/pipeline"
 	"pmprof/stacks"
 )
 
@@ -20,7 +22,7 @@ func init() { commands = append(commands, newTop) }
 
 type topFlags struct {
 	sampling samplingFlags
-	stages   stageFlags
+	stages   pipeline.StageOptions
 	output   string
 }
 
@@ -38,7 +40,7 @@ func newTop() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error { return f.run() },
 	}
 	f.sampling.register(cmd)
-	f.stages.register(cmd)
+	registerStages(cmd, &f.stages)
 	cmd.Flag("reverse").Hidden = true
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write the profile to `FILE` at the key w, and at the end; its extension picks the format")
 	return cmd
@@ -48,18 +50,18 @@ func (f *topFlags) run() error {
 	if err := f.sampling.check(); err != nil {
 		return err
 	}
-	if f.stages.reverse {
-		return misuse("--reverse would make top count roots as self; press Enter on a function for its callers")
+	if f.stages.Reverse {
+		return message.Misuse("--reverse would make top count roots as self; press Enter on a function for its callers")
 	}
 	if !term.IsTerminal(int(os.Stdout.Fd())) || os.Getenv("TERM") == "dumb" {
-		return misuse("top needs a terminal; for the same table as text, use 'pmprof record -d 10s -f flat'")
+		return message.Misuse("top needs a terminal; for the same table as text, use 'pmprof record -d 10s -f flat'")
 	}
-	s, err := f.stages.open()
+	s, err := f.stages.Open()
 	if err != nil {
 		return err
 	}
 	defer s.Close()
-	profile, err := newTopProfile(f.output, formatOptions{sort: "self", focus: s.filter.Focus})
+	profile, err := pipeline.OpenOngoing(f.output, s)
 	if err != nil {
 		return err
 	}
@@ -67,38 +69,38 @@ func (f *topFlags) run() error {
 	if err != nil {
 		return err
 	}
-	profile.info = sampler.Info
+	profile.Begin(sampler.Info)
 	err = f.watch(sampler, s, profile)
 	if sampler.Info().Rounds == 0 && err != nil {
 		return err
 	}
 	if f.output != "" {
-		_, saveErr := profile.save()
+		_, saveErr := profile.Save()
 		err = errors.Join(err, saveErr)
 	}
-	summarize(sampler.Info())
+	message.Summarize(sampler.Info())
 	return err
 }
 
 // watch shows the live view until it ends, and closes the sampler.
-func (f *topFlags) watch(sampler *driver.Sampler, s *stages, profile *topProfile) error {
+func (f *topFlags) watch(sampler *driver.Sampler, s *pipeline.Stages, profile *pipeline.Ongoing) error {
 	defer sampler.Close()
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	handleSignals(sampler, nil, cancel)
 	signal.Reset(syscall.SIGTSTP) // the view takes it over, to restore the terminal first
-	memory := f.sampling.maxMemory.watchRun(sampler, cancel, s.Interrupt)
-	defer memory.stop()
+	memory := watchMemory(f.sampling.maxMemory, sampler, cancel, s.Interrupt)
+	defer memory.Stop()
 
 	err := top.Run(ctx, top.Session{
 		Sampler: sampler,
 		Prepare: func(round *stacks.Round) error {
 			err := s.Apply(round)
-			profile.add(*round)
+			profile.Add(*round)
 			return err
 		},
-		Reset: profile.reset,
-		Save:  profile.save,
+		Reset: profile.Reset,
+		Save:  profile.Save,
 	})
-	return cmp.Or(err, memory.err())
+	return cmp.Or(err, memory.Err())
 }

@@ -8,13 +8,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"pmprof/driver/trace"
+	"pmprof/internal/message"
+	"pmprof/internal/pipeline"
 )
 
 func init() { commands = append(commands, newTraceCommand) }
 
 type traceFlags struct {
 	breakpointFlags
-	pipeline pipelineFlags
+	pipeline pipeline.Options
 	options  trace.Options
 }
 
@@ -28,7 +30,7 @@ func newTraceCommand() *cobra.Command {
 		Example: `  pmprof trace --at fsync -f tree -- ./server               # who calls it, how often?
   pmprof trace --at load --capture path=load:path -- ./app  # with what?
   pmprof trace --at /^db_/ --returns -f calls -- ./app      # in what order, how long, with what result?`,
-		RunE: func(_ *cobra.Command, args []string) error { return f.run(args, f.pipeline.toStdout(), f.record) },
+		RunE: func(_ *cobra.Command, args []string) error { return f.run(args, f.pipeline.ToStdout(), f.record) },
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.options.At, "at", nil, "trace `WHERE`: a function, FILE:LINE, /REGEX/ of functions, or usdt:PROVIDER:NAME; repeatable")
@@ -36,25 +38,25 @@ func newTraceCommand() *cobra.Command {
 	flags.StringVar(&f.options.If, "if", "", "count only the hits at which `EXPRESSION` is true")
 	flags.IntVar(&f.options.MaxHits, "max-hits", 0, "remove the breakpoints after `N` hits")
 	flags.BoolVar(&f.options.Returns, "returns", false, "follow each call to its end, for its duration and value")
-	registerMinTime(cmd)
+	registerMinTime(cmd, &f.pipeline)
 	f.register(cmd)
-	f.pipeline.register(cmd, "folded", true)
+	registerPipeline(cmd, &f.pipeline, "folded", true)
 	return cmd
 }
 
 func (f *traceFlags) check() error {
 	if err := f.options.Check(); err != nil {
-		return misuse("%w", err)
+		return message.Misuse("%w", err)
 	}
-	chosen, _, err := f.pipeline.chooseFormat()
-	if err == nil && minTime > 0 && (chosen.name != "calls" || !f.options.Returns) {
-		return misuse("--min-time hides short calls in a replay; give --returns and -f calls too")
+	chosen, _, err := f.pipeline.ChooseFormat()
+	if err == nil && f.pipeline.MinTime > 0 && (chosen.Name != "calls" || !f.options.Returns) {
+		return message.Misuse("--min-time hides short calls in a replay; give --returns and -f calls too")
 	}
 	return err
 }
 
 func (f *traceFlags) record(ctx context.Context, r *breakpointRun) error {
-	p, err := f.pipeline.open()
+	p, err := f.pipeline.Open()
 	if err != nil {
 		return err
 	}
@@ -68,7 +70,7 @@ func (f *traceFlags) record(ctx context.Context, r *breakpointRun) error {
 	if err != nil {
 		return err
 	}
-	if f.pipeline.toStdout() && f.pipeline.save == "" {
+	if f.pipeline.ToStdout() && f.pipeline.Save == "" {
 		go watchStdout(r.cancel)
 	}
 	p.Begin(tracer.Info)
@@ -79,10 +81,10 @@ func (f *traceFlags) record(ctx context.Context, r *breakpointRun) error {
 		return err
 	}
 	err = errors.Join(err, p.Close(info))
-	outcome := counted(info.Samples, "hit")
+	outcome := message.Counted(info.Samples, "hit")
 	if info.Truncated > 0 {
 		outcome += fmt.Sprintf(" (%d with an incomplete stack)", info.Truncated)
 	}
-	summarizeHits(info, outcome)
+	message.SummarizeHits(info, outcome)
 	return err
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -13,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"pmprof/driver/trace"
+	"pmprof/internal/message"
+	"pmprof/internal/pipeline"
 	"pmprof/stacks"
 )
 
@@ -23,7 +24,7 @@ type breakpointFlags struct {
 	duration  durationFlag
 	gdb       string
 	debugDirs []string
-	maxMemory sizeFlag
+	maxMemory pipeline.MemoryLimit
 }
 
 func (f *breakpointFlags) register(cmd *cobra.Command) {
@@ -34,22 +35,22 @@ func (f *breakpointFlags) register(cmd *cobra.Command) {
 	flags.VarP(&f.duration, "duration", "d", "remove the breakpoints after `TIME`, such as 30s (default: at the end, or at Ctrl-C)")
 	flags.StringVar(&f.gdb, "gdb", "", "`PATH` of gdb (default: $PMPROF_GDB, or gdb on PATH)")
 	flags.StringArrayVar(&f.debugDirs, "debug-dir", nil, "also look for debug files in `FOLDER`; repeatable")
-	f.maxMemory.register(cmd)
+	registerMaxMemory(cmd, &f.maxMemory)
 }
 
 func (f *breakpointFlags) target(args []string, resultToStdout bool) (trace.Target, error) {
 	target := trace.Target{PID: f.pid, Duration: time.Duration(f.duration), GDB: f.gdb, DebugDirs: f.debugDirs}
 	switch {
 	case f.pid < 0:
-		return target, misuse("-p %d: give the id of a process", f.pid)
+		return target, message.Misuse("-p %d: give the id of a process", f.pid)
 	case f.pid == 0 && len(args) == 0:
-		return target, misuse("give a command to run, after --")
+		return target, message.Misuse("give a command to run, after --")
 	case f.pid != 0 && len(args) > 0:
-		return target, misuse("give either -p or a command, not both")
+		return target, message.Misuse("give either -p or a command, not both")
 	case f.pid == 0:
 		target.Command = newLaunch(args, resultToStdout)
 	case !f.allow:
-		return target, misuse("attach to %d: this writes breakpoints into the process. Each hit stops a thread, so hot code slows to a crawl, "+
+		return target, message.Misuse("attach to %d: this writes breakpoints into the process. Each hit stops a thread, so hot code slows to a crawl, "+
 			"and if gdb is killed along with pmprof, the process dies at its next hit. "+
 			"Add --allow-breakpoints to accept that, or use 'pmprof record', which writes nothing", f.pid)
 	}
@@ -60,9 +61,9 @@ func (f *breakpointFlags) target(args []string, resultToStdout bool) (trace.Targ
 type breakpointRun struct {
 	target    trace.Target
 	cancel    context.CancelCauseFunc
-	maxMemory sizeFlag
+	maxMemory pipeline.MemoryLimit
 	// memory is nil until gdb runs.
-	memory *memoryWatch
+	memory *pipeline.MemoryWatch
 }
 
 // watch returns the target for one run of gdb, during which the progress is shown. The memory is
@@ -70,8 +71,8 @@ type breakpointRun struct {
 func (r *breakpointRun) watch(interruptRule func(error)) (target trace.Target, done func()) {
 	target, stopProgress := r.target, func() {}
 	target.Started = func(gdbPID int, info func() stacks.Info) {
-		stopProgress = showLine(func() string { return hitProgress(info()) })
-		r.memory = r.maxMemory.watch(func() []int { return []int{gdbPID} }, func(cause error) {
+		stopProgress = showLine(func() string { return message.HitProgress(info()) })
+		r.memory = r.maxMemory.Watch(func() []int { return []int{gdbPID} }, func(cause error) {
 			r.cancel(errors.New("memory ran out")) // gdb is not killed: it must remove its breakpoints
 			if interruptRule != nil {
 				interruptRule(cause)
@@ -79,16 +80,6 @@ func (r *breakpointRun) watch(interruptRule func(error)) (target trace.Target, d
 		})
 	}
 	return target, func() { stopProgress() }
-}
-
-func hitProgress(info stacks.Info) string {
-	switch {
-	case info.Ended != "":
-		return counted(info.Samples, "hit") + "; gdb is removing the breakpoints"
-	case len(info.Processes) == 0:
-		return "gdb is loading symbols"
-	}
-	return fmt.Sprintf("%s, %s in %s; Ctrl-C ends", info.Duration.Round(time.Second), counted(info.Samples, "hit"), countedProcesses(info))
 }
 
 // run calls work with a context that ends at a signal. It then waits for the target's
@@ -102,9 +93,10 @@ func (f *breakpointFlags) run(args []string, resultToStdout bool, work func(cont
 	defer cancel(nil)
 	r, command := &breakpointRun{target: target, cancel: cancel, maxMemory: f.maxMemory}, target.Command
 	terminated := endAtSignals(cancel, command != nil)
-	if err = work(ctx, r); r.memory != nil {
-		r.memory.stop()
-		if cause := r.memory.err(); !errors.Is(err, cause) { // an interrupted rule gives it too
+	err = work(ctx, r)
+	if r.memory != nil {
+		r.memory.Stop()
+		if cause := r.memory.Err(); !errors.Is(err, cause) { // an interrupted rule gives it too
 			err = errors.Join(err, cause)
 		}
 	}
@@ -118,9 +110,7 @@ func (f *breakpointFlags) run(args []string, resultToStdout bool, work func(cont
 				_ = process.Signal(syscall.SIGTERM)
 			}
 		}()
-		if _ = command.Wait(); command.ProcessState != nil {
-			status = commandStatus(command.ProcessState.Sys().(syscall.WaitStatus))
-		}
+		status = waitForStatus(command)
 	}
 	return launchResult(status, err)
 }
@@ -147,19 +137,4 @@ func endAtSignals(cancel context.CancelCauseFunc, launched bool) <-chan struct{}
 		}
 	}()
 	return terminated
-}
-
-// summarizeHits prints what came of a run with breakpoints, and its notes.
-func summarizeHits(info stacks.Info, outcome string) {
-	warnf("%s in %s and %s; ended because %s", outcome, countedProcesses(info), brief(info.Duration), info.Ended)
-	for _, note := range info.Notes {
-		warnf("%s", note)
-	}
-}
-
-func countedProcesses(info stacks.Info) string {
-	if len(info.Processes) == 1 {
-		return "1 process"
-	}
-	return fmt.Sprintf("%d processes", len(info.Processes))
 }

@@ -1,4 +1,4 @@
-package main
+package pipeline
 
 import (
 	"errors"
@@ -7,18 +7,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/spf13/cobra"
-
+	"pmprof/internal/formats"
+	"pmprof/internal/message"
 	"pmprof/stacks"
 )
-
-// windowFlags choose a part of the files' time.
-type windowFlags struct{ since, until string }
-
-func (f *windowFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.since, "since", "", "only the samples from `TIME` on: 90s after the start, 14:05, or '2026-01-31 14:05:30'")
-	cmd.Flags().StringVar(&f.until, "until", "", "only the samples before `TIME`")
-}
 
 // window is the rounds from its start up to, but without, its end. A nil *window is all of them.
 type window struct {
@@ -29,28 +21,28 @@ type window struct {
 	last time.Duration
 }
 
-// open returns the window in files that start at origin.
-func (f *windowFlags) open(origin time.Time) (*window, error) {
-	if f.since == "" && f.until == "" {
+// openWindow returns the window of --since and --until in files that start at origin.
+func openWindow(since, until string, origin time.Time) (*window, error) {
+	if since == "" && until == "" {
 		return nil, nil
 	}
 	w := &window{origin: origin, end: math.MaxInt64}
 	var err error
-	if f.since != "" {
-		if w.start, err = parseMoment("--since", f.since, origin, origin); err != nil {
+	if since != "" {
+		if w.start, err = parseMoment("--since", since, origin, origin); err != nil {
 			return nil, err
 		}
 	}
-	if f.until != "" {
-		if w.end, err = parseMoment("--until", f.until, origin, origin.Add(w.start)); err != nil {
+	if until != "" {
+		if w.end, err = parseMoment("--until", until, origin, origin.Add(w.start)); err != nil {
 			return nil, err
 		}
 	}
 	switch {
 	case origin.IsZero():
 		return nil, errors.New("--since and --until need times in every file; only recordings and pt-pmp's saved samples have them")
-	case f.since != "" && w.end <= w.start:
-		return nil, misuse("--until %s is not after --since %s", f.until, f.since)
+	case since != "" && w.end <= w.start:
+		return nil, message.Misuse("--until %s is not after --since %s", until, since)
 	}
 	w.start = max(0, w.start)
 	return w, nil
@@ -62,7 +54,7 @@ const nearMidnight = 6 * time.Hour
 // parseMoment returns a time as the span since origin. A time without a zone is in origin's, which
 // is where the recording was made. A time of day is the first such time from a little before near.
 func parseMoment(flag, text string, origin, near time.Time) (time.Duration, error) {
-	if length, ok := parseSpan(text); ok {
+	if length, ok := ParseDuration(text); ok {
 		return length, nil
 	}
 	for _, layout := range []string{
@@ -83,11 +75,11 @@ func parseMoment(flag, text string, origin, near time.Time) (time.Duration, erro
 			return at.Sub(origin), nil
 		}
 	}
-	return 0, misuse("%s %q: give a time since the start such as 90s, a time of day such as 14:05, or '2026-01-31 14:05:30'", flag, text)
+	return 0, message.Misuse("%s %q: give a time since the start such as 90s, a time of day such as 14:05, or '2026-01-31 14:05:30'", flag, text)
 }
 
-// parseSpan reads a length of time. A bare number is seconds.
-func parseSpan(text string) (time.Duration, bool) {
+// ParseDuration reads a length of time. A bare number is seconds.
+func ParseDuration(text string) (time.Duration, bool) {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "s"
 	}
@@ -110,15 +102,15 @@ func (w *window) admit(round *stacks.Round) bool {
 }
 
 // clip turns the info of the files, which were read, into that of the window.
-func (w *window) clip(info stacks.Info, in inputs) stacks.Info {
+func (w *window) clip(info stacks.Info, in formats.Inputs) stacks.Info {
 	if w == nil {
 		return info
 	}
 	info = w.span.clip(info)
 	info.Duration = 0
 	for _, file := range in { // they may overlap, or have gaps between them
-		start := file.info.Start.Sub(w.origin)
-		info.Duration += max(0, min(w.end, start+file.info.Duration)-max(w.start, start))
+		start := file.Info.Start.Sub(w.origin)
+		info.Duration += max(0, min(w.end, start+file.Info.Duration)-max(w.start, start))
 	}
 	return info
 }

@@ -1,4 +1,5 @@
-package main
+// Package coverage writes what pmprof cover has found, as text or for lcov.
+package coverage
 
 import (
 	"fmt"
@@ -8,14 +9,16 @@ import (
 	"strings"
 
 	"pmprof/driver/trace"
+	"pmprof/internal/message"
 	"pmprof/stacks"
 )
 
-// runCounts holds the number of processes that ran each function which any did.
-type runCounts map[*stacks.Frame]int
+// Counts holds the number of processes that ran each function which any did.
+type Counts map[*stacks.Frame]int
 
-func countRuns(c *trace.Coverage) runCounts {
-	counts := runCounts{}
+// Count counts the processes that ran each function.
+func Count(c *trace.Coverage) Counts {
+	counts := Counts{}
 	for _, p := range c.Processes {
 		for _, f := range p.Ran {
 			counts[f]++
@@ -44,15 +47,15 @@ func functionNames(functions []*stacks.Frame) map[*stacks.Frame]string {
 	return names
 }
 
-// writeCoverage lists the functions that ran, or the others: for each process, and then for all.
-func writeCoverage(w io.Writer, c *trace.Coverage, counts runCounts, missed bool) {
+// WriteText lists the functions that ran, or the others: for each process, and then for all.
+func WriteText(w io.Writer, c *trace.Coverage, counts Counts, missed bool) {
 	names := functionNames(c.Functions)
 	section := func(title string, ran, others []*stacks.Frame) {
 		listed, verb := ran, "ran"
 		if missed {
 			listed, verb = others, "did not run"
 		}
-		fmt.Fprintf(w, "%s: %d of %s %s\n", stacks.Printable(title), len(listed), counted(len(ran)+len(others), "function"), verb)
+		fmt.Fprintf(w, "%s: %d of %s %s\n", stacks.Printable(title), len(listed), message.Counted(len(ran)+len(others), "function"), verb)
 		for _, f := range listed {
 			fmt.Fprintf(w, "  %-40s  %s\n", names[f], stacks.Printable(strings.TrimSpace(f.ModuleName()+"  "+f.Source())))
 		}
@@ -71,9 +74,9 @@ func writeCoverage(w io.Writer, c *trace.Coverage, counts runCounts, missed bool
 	}
 }
 
-// writeLcov writes a record for each source file. A count is the number of processes that ran the
+// WriteLcov writes a record for each source file. A count is the number of processes that ran the
 // function. Its first line stands for it among the lines, since genhtml shows no file without any.
-func writeLcov(w io.Writer, functions []*stacks.Frame, counts runCounts) {
+func WriteLcov(w io.Writer, functions []*stacks.Frame, counts Counts) {
 	byFile := map[string][]*stacks.Frame{}
 	for _, f := range functions {
 		if f.Line > 0 {
@@ -88,11 +91,11 @@ func writeLcov(w io.Writer, functions []*stacks.Frame, counts runCounts) {
 		placed += len(byFile[file])
 	}
 	if left := len(functions) - placed; left > 0 {
-		warnf("the lcov file lacks %s without debug info; build with -g", counted(left, "function"))
+		message.Warnf("the lcov file lacks %s without debug info; build with -g", message.Counted(left, "function"))
 	}
 }
 
-func writeLcovCounts(w io.Writer, functions []*stacks.Frame, counts runCounts) {
+func writeLcovCounts(w io.Writer, functions []*stacks.Frame, counts Counts) {
 	// Programs that share a source file each have its functions.
 	lineOf, byName, byLine := map[string]int{}, map[string]int{}, map[int]int{}
 	for f, name := range functionNames(functions) {

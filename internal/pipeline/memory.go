@@ -1,4 +1,4 @@
-package main
+package pipeline
 
 import (
 	"cmp"
@@ -12,32 +12,26 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/spf13/cobra"
-
-	"pmprof/driver"
 )
 
-// sizeFlag is --max-memory, in bytes.
-type sizeFlag int64
+// MemoryLimit is --max-memory, in bytes. It is the value of a flag.
+type MemoryLimit int64
+
+// DefaultMemoryLimit also stands in for a limit of zero.
+const DefaultMemoryLimit MemoryLimit = 2 << 30
 
 const (
-	defaultMaxMemory = 2 << 30
-	leastMaxMemory   = 16 << 20
+	leastMaxMemory = 16 << 20
 	// Memory is looked at again before it can have run out, at fastestGrowth bytes a second, and at least
 	// every longestLook. Each look takes CPU time that the target may want.
 	fastestGrowth             = 4 << 30
 	shortestLook, longestLook = 50 * time.Millisecond, 500 * time.Millisecond
 )
 
-func (s *sizeFlag) register(cmd *cobra.Command) {
-	*s = defaultMaxMemory
-	cmd.Flags().Var(s, "max-memory", "end with the result so far when pmprof, with its gdb, takes more than this `SIZE`")
-}
+// Type names the value in help texts.
+func (s *MemoryLimit) Type() string { return "size" }
 
-func (s *sizeFlag) Type() string { return "size" }
-
-func (s *sizeFlag) String() string {
+func (s *MemoryLimit) String() string {
 	if *s >= 1<<30 {
 		return fmt.Sprintf("%.4gGiB", float64(*s)/(1<<30))
 	}
@@ -46,7 +40,8 @@ func (s *sizeFlag) String() string {
 
 var sizeText = regexp.MustCompile(`^(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])i?)?b?$`)
 
-func (s *sizeFlag) Set(text string) error {
+// Set reads a size such as 512M.
+func (s *MemoryLimit) Set(text string) error {
 	match := sizeText.FindStringSubmatch(strings.ToLower(text))
 	if match == nil {
 		return errors.New("give a size such as 512M or 2GiB")
@@ -58,41 +53,33 @@ func (s *sizeFlag) Set(text string) error {
 	if size < leastMaxMemory {
 		return errors.New("pmprof cannot work in less than 16MiB; give a size such as 512M or 2GiB")
 	}
-	*s = sizeFlag(min(size, 1<<60))
+	*s = MemoryLimit(min(size, 1<<60))
 	return nil
 }
 
-// memoryWatch looks at the memory of pmprof and its helpers.
-type memoryWatch struct {
-	stop  func()
+// MemoryWatch looks at the memory of pmprof and its helpers.
+type MemoryWatch struct {
+	// Stop ends the watch.
+	Stop  func()
 	cause atomic.Pointer[error]
 }
 
-// err is not nil once the size was exceeded.
-func (w *memoryWatch) err() error {
+// Err is not nil once the size was exceeded.
+func (w *MemoryWatch) Err() error {
 	if cause := w.cause.Load(); cause != nil {
 		return *cause
 	}
 	return nil
 }
 
-// watchRun ends a live run that takes more than the size, whether gdb or a rule is the cause.
-func (s sizeFlag) watchRun(sampler *driver.Sampler, cancel context.CancelCauseFunc, interruptRule func(error)) *memoryWatch {
-	return s.watch(sampler.Helpers, func(cause error) {
-		cancel(errors.New("memory ran out"))
-		sampler.Abandon()
-		interruptRule(cause)
-	})
-}
-
-// watch calls exceeded when pmprof and its helpers take more than the size. It calls it again only
+// Watch calls exceeded when pmprof and its helpers take more than the size. It calls it again only
 // if they go on growing, since what was sampled must still be written.
-func (s sizeFlag) watch(helpers func() []int, exceeded func(cause error)) *memoryWatch {
-	s = cmp.Or(s, defaultMaxMemory)
+func (s MemoryLimit) Watch(helpers func() []int, exceeded func(cause error)) *MemoryWatch {
+	s = cmp.Or(s, DefaultMemoryLimit)
 	debug.SetMemoryLimit(int64(s) / 4 * 3) // so that garbage alone does not end a run
 	cause := fmt.Errorf("the run took more than %s of memory (--max-memory)", &s)
 	ctx, stop := context.WithCancel(context.Background())
-	w := &memoryWatch{stop: stop}
+	w := &MemoryWatch{Stop: stop}
 	go func() {
 		for limit := int64(s); ctx.Err() == nil; {
 			used := privateMemory(os.Getpid())

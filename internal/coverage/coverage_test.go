@@ -1,4 +1,4 @@
-package main
+package coverage
 
 import (
 	"strings"
@@ -31,7 +31,7 @@ func TestCoverListsEachProcessAndAll(t *testing.T) {
 	} {
 		var out strings.Builder
 		c := coverSpecimen()
-		writeCoverage(&out, c, countRuns(c), missed)
+		WriteText(&out, c, Count(c), missed)
 		if got := strings.Join(strings.Fields(out.String()), " "); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
@@ -68,7 +68,7 @@ end_of_record
 `
 	var out strings.Builder
 	c := coverSpecimen()
-	if writeLcov(&out, c.Functions, countRuns(c)); out.String() != want {
+	if WriteLcov(&out, c.Functions, Count(c)); out.String() != want {
 		t.Errorf("got:\n%s", &out)
 	}
 }

@@ -1,4 +1,4 @@
-package main
+package formats
 
 import (
 	"bytes"
@@ -12,59 +12,62 @@ import (
 	"slices"
 	"time"
 
+	"pmprof/internal/message"
 	"pmprof/stacks"
 )
 
-// readFiles hands the rounds of the files to each as one run. The path "-" is stdin.
-func readFiles(paths []string, each func(stacks.Round) error) error {
-	in, err := openInputs(paths)
+// ReadFiles hands the rounds of the files to each as one run. The path "-" is stdin.
+func ReadFiles(paths []string, each func(stacks.Round) error) error {
+	in, err := OpenInputs(paths)
 	if err == nil {
-		_, err = in.read(each)
+		_, err = in.Read(each)
 	}
 	return err
 }
 
-// inputs are files of known kinds, the earliest first.
-type inputs []*input
+// Inputs are files of known kinds, the earliest first.
+type Inputs []*Input
 
-type input struct {
+// Input is one file of stacks.
+type Input struct {
 	path string
-	// info is whole once the file is read. Before, it is what the file says by its first round.
-	info stacks.Info
+	// Info is whole once the file is read. Before, it is what the file says by its first round.
+	Info stacks.Info
 	// replay is set for a pipe, which cannot be opened again: what was read of it, then the rest.
 	replay io.Reader
 }
 
-// openInputs checks that every file can be read, and learns when each starts and what it captured.
-func openInputs(paths []string) (inputs, error) {
-	var in inputs
+// OpenInputs checks that every file can be read, and learns when each starts and what it captured.
+func OpenInputs(paths []string) (Inputs, error) {
+	var in Inputs
 	if i := slices.Index(paths, "-"); i >= 0 && slices.Contains(paths[i+1:], "-") {
-		return nil, misuse("stdin (-) can be read only once")
+		return nil, message.Misuse("stdin (-) can be read only once")
 	}
 	for _, path := range paths {
-		file := &input{path: path}
+		file := &Input{path: path}
 		if err := file.peek(); err != nil {
 			return nil, file.failure(err)
 		}
 		in = append(in, file)
 	}
-	if !in.info().Start.IsZero() {
-		slices.SortStableFunc(in, func(a, b *input) int { return a.info.Start.Compare(b.info.Start) })
+	if !in.Info().Start.IsZero() {
+		slices.SortStableFunc(in, func(a, b *Input) int { return a.Info.Start.Compare(b.Info.Start) })
 	}
 	return in, nil
 }
 
-// info is that of the files together. Until they are read, only Start and Captures can be trusted.
-func (in inputs) info() stacks.Info {
+// Info is that of the files together. Until they are read, only Start and Captures can be trusted.
+func (in Inputs) Info() stacks.Info {
 	infos := make([]stacks.Info, len(in))
 	for i, file := range in {
-		infos[i] = file.info
+		infos[i] = file.Info
 	}
 	return stacks.MergeInfo(infos...)
 }
 
-func (in inputs) read(each func(stacks.Round) error) (stacks.Info, error) {
-	start := in.info().Start
+// Read hands the rounds of all files to each, with times that count from the earliest start.
+func (in Inputs) Read(each func(stacks.Round) error) (stacks.Info, error) {
+	start := in.Info().Start
 	var merger stacks.Merger
 	for _, file := range in {
 		var eachErr error
@@ -73,18 +76,18 @@ func (in inputs) read(each func(stacks.Round) error) (stacks.Info, error) {
 			if len(in) > 1 {
 				merger.Merge(round)
 			}
-			round.Time = shift(round.Time, file.info.Start, start)
+			round.Time = shift(round.Time, file.Info.Start, start)
 			eachErr = each(round)
 			return eachErr
 		})
-		file.info = info
+		file.Info = info
 		if warning, ok := errors.AsType[stacks.ReadWarning](err); ok {
-			warnf("%s: %v", file.name(), warning)
+			message.Warnf("%s: %v", file.Name(), warning)
 		} else if err != nil {
-			return in.info(), cmp.Or(eachErr, file.failure(err))
+			return in.Info(), cmp.Or(eachErr, file.failure(err))
 		}
 	}
-	return in.info(), nil
+	return in.Info(), nil
 }
 
 // shift turns a time since a file's start into one since the start of all, if that is known.
@@ -97,7 +100,7 @@ func shift(since time.Duration, file, all time.Time) time.Duration {
 
 var errPeeked = errors.New("the first round was reached")
 
-func (f *input) peek() error {
+func (f *Input) peek() error {
 	file := os.Stdin
 	if f.path != "-" {
 		var err error
@@ -113,14 +116,14 @@ func (f *input) peek() error {
 		source, f.replay = io.TeeReader(file, seen), io.MultiReader(seen, file)
 	}
 	var err error
-	f.info, err = readContent(source, func(stacks.Round) error { return errPeeked })
+	f.Info, err = readContent(source, func(stacks.Round) error { return errPeeked })
 	if _, warned := errors.AsType[stacks.ReadWarning](err); warned || errors.Is(err, errPeeked) {
 		return nil
 	}
 	return err
 }
 
-func (f *input) read(each func(stacks.Round) error) (stacks.Info, error) {
+func (f *Input) read(each func(stacks.Round) error) (stacks.Info, error) {
 	if f.replay != nil {
 		return readContent(f.replay, each)
 	}
@@ -132,19 +135,20 @@ func (f *input) read(each func(stacks.Round) error) (stacks.Info, error) {
 	return readContent(file, each)
 }
 
-func (f *input) name() string {
+// Name is what messages call the file.
+func (f *Input) Name() string {
 	if f.path == "-" {
 		return "stdin"
 	}
 	return f.path
 }
 
-func (f *input) failure(err error) error {
+func (f *Input) failure(err error) error {
 	if _, corrupt := errors.AsType[flate.CorruptInputError](err); corrupt || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader) {
-		return fmt.Errorf("read %s: the file is damaged (%w)", f.name(), err)
+		return fmt.Errorf("read %s: the file is damaged (%w)", f.Name(), err)
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("read %s: the file is cut short", f.name())
+		return fmt.Errorf("read %s: the file is cut short", f.Name())
 	}
-	return fmt.Errorf("read %s: %w", f.name(), withoutPath(err))
+	return fmt.Errorf("read %s: %w", f.Name(), message.WithoutPath(err))
 }

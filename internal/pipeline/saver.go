@@ -1,4 +1,4 @@
-package main
+package pipeline
 
 import (
 	"bufio"
@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"pmprof/internal/message"
+	"pmprof/internal/output"
 	"pmprof/stacks"
 	"pmprof/stacks/recording"
 )
@@ -14,9 +16,11 @@ import (
 // round may be the last for a long time.
 const flushInterval = 500 * time.Millisecond
 
-// saver writes one recording, from its first round on.
+// saver is the sink that writes one recording, from its first round on.
 type saver struct {
-	file *outputFile
+	file *output.File
+	// info gives the period so far, at every flush.
+	info func() stacks.Info
 	stop chan struct{}
 
 	mu     sync.Mutex
@@ -29,25 +33,21 @@ type saver struct {
 	reported bool
 }
 
-func openSaver(path string) (*saver, error) {
-	file, err := openOutput(path, 0o600)
+func openSaver(path string, info func() stacks.Info) (Sink, error) {
+	file, err := output.Open(path, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if file.isTerminal() {
-		file.abort()
-		return nil, misuse("a recording is binary, and would garble the terminal; give --save a file")
+	if file.IsTerminal() {
+		file.Abort()
+		return nil, message.Misuse("a recording is binary, and would garble the terminal; give --save a file")
 	}
-	return &saver{file: file, stop: make(chan struct{}), buffer: bufio.NewWriter(file.file)}, nil
+	return &saver{file: file, info: info, stop: make(chan struct{}), buffer: bufio.NewWriter(file)}, nil
 }
 
 // start empties a file that existed, and makes it private: captured values can be customers' data.
 func (s *saver) start(info stacks.Info) {
-	if !s.file.created && s.file.isOwnRegularFile() {
-		if s.err = s.file.file.Chmod(0o600); s.err == nil {
-			s.err = s.file.file.Truncate(0)
-		}
-	}
+	s.err = s.file.MakePrivate()
 	if s.err == nil {
 		s.writer, s.err = recording.NewWriter(s.buffer, info)
 		s.err = cmp.Or(s.err, s.buffer.Flush())
@@ -55,22 +55,22 @@ func (s *saver) start(info stacks.Info) {
 	}
 }
 
-// add records a round. The first call's info is asked for the run so far at every flush.
-func (s *saver) add(round stacks.Round, info func() stacks.Info) error {
+func (s *saver) Add(round stacks.Round) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.writer == nil && s.err == nil {
-		s.start(info())
-		go s.flushRegularly(info)
+		s.start(s.info())
+		go s.flushRegularly()
 	}
 	if s.err == nil {
-		s.err, s.unsaved = s.writer.Add(round), true
+		s.err = s.writer.Add(round)
+		s.unsaved = true
 	}
 	s.reported = s.err != nil
-	return s.file.failure(s.err)
+	return s.file.Failure(s.err)
 }
 
-func (s *saver) flushRegularly(info func() stacks.Info) {
+func (s *saver) flushRegularly() {
 	ticker := time.NewTicker(flushInterval)
 	defer ticker.Stop()
 	for {
@@ -78,7 +78,7 @@ func (s *saver) flushRegularly(info func() stacks.Info) {
 		case <-s.stop:
 			return
 		case <-ticker.C:
-			s.flush(info())
+			s.flush(s.info())
 		}
 	}
 }
@@ -87,11 +87,16 @@ func (s *saver) flush(info stacks.Info) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.unsaved && s.err == nil {
-		s.err, s.unsaved = cmp.Or(s.writer.Flush(info), s.buffer.Flush()), false
+		s.err = cmp.Or(s.writer.Flush(info), s.buffer.Flush())
+		s.unsaved = false
 	}
 }
 
-// close ends the recording. It does not repeat an error that add returned.
+func (s *saver) Finish(info stacks.Info) func() error {
+	return func() error { return s.close(info) }
+}
+
+// close ends the recording. It does not repeat an error that Add returned.
 func (s *saver) close(info stacks.Info) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -100,13 +105,14 @@ func (s *saver) close(info stacks.Info) error {
 		s.start(info)
 	}
 	if s.err == nil {
-		s.err, s.unsaved = cmp.Or(s.writer.Close(info), s.buffer.Flush()), false
+		s.err = cmp.Or(s.writer.Close(info), s.buffer.Flush())
+		s.unsaved = false
 	}
-	err := s.file.failure(s.err)
+	err := s.file.Failure(s.err)
 	if s.readable {
-		err = s.file.close(err)
+		err = s.file.Close(err)
 	} else { // a stub would keep 'report app-*.pmprof' from reading the periods before it
-		s.file.abort()
+		s.file.Abort()
 	}
 	if s.reported {
 		return nil
@@ -114,14 +120,15 @@ func (s *saver) close(info stacks.Info) error {
 	return err
 }
 
-// abort gives up a recording. One that has rounds is kept, as if it had been cut short.
-func (s *saver) abort() {
+// Abort gives up a recording. One that has rounds is kept, as if it had been cut short.
+func (s *saver) Abort() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.stop)
-	if s.readable {
-		s.file.created = false
-	}
 	s.unsaved = false
-	s.file.abort()
+	if s.readable {
+		_ = s.file.Close(nil)
+	} else {
+		s.file.Abort()
+	}
 }

@@ -1,0 +1,75 @@
+package message
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"pmprof/stacks"
+)
+
+// Summarize prints how a live run went, on stderr.
+func Summarize(info stacks.Info) {
+	rounds := Counted(info.Rounds, "round")
+	if info.Rounds > 1 {
+		rounds += fmt.Sprintf(" in %s (%.4g Hz)", Brief(info.Duration), achievedRate(info))
+	}
+	lines := []string{fmt.Sprintf("%s, %s, %d incomplete; %s engine; ended because %s",
+		rounds, Counted(info.Samples, "sample"), info.Truncated, info.Engine, strings.Replace(info.Ended, "an error", "of an error", 1))}
+	if pause := info.Pause; pause.Stops == 0 {
+		lines = append(lines, "no thread was stopped for a sample")
+	} else {
+		line := fmt.Sprintf("%s: median %s, max %s", Counted(pause.Stops, "stop"), Brief(pause.Median), Brief(pause.Max))
+		if info.Rounds > 1 {
+			line += fmt.Sprintf("; the most paused thread lost %.2f%% of its time", pause.Share*100)
+		}
+		lines = append(lines, line+"; "+Counted(pause.Interrupted, "system call")+" interrupted")
+	}
+	for _, line := range append(lines, info.Notes...) {
+		Warnf("%s", line)
+	}
+}
+
+func achievedRate(info stacks.Info) float64 {
+	return float64(info.Rounds) / max(info.Duration.Seconds(), 1e-9)
+}
+
+// Progress is the status line of a sampling run.
+func Progress(info stacks.Info) string {
+	elapsed := info.Duration.Round(time.Second)
+	switch {
+	case info.Start.IsZero():
+		return "gdb is loading symbols; Ctrl-C gives up"
+	case info.Ended != "":
+		return fmt.Sprintf("gdb is naming frames, %s done; Ctrl-C leaves the rest unnamed", Counted(info.Rounds, "round"))
+	case info.Rounds == 0:
+		return fmt.Sprintf("%s, sampling while gdb loads symbols; Ctrl-C ends", elapsed)
+	}
+	return fmt.Sprintf("%s, %s at %.0f Hz, median pause %s; Ctrl-C ends", elapsed, Counted(info.Samples, "sample"), achievedRate(info), Brief(info.Pause.Median))
+}
+
+// HitProgress is the status line of a run with breakpoints.
+func HitProgress(info stacks.Info) string {
+	switch {
+	case info.Ended != "":
+		return Counted(info.Samples, "hit") + "; gdb is removing the breakpoints"
+	case len(info.Processes) == 0:
+		return "gdb is loading symbols"
+	}
+	return fmt.Sprintf("%s, %s in %s; Ctrl-C ends", info.Duration.Round(time.Second), Counted(info.Samples, "hit"), countedProcesses(info))
+}
+
+// SummarizeHits prints what came of a run with breakpoints, and its notes.
+func SummarizeHits(info stacks.Info, outcome string) {
+	Warnf("%s in %s and %s; ended because %s", outcome, countedProcesses(info), Brief(info.Duration), info.Ended)
+	for _, note := range info.Notes {
+		Warnf("%s", note)
+	}
+}
+
+func countedProcesses(info stacks.Info) string {
+	if len(info.Processes) == 1 {
+		return "1 process"
+	}
+	return fmt.Sprintf("%d processes", len(info.Processes))
+}

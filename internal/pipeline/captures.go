@@ -1,0 +1,59 @@
+package pipeline
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"pmprof/internal/formats"
+	"pmprof/internal/message"
+	"pmprof/stacks"
+)
+
+// The function ends at the first colon that is neither part of a :: nor in an [abi:tag].
+var captureSyntax = regexp.MustCompile(`(?s)^([^=:]+)=((?:::|\[[^\]]*\]|[^:\[])+?):((?:::|[^:]).*)$`)
+
+func parseCapture(text string) (stacks.Capture, error) {
+	var c stacks.Capture
+	if part := captureSyntax.FindStringSubmatch(text); part != nil {
+		c = stacks.Capture{Name: strings.TrimSpace(part[1]), Function: strings.TrimSpace(part[2]), Expression: strings.TrimSpace(part[3])}
+	}
+	if c.Name == "" || c.Function == "" || c.Expression == "" {
+		return c, message.Misuse("--capture %q: write it as NAME=FUNCTION:EXPRESSION, such as 'url=Server::handle:request->url'", text)
+	}
+	return c, nil
+}
+
+func captureText(c stacks.Capture) string { return c.Name + "=" + c.Function + ":" + c.Expression }
+
+func (s *Stages) addCapture(c stacks.Capture) error {
+	i := slices.IndexFunc(s.captures, func(other stacks.Capture) bool { return other.Name == c.Name })
+	switch {
+	case i < 0:
+		s.captures = append(s.captures, c)
+	case s.captures[i] != c:
+		return message.Misuse("two captures are called %s: %s and %s; rename one", c.Name, captureText(s.captures[i]), captureText(c))
+	}
+	return nil
+}
+
+// Captures returns what --capture and the rules ask for.
+func (s *Stages) Captures() []stacks.Capture { return s.captures }
+
+// checkRecorded returns an error if the file lacks a capture that is needed.
+func (s *Stages) checkRecorded(file *formats.Input) error {
+	info := file.Info
+	for _, c := range s.captures {
+		if slices.Contains(info.Captures, c) {
+			continue
+		}
+		var recorded string
+		for _, other := range info.Captures {
+			recorded += fmt.Sprintf(" ('%s' was)", captureText(other))
+		}
+		return fmt.Errorf("%s: the capture '%s' was not recorded%s; give the same rule or --capture to 'pmprof record --save'",
+			file.Name(), captureText(c), recorded)
+	}
+	return nil
+}

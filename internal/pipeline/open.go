@@ -1,0 +1,137 @@
+package pipeline
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"time"
+
+	"pmprof/internal/formats"
+	"pmprof/internal/message"
+	"pmprof/internal/output"
+	"pmprof/stacks"
+)
+
+// Options say what becomes of rounds: the stages, the output, and a recording. Most fields are the
+// flag of that name.
+type Options struct {
+	StageOptions
+	Output, Format, Sort string
+	MinTime              time.Duration
+	// DefaultFormat is used when neither Format nor the extension of Output names one.
+	DefaultFormat string
+	// Writer, if set, is the one format of a command that has no -f.
+	Writer stacks.Writer
+
+	Save  string
+	Every time.Duration
+	Keep  int
+}
+
+// ToStdout reports whether the output goes to stdout.
+func (o *Options) ToStdout() bool { return output.NamesStdout(o.Output) }
+
+func (o *Options) check() error {
+	switch {
+	case !slices.Contains([]string{"", "self", "total"}, o.Sort):
+		return message.Misuse("--sort %s: choose self or total", o.Sort)
+	case o.Save != "" && output.NamesStdout(o.Save):
+		return message.Misuse("--save needs a file of its own; stdout is for the output")
+	case o.Every > 0 && o.Every < time.Second: // files are named by the second
+		return message.Misuse("--every %v: give a period of a second or more, such as 60s or 1h", o.Every)
+	case o.Every > 0 && o.ToStdout() && o.Save == "":
+		return message.Misuse("--every starts new files, so it needs -o or --save")
+	case o.Keep < 0:
+		return message.Misuse("--keep %d: give a number of periods", o.Keep)
+	case o.Keep > 0 && o.Every == 0:
+		return message.Misuse("--keep counts the periods of --every; give that too")
+	}
+	return nil
+}
+
+// ChooseFormat returns the format, and whether -f or the extension of -o asked for it.
+func (o *Options) ChooseFormat() (chosen formats.Format, asked bool, err error) {
+	if o.Writer != nil {
+		return formats.Format{Open: func(formats.Options) (stacks.Writer, error) { return o.Writer, nil }}, true, nil
+	}
+	name, err := formats.Asked(o.Format, o.Output)
+	if err == nil {
+		chosen, err = formats.Named(cmp.Or(name, o.DefaultFormat, "folded"))
+	}
+	return chosen, name != "", err
+}
+
+// Open checks the options, loads the rules and opens the outputs, leaving what they hold as it is.
+// The caller must end the pipeline with Close or Abort.
+func (o *Options) Open() (*Pipeline, error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	format, asked, err := o.ChooseFormat()
+	if err != nil {
+		return nil, err
+	}
+	stages, err := o.StageOptions.Open()
+	if err != nil {
+		return nil, err
+	}
+	p := &Pipeline{Stages: stages, options: *o, format: format, ruleReports: !asked && stages.reporter() != nil}
+	p.run = func() stacks.Info { return stacks.Info{} }
+	if err := p.openSinks(); err != nil {
+		p.Abort()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Pipeline) openSinks() error {
+	now := time.Now()
+	result, err := p.openFiles(p.options.Output, now, func(path string, info func() stacks.Info) (Sink, error) {
+		file, err := output.Open(path, 0o666)
+		if err != nil {
+			return nil, err
+		}
+		p.output = cmp.Or(p.output, file)
+		sink, err := p.openResult(file, info)
+		if err != nil {
+			file.Abort()
+		}
+		return sink, err
+	})
+	if err != nil {
+		return err
+	}
+	p.results = append(p.results, result)
+	if p.options.Save == "" {
+		return nil
+	}
+	recorder, err := p.openFiles(p.options.Save, now, func(path string, info func() stacks.Info) (Sink, error) {
+		if p.output.IsFile(path) {
+			return nil, message.Misuse("the output and --save are the same file, %s; give each its own", path)
+		}
+		return openSaver(path, info)
+	})
+	if err == nil {
+		p.recorders = append(p.recorders, recorder)
+	}
+	return err
+}
+
+// openFiles gives each period of --every a file of its own. Stdout always takes the whole run.
+func (p *Pipeline) openFiles(path string, now time.Time, open func(string, func() stacks.Info) (Sink, error)) (*periods, error) {
+	if p.options.Every == 0 || output.NamesStdout(path) {
+		return openPeriods(0, func(_ time.Time, info func() stacks.Info) (Sink, error) { return open(path, info) }, now, p.info)
+	}
+	if stat, err := os.Stat(path); err == nil && !stat.Mode().IsRegular() {
+		return nil, message.Misuse("--every makes a file for each period, and %s is not a file's name", path)
+	}
+	files := &series{path: path, keep: p.options.Keep}
+	return openPeriods(p.options.Every, func(start time.Time, info func() stacks.Info) (Sink, error) {
+		name := files.next(start)
+		sink, err := open(name, info)
+		if err != nil {
+			return nil, err
+		}
+		return files.include(name, sink), nil
+	}, now, p.info)
+}

@@ -1,0 +1,141 @@
+// Package pipeline takes rounds from an engine or from files to their sinks. It holds the order of
+// the stages, the periods of a long run, and the memory limit. Pipeline.Add shows the whole path.
+package pipeline
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"pmprof/internal/formats"
+	"pmprof/internal/message"
+	"pmprof/internal/output"
+	"pmprof/stacks"
+)
+
+// Sink takes rounds to the end of a period: an output, a recording, a push, or the past that watch keeps.
+type Sink interface {
+	// Add takes a round, whose time counts from the start of the period. An error ends the run.
+	Add(round stacks.Round) error
+	// Finish ends the period. It returns the slow part of that, which any goroutine may do.
+	Finish(info stacks.Info) (write func() error)
+	// Abort takes the place of Finish when there is no result, and leaves files as they were.
+	Abort()
+}
+
+// Pipeline passes the rounds of one run through the stages and into the sinks. One goroutine uses
+// it, but for Interrupt.
+type Pipeline struct {
+	*Stages
+	options Options
+	format  formats.Format
+	// ruleReports says that a rule's report takes the place of the format.
+	ruleReports bool
+	run         func() stacks.Info
+
+	// The recorders get rounds as they were sampled, and the results get them after the stages.
+	recorders, results []*periods
+	// output is the file of -o, or that of its first period.
+	output *output.File
+
+	// whyNoSamples is what a command knows of why it may have added no sample.
+	whyNoSamples string
+	ruleErr      error
+	ended        bool
+}
+
+// Begin gives the run's info so far, which any goroutine may ask for. Call it before the first Add.
+func (p *Pipeline) Begin(run func() stacks.Info) { p.run = run }
+
+func (p *Pipeline) info() stacks.Info { return p.complete(p.run()) }
+
+func (p *Pipeline) complete(info stacks.Info) stacks.Info {
+	if len(info.Captures) == 0 {
+		info.Captures = p.captures
+	}
+	return info
+}
+
+// Add records a round, passes it through labels, filters and rules, and hands it to the results.
+// An error ends the run; Close still writes what was taken. After a rule has failed, rounds are
+// only recorded.
+func (p *Pipeline) Add(round stacks.Round) error {
+	var sinkErr error
+	for _, recorder := range p.recorders {
+		sinkErr = cmp.Or(sinkErr, recorder.advance(round), recorder.add(round))
+	}
+	if p.ruleErr != nil {
+		return p.ruleErr
+	}
+	for _, result := range p.results {
+		sinkErr = cmp.Or(sinkErr, result.advance(round))
+	}
+	p.ruleErr = p.Apply(&round)
+	for _, result := range p.results {
+		sinkErr = cmp.Or(sinkErr, result.add(round))
+	}
+	return cmp.Or(p.ruleErr, sinkErr)
+}
+
+// Close writes the result, and says why if it is empty. It does not repeat an error of Add.
+func (p *Pipeline) Close(info stacks.Info) error {
+	if p.ended {
+		return nil
+	}
+	p.ended = true
+	info = p.complete(info)
+	var err error
+	for _, recorder := range p.recorders {
+		err = errors.Join(err, recorder.close(info))
+	}
+	empty := p.kept == 0 && (!p.ruleReports || p.filtered == 0) // a report may keep its own counts
+	for _, result := range p.results {
+		if empty && p.ruleErr != nil { // that is no result to replace a file with
+			result.sink.Abort()
+			err = errors.Join(err, result.wait())
+		} else {
+			err = errors.Join(err, result.close(info))
+		}
+	}
+	p.Stages.Close()
+	if empty && p.ruleErr == nil {
+		message.Warnf("the profile is empty: %s", p.whyEmpty(info))
+	}
+	return err
+}
+
+func (p *Pipeline) whyEmpty(info stacks.Info) string {
+	switch {
+	case p.filtered > 0:
+		return "the rules dropped " + allSamples(p.filtered)
+	case p.taken > 0:
+		return "the filters dropped " + allSamples(p.taken)
+	case p.whyNoSamples != "":
+		return p.whyNoSamples
+	case info.Engine == "trace":
+		return "no breakpoint was hit"
+	case info.Rounds > 0:
+		return "no thread was selected in any round; check --tid, --thread-name, --on-cpu and --off-cpu"
+	}
+	return "the run ended before its first round (" + cmp.Or(info.Ended, "no reason is known") + ")"
+}
+
+func allSamples(n int) string {
+	if n == 1 {
+		return "the only sample"
+	}
+	return "all " + stacks.FormatCount(float64(n)) + " samples"
+}
+
+// Abort ends a run that never began, and leaves existing files as they were. After Close it does nothing.
+func (p *Pipeline) Abort() {
+	if p.ended {
+		return
+	}
+	p.ended = true
+	for _, each := range slices.Concat(p.recorders, p.results) {
+		each.sink.Abort()
+	}
+	p.patterns = nil // a run that failed says nothing of its filters
+	p.Stages.Close()
+}

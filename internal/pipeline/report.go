@@ -1,0 +1,97 @@
+package pipeline
+
+import (
+	"cmp"
+	"errors"
+
+	"pmprof/internal/formats"
+	"pmprof/internal/message"
+	"pmprof/stacks"
+)
+
+// Files says which samples to read from files.
+type Files struct {
+	Paths        []string
+	Selection    stacks.Selection
+	Since, Until string
+	MaxMemory    MemoryLimit
+}
+
+// Report takes the samples of files through a pipeline, as if they were one run.
+func Report(files Files, options Options) error {
+	p, err := options.Open()
+	if err != nil {
+		return err
+	}
+	defer p.Abort()
+	for _, path := range files.Paths {
+		if p.output.Replaces(path) {
+			return message.Misuse("%s is both an input and the output; give the output another name", path)
+		}
+	}
+	in, err := p.openInputs(files.Paths)
+	if err != nil {
+		return err
+	}
+	w, err := openWindow(files.Since, files.Until, in.Info().Start)
+	if err != nil {
+		return err
+	}
+	known := w.clip(in.Info(), in)
+	p.Begin(func() stacks.Info { return known })
+	memory := files.MaxMemory.Watch(noHelpers, p.Interrupt)
+	defer memory.Stop()
+	return replay(in, w, files.Selection, p, memory)
+}
+
+func noHelpers() []int { return nil }
+
+// openInputs opens files, which must have the captures that the stages need.
+func (s *Stages) openInputs(paths []string) (formats.Inputs, error) {
+	in, err := formats.OpenInputs(paths)
+	for _, file := range in {
+		err = cmp.Or(err, s.checkRecorded(file))
+	}
+	return in, err
+}
+
+// replay passes the files through the pipeline. A file that cannot be read gives no output, but a
+// rule that fails gives what had passed it.
+func replay(in formats.Inputs, w *window, selection stacks.Selection, p *Pipeline, memory *MemoryWatch) error {
+	var (
+		addErr              error
+		anySample           bool
+		inWindow, stateless int
+	)
+	info, err := in.Read(func(round stacks.Round) error {
+		anySample = anySample || len(round.Samples) > 0
+		if !w.admit(&round) {
+			return nil
+		}
+		inWindow += len(round.Samples)
+		// A file gives the state of all its samples or of none.
+		if selection.State != stacks.Unknown && len(round.Samples) > 0 && round.Samples[0].State == stacks.Unknown {
+			stateless += len(round.Samples)
+		}
+		_ = selection.Apply(&round)
+		addErr = cmp.Or(p.Add(round), memory.Err())
+		return addErr
+	})
+	if err != nil && addErr == nil {
+		return err
+	}
+	switch {
+	case !anySample:
+		p.whyNoSamples = "no sample was recorded (" + cmp.Or(info.Ended, "no reason is known") + ")"
+	case inWindow == 0:
+		p.whyNoSamples = w.whyEmpty()
+	case stateless == inWindow:
+		p.whyNoSamples = "--on-cpu and --off-cpu need a recording; other files do not say what a thread was doing"
+	default:
+		p.whyNoSamples = "no thread was selected; check --tid, --thread-name, --on-cpu and --off-cpu"
+	}
+	if 0 < stateless && stateless < inWindow {
+		message.Warnf("--on-cpu and --off-cpu left out the files that do not say what a thread was doing")
+	}
+	return errors.Join(addErr, p.Close(w.clip(info, in)))
+}

@@ -1,0 +1,93 @@
+package pipeline
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+
+	"pmprof/internal/formats"
+	"pmprof/internal/message"
+	"pmprof/internal/output"
+	"pmprof/stacks"
+)
+
+// openResult returns the sink that writes the chosen format to a file.
+func (p *Pipeline) openResult(file *output.File, info func() stacks.Info) (Sink, error) {
+	if p.format.Binary && file.IsTerminal() {
+		return nil, message.Misuse("the %s format is binary, and would garble the terminal; use -o FILE", p.format.Name)
+	}
+	if p.format.Stream != nil {
+		return &streamed{format: p.format, file: file, info: info, buffer: bufio.NewWriter(file)}, nil
+	}
+	writer, err := p.format.Open(formats.Options{
+		Color: file.WantsColor(), Sort: p.options.Sort, Focus: p.filter.Focus, Reverse: p.options.Reverse, MinTime: p.options.MinTime,
+	})
+	if err != nil {
+		return nil, err
+	}
+	result := &gathered{file: file, writer: writer}
+	if p.ruleReports {
+		result.reporter = p.reporter()
+	}
+	return result, nil
+}
+
+// gathered is the sink of a format that is written at the end.
+type gathered struct {
+	file   *output.File
+	writer stacks.Writer
+	// reporter, if not nil, runs a rule's report, which takes the writer's place.
+	reporter stacks.Writer
+}
+
+func (g *gathered) Add(round stacks.Round) error {
+	g.writer.Add(round)
+	if g.reporter != nil {
+		g.reporter.Add(round)
+	}
+	return nil
+}
+
+// Finish runs the rule's report. Should that fail, the writer's output is written, so that the
+// samples are not lost.
+func (g *gathered) Finish(info stacks.Info) func() error {
+	produce := func(w io.Writer) error { return g.writer.Write(w, info) }
+	var ruleErr error
+	if g.reporter != nil {
+		var report bytes.Buffer
+		if ruleErr = g.reporter.Write(&report, info); ruleErr == nil {
+			produce = func(w io.Writer) error {
+				_, err := report.WriteTo(w)
+				return err
+			}
+		}
+	}
+	return func() error { return errors.Join(ruleErr, g.file.Replace(produce)) }
+}
+
+func (g *gathered) Abort() { g.file.Abort() }
+
+// streamed is the sink of a format that writes each round as it comes.
+type streamed struct {
+	format formats.Format
+	file   *output.File
+	info   func() stacks.Info
+	buffer *bufio.Writer
+	write  func(stacks.Round) error // nil before the first round
+}
+
+func (s *streamed) Add(round stacks.Round) error {
+	if s.write == nil {
+		s.write = s.format.Stream(s.buffer, s.info())
+	}
+	return s.file.Failure(cmp.Or(s.write(round), s.buffer.Flush()))
+}
+
+// Finish has nothing left to write. If no round came, it empties the file.
+func (s *streamed) Finish(stacks.Info) func() error {
+	return func() error { return s.file.Replace(func(io.Writer) error { return nil }) }
+}
+
+func (s *streamed) Abort() { s.file.Abort() }

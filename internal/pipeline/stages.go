@@ -1,0 +1,177 @@
+package pipeline
+
+import (
+	"regexp"
+	"strings"
+
+	"pmprof/internal/message"
+	"pmprof/scripts"
+	"pmprof/stacks"
+)
+
+// StageOptions say how stacks are labelled, filtered and passed through rules. Each field is the
+// flag of that name, as the user wrote it.
+type StageOptions struct {
+	Threads, Processes, Lines, FullNames, Addresses bool
+
+	Focus, Ignore, From, Upto, Hide string
+	Depth                           int
+	Reverse                         bool
+
+	Scripts, Args, Captures []string
+}
+
+// Stages is all that happens to a round between its source and a sink.
+type Stages struct {
+	labeler  stacks.Labeler
+	filter   stacks.Filter
+	patterns []filterPattern
+	rules    *scripts.Rules // nil without -s
+	arranger stacks.Arranger
+	captures []stacks.Capture
+
+	// How many samples came in, passed the filters, and passed the rules.
+	taken, filtered, kept int
+}
+
+type filterPattern struct {
+	flag    string
+	pattern *regexp.Regexp
+}
+
+// Open checks the options and loads the rules.
+func (o *StageOptions) Open() (*Stages, error) {
+	s := &Stages{
+		labeler:  stacks.Labeler{FullNames: o.FullNames, Lines: o.Lines, Addresses: o.Addresses},
+		arranger: stacks.Arranger{Processes: o.Processes, Threads: o.Threads, Reverse: o.Reverse},
+	}
+	for _, step := range []func(*Stages) error{o.openFilter, o.openCaptures, o.openRules} {
+		if err := step(s); err != nil {
+			s.Close()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (o *StageOptions) openFilter(s *Stages) error {
+	if o.Depth < 0 {
+		return message.Misuse("--depth %d: give a number of frames, or 0 for all", o.Depth)
+	}
+	s.filter.Depth = o.Depth
+	for _, part := range []struct {
+		flag, text string
+		field      **regexp.Regexp
+	}{
+		{"--focus", o.Focus, &s.filter.Focus}, {"--ignore", o.Ignore, &s.filter.Ignore},
+		{"--from", o.From, &s.filter.From}, {"--upto", o.Upto, &s.filter.Upto}, {"--hide", o.Hide, &s.filter.Hide},
+	} {
+		pattern, err := Pattern(part.flag, part.text)
+		if err != nil {
+			return err
+		}
+		*part.field = pattern
+		if pattern != nil {
+			s.patterns = append(s.patterns, filterPattern{part.flag, pattern})
+		}
+	}
+	return nil
+}
+
+func (o *StageOptions) openCaptures(s *Stages) error {
+	for _, text := range o.Captures {
+		capture, err := parseCapture(text)
+		if err == nil {
+			err = s.addCapture(capture)
+		}
+		if err != nil {
+			return err
+		}
+		s.arranger.Vars = append(s.arranger.Vars, capture.Name)
+	}
+	return nil
+}
+
+func (o *StageOptions) openRules(s *Stages) error {
+	args := map[string]string{}
+	for _, pair := range o.Args {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok || key == "" {
+			return message.Misuse("--arg %q: write it as KEY=VALUE", pair)
+		}
+		args[key] = value
+	}
+	if len(o.Scripts) == 0 {
+		if len(args) > 0 {
+			return message.Misuse("--arg has no rule to go to; name one with -s")
+		}
+		return nil
+	}
+	rules, err := scripts.Load(o.Scripts, args)
+	if err != nil {
+		return err
+	}
+	s.rules = rules
+	for _, capture := range rules.Captures() {
+		if err := s.addCapture(capture); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Apply labels a round, filters it, runs the rules and adds the root frames. Only rules can fail.
+// When a rule fails, the samples that it had finished are still arranged.
+func (s *Stages) Apply(round *stacks.Round) (err error) {
+	s.taken += len(round.Samples)
+	_ = s.labeler.Apply(round)
+	if len(s.patterns) > 0 || s.filter.Depth > 0 {
+		_ = s.filter.Apply(round)
+	}
+	s.filtered += len(round.Samples)
+	if s.rules != nil {
+		err = s.rules.Apply(round)
+	}
+	s.kept += len(round.Samples)
+	_ = s.arranger.Apply(round)
+	return err
+}
+
+// Interrupt makes a rule that is running, or the next to run, fail with the cause. Any goroutine may call it.
+func (s *Stages) Interrupt(cause error) {
+	if s.rules != nil {
+		s.rules.Interrupt(cause)
+	}
+}
+
+// reporter returns the writer that runs a rule's report hook, or nil.
+func (s *Stages) reporter() stacks.Writer {
+	if s.rules == nil {
+		return nil
+	}
+	return s.rules.Reporter()
+}
+
+// Close frees the rules, and warns of the filters that matched nothing.
+func (s *Stages) Close() {
+	for _, p := range s.patterns {
+		if s.taken > 0 && !s.filter.Matched(p.pattern) {
+			message.Warnf("%s '%s' matched no frame", p.flag, p.pattern)
+		}
+	}
+	if s.rules != nil {
+		s.rules.Close()
+	}
+}
+
+// Pattern compiles a flag's regular expression. It returns nil for a flag that was not given.
+func Pattern(flag, text string) (*regexp.Regexp, error) {
+	if text == "" {
+		return nil, nil
+	}
+	pattern, err := regexp.Compile(text)
+	if err != nil {
+		return nil, message.Misuse("%s: %w; to match the text as it is, write '%s'", flag, err, regexp.QuoteMeta(text))
+	}
+	return pattern, nil
+}
