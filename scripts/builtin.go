@@ -9,14 +9,6 @@ import (
 //go:embed builtin/*.lua
 var builtinFiles embed.FS
 
-// waits is the part that the rules about waiting share. It replaces the line waitsMark in them,
-// so that each is whole when it is printed.
-//
-//go:embed builtin/shared/waits.lua
-var waits string
-
-const waitsMark = "--[[ shared/waits.lua ]]\n"
-
 // Builtin describes a built-in rule.
 type Builtin struct {
 	Name string
@@ -46,5 +38,5 @@ func Source(name string) (string, error) {
 		}
 		return "", fmt.Errorf("no built-in rule %q (there are %s)", name, strings.Join(names, ", "))
 	}
-	return strings.Replace(string(source), waitsMark, waits, 1), nil
+	return string(source), nil
 }

@@ -13,13 +13,13 @@ func TestEveryBuiltinHasASummaryAndWorksAsAFile(t *testing.T) {
 	for _, rule := range Builtins() {
 		names = append(names, rule.Name)
 		source, err := Source(rule.Name)
-		if err != nil || !strings.HasPrefix(source, "-- "+rule.Summary+"\n") || len(rule.Summary) > 100 || strings.Contains(source, waitsMark) {
+		if err != nil || !strings.HasPrefix(source, "-- "+rule.Summary+"\n") || len(rule.Summary) > 100 {
 			t.Errorf("%s: summary %q: %v", rule.Name, rule.Summary, err)
 		}
 		const stack = "main;f<int>;f<int>;pthread_mutex_lock;futex_wait"
 		expect(t, rule.Name, apply(t, load(t, source), roundOf(stack)), apply(t, load(t, rule.Name), roundOf(stack)))
 	}
-	expect(t, "names", strings.Join(names, " "), "busy locks modules pools squash stuck tidy")
+	expect(t, "names", strings.Join(names, " "), "blame busy locks modules pools squash stuck tidy")
 }
 
 func TestTidy(t *testing.T) {
@@ -80,10 +80,10 @@ func TestPools(t *testing.T) {
 	for name, want := range map[string]string{
 		"worker-3": "worker", "worker 12": "worker", "worker7": "worker", "ib_io_rd-1": "ib_io_rd", "pool-2-thread-1": "pool-thread",
 		"pool-2-thread-": "pool-thread", "GC Thread#0": "GC Thread", "io[3]": "io", "io_thd_1_2": "io_thd", "rocksdb:low0": "rocksdb:low",
-		"s3": "s3", "http2-server": "http2-server", "mysqld": "mysqld", "42": "42", "": "[unnamed]",
+		"s3": "s3", "cc1": "cc1", "bzip2": "bzip2", "http2-server": "http2-server", "mysqld": "mysqld", "42": "42", "": "[unnamed]",
 	} {
 		round := roundOf("main")
-		round.Samples[0].Thread = &stacks.Thread{Name: name}
+		round.Samples[0].Thread = &stacks.Thread{Name: name, Process: "bzip2"}
 		expect(t, name, apply(t, rules, round), want+";main")
 	}
 }
@@ -116,6 +116,8 @@ var lockStacks = []string{
 	"btr_cur_search;rw_lock_s_lock_spin|sync_array_wait_event;os_event_wait_low;pthread_cond_wait",
 	"row_search_mvcc;lock_wait_suspend_thread|os_event::wait_low;___pthread_cond_wait;__futex_abstimed_wait_common64",
 	"MDL_context::acquire_lock;MDL_wait::timed_wait|pthread_cond_timedwait;[libc.so.6]",
+	"main;acquire_timed;PyThread_acquire_lock_timed|__new_sem_wait_slow64;do_futex_wait",
+	"run;ObjectMonitor::enter(JavaThread*)|os::PlatformEvent::park();pthread_cond_wait;[libc.so.6]",
 	"XLogInsert;LWLockAcquire|PGSemaphoreLock;[libc.so.6];[libc.so.6]",
 	"LockAcquireExtended;ProcSleep|WaitLatch;WaitEventSetWait;epoll_wait",
 }
@@ -128,7 +130,6 @@ var idleStacks = []string{
 	"run;__libc_pause", "run;__GI___poll", "run;epoll_wait", "run;__libc_accept", "run;__GI___wait4",
 	"run;__GI___libc_read;__GI___libc_read",
 	"run;pthread_cond_wait;[libc.so.6]",
-	"main;[libc.so.6];[libc.so.6]",
 	"run;__GI___poll;__syscall_cancel;__internal_syscall_cancel;__syscall_cancel_arch",
 	"run;__pthread_cond_timedwait;__timedwait_cp;__futex4_cp;__syscall_cp_c;__cp_end",
 	"run;std::future<int>::get;std::__atomic_futex_unsigned_base::_M_futex_wait_until(unsigned int*, bool);syscall",
@@ -138,12 +139,14 @@ var idleStacks = []string{
 	"runtime.findRunnable;runtime.netpoll;internal/runtime/syscall/linux.EpollWait;internal/runtime/syscall/linux.Syscall6",
 	"main.run;syscall.read;syscall.Syscall;syscall.RawSyscall6;internal/runtime/syscall/linux.Syscall6",
 	"io_handler_thread;LinuxAIOHandler::collect;io_getevents;syscall",
+	"dispatch_command;mysql_binlog_send;pthread_cond_timedwait",
 	"do_command;my_net_read;vio_read;read",
 	"PostgresMain;secure_read;WaitEventSetWait;epoll_wait",
 	"run;pthread_mutex_lock;[signal handler];on_signal;pause",
 }
 
 var workStacks = []string{
+	"main;[libc.so.6];[libc.so.6]", "run;futex_wait;syscall",
 	"run;compute", "run;pread64", "run;__GI_fsync", "run;__GI___libc_write",
 	"run;___pthread_mutex_unlock;__GI___lll_lock_wake", "run;std::mutex::unlock", "run;avoid_lock", "run;Cache::read", "run;block",
 	"run;poll;on_event;parse", "run;select;[libz.so.1]",
@@ -176,7 +179,7 @@ func TestLocksAndBusyHeedTheThreadsState(t *testing.T) {
 		}
 		return round
 	}
-	expect(t, "running", apply(t, load(t, "busy"), inState(stacks.Running)), "f;read | f;[libc.so.6] | f;pthread_spin_lock")
+	expect(t, "running", apply(t, load(t, "busy"), inState(stacks.Running)), "f;read | f;[libc.so.6] | f;pthread_spin_lock | f;nanosleep")
 	expect(t, "unknown", apply(t, load(t, "busy"), inState(stacks.Unknown)), "f;[libc.so.6] | f;pthread_spin_lock")
 	writing := roundOf("f")
 	writing.Samples[0].Stack = testTable.Stack(

@@ -8,8 +8,12 @@ import (
 	"pmprof/stacks"
 )
 
-// maxCacheBytes is about how large a rule's cache grows before it starts afresh.
-const maxCacheBytes = 32 << 20
+const (
+	// maxCacheBytes is about how large a rule's cache grows before it starts afresh.
+	maxCacheBytes = 32 << 20
+	// maxInterned is how many frames and stacks a rule keeps before it forgets them all.
+	maxInterned = 1 << 19
+)
 
 // cache remembers each stack's relabelled frames and, for a pure rule, its results.
 type cache struct {
@@ -18,7 +22,7 @@ type cache struct {
 	// recent holds the last answer at each place of a round. Most threads keep their place and
 	// their stack, and so need not even a look-up.
 	recent []answer
-	// byThread is a shortcut to the results that depend on the thread or its state.
+	// byThread is a shortcut to the results that depend only on the thread and its state. Its keys have no wait.
 	byThread map[question]*stacks.Stack
 	key      []byte
 	names    []string
@@ -28,11 +32,20 @@ type cache struct {
 type question struct {
 	stack  *stacks.Stack
 	thread *stacks.Thread
-	// state is widened so that the struct has no padding, and is hashed in one piece.
+	wait   *stacks.Wait
+	// state holds the State and the Activity. It is wide so that the struct has no padding, and is
+	// hashed in one piece.
 	state uint64
 }
 
-func questionOf(s *stacks.Sample) question { return question{s.Stack, s.Thread, uint64(s.State)} }
+func questionOf(s *stacks.Sample) question {
+	return question{s.Stack, s.Thread, s.Wait, uint64(s.State)<<8 | uint64(s.Activity)}
+}
+
+func (q question) withoutWait() question {
+	q.wait = nil
+	return q
+}
 
 // answer has no question if its result depends on more than that.
 type answer struct {
@@ -44,7 +57,8 @@ type knownStack struct {
 	frames []*frame
 	// reads is every field that the rule has read of any sample with this stack.
 	reads fieldSet
-	// The result is in only while the rule has read nothing, and in results, by key, after that.
+	// While the rule has read no field, the stack has one result, which is only. After that it has one
+	// for each key of the fields' values.
 	only    *stacks.Stack
 	hasOnly bool
 	results map[string]*stacks.Stack
@@ -73,7 +87,7 @@ func (c *cache) add(stack *stacks.Stack, frames []*frame) *knownStack {
 	return known
 }
 
-func (c *cache) lookup(known *knownStack, s *stacks.Sample) (result *stacks.Stack, found bool) {
+func (c *cache) lookup(known *knownStack, s *moment) (result *stacks.Stack, found bool) {
 	if known.results == nil {
 		return known.only, known.hasOnly
 	}
@@ -81,7 +95,7 @@ func (c *cache) lookup(known *knownStack, s *stacks.Sample) (result *stacks.Stac
 	return result, found
 }
 
-func (c *cache) store(known *knownStack, s *stacks.Sample, reads fieldSet, result *stacks.Stack) {
+func (c *cache) store(known *knownStack, s *moment, reads fieldSet, result *stacks.Stack) {
 	if reads&^known.reads != 0 { // the old keys lack a field
 		*known = knownStack{frames: known.frames, reads: known.reads | reads}
 	}
@@ -104,15 +118,15 @@ func (c *cache) answer(known *knownStack, s *stacks.Sample, result *stacks.Stack
 	if known.reads&^steadyFields != 0 {
 		return answer{result: result}
 	}
-	if known.reads != 0 {
+	if known.reads != 0 && known.reads&waitFields == 0 {
 		c.reserve(0)
-		c.byThread[questionOf(s)] = result
+		c.byThread[questionOf(s).withoutWait()] = result
 	}
 	return answer{questionOf(s), result}
 }
 
 // keyOf encodes those fields of a sample, less the fleeting ones. It is good until the next call.
-func (c *cache) keyOf(s *stacks.Sample, fields fieldSet) []byte {
+func (c *cache) keyOf(s *moment, fields fieldSet) []byte {
 	c.key = c.key[:0]
 	if fields&fieldThread != 0 {
 		c.addText(s.Thread.Name)
@@ -122,6 +136,24 @@ func (c *cache) keyOf(s *stacks.Sample, fields fieldSet) []byte {
 	}
 	if fields&fieldPID != 0 {
 		c.addNumber(uint64(s.Thread.PID))
+	}
+	if fields&fieldProcess != 0 {
+		c.addText(s.Thread.Process)
+	}
+	if fields&fieldTitle != 0 {
+		c.addText(s.Thread.Title)
+	}
+	if fields&fieldState != 0 {
+		c.addNumber(uint64(s.Activity))
+	}
+	if fields&(fieldIdle|fieldClass) != 0 {
+		c.addNumber(uint64(s.class()))
+	}
+	if fields&fieldWait != 0 && c.addFlag(s.Wait != nil) {
+		c.addWait(s.Wait)
+	}
+	if fields&fieldHolder != 0 {
+		c.addFlag(s.holder() != nil)
 	}
 	if fields&fieldRunning != 0 {
 		c.addNumber(uint64(s.State))
@@ -139,6 +171,15 @@ func (c *cache) keyOf(s *stacks.Sample, fields fieldSet) []byte {
 		c.addVars(s.Vars)
 	}
 	return c.key
+}
+
+func (c *cache) addWait(wait *stacks.Wait) {
+	c.addText(string(wait.Kind))
+	c.addText(wait.Call)
+	c.addText(wait.Object)
+	c.addNumber(uint64(wait.Owner))
+	c.addText(wait.OwnerName)
+	c.addFlag(wait.Deadlocked)
 }
 
 func (c *cache) addVars(vars map[string]string) {

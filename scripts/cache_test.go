@@ -32,14 +32,22 @@ func TestAPureRuleRunsOncePerThingThatItRead(t *testing.T) {
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 func TestPureChangesNoResult(t *testing.T) {
-	threads := []*stacks.Thread{{PID: 1, TID: 1, Name: "a"}, {PID: 1, TID: 2, Name: "a"}, {PID: 2, TID: 1, Name: "b"}}
-	fields := strings.Fields("s.thread s.tid s.pid s.running s.time s.count s.vars.x s.vars.y s.duration s.returned s.depth s:sub(1).tid #s")
-	for seed := range uint64(150) {
+	threads := []*stacks.Thread{{PID: 1, TID: 1, Name: "a"}, {PID: 1, TID: 2, Name: "a", Title: "a"}, {PID: 2, TID: 1, Name: "b", Process: "a"}}
+	waits := []*stacks.Wait{
+		nil, {Kind: stacks.WaitTimer}, {Kind: stacks.WaitLock, Object: "a"},
+		{Kind: stacks.WaitLock, Object: "b", Owner: 1}, {Kind: stacks.WaitLock, Object: "c", Owner: 2, Deadlocked: true},
+	}
+	fields := strings.Fields(`s.thread s.tid s.pid s.running s.time s.count s.vars.x s.vars.y s.duration s.returned s.depth s:sub(1).tid #s
+		s.process s.title s.round s.clock s.state s.idle s.class (s.wait)and(s.wait.object) (s.wait)and(s.wait.owner)
+		(s.holder)and(#s.holder) (s.holder)and(s.holder.count)`)
+	for seed := range uint64(400) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		source := "function stack(s) local v = tostring(" + pick(random, fields...) + ")\n" +
 			"if v == '1' or v == 'a' or v == 'nil' then return tostring(" + pick(random, fields...) + "), s end\n" +
 			"return v ~= 'b' and v end"
 		plain, pure := load(t, source), load(t, "pure = true "+source)
+		plain.SetStart(time.Unix(1, 0))
+		pure.SetStart(time.Unix(1, 0))
 		for range 30 {
 			round := roundOf(pick(random, "f", "f;g"), "f")
 			round.Time = pick(random, 0, time.Second)
@@ -47,6 +55,7 @@ func TestPureChangesNoResult(t *testing.T) {
 				s := &round.Samples[i]
 				s.Thread, s.Count = pick(random, threads...), pick(random, 1.0, 2)
 				s.State = pick(random, stacks.Running, stacks.Waiting, stacks.Unknown)
+				s.Activity, s.Wait = pick(random, stacks.UnknownActivity, stacks.Uninterruptible), pick(random, waits...)
 				s.Vars = pick(random, nil, map[string]string{"x": "a"}, map[string]string{"y": "a"}, map[string]string{"x": "", "y": "b"})
 				s.Call = pick(random, nil, &stacks.Call{}, &stacks.Call{Returned: true}, &stacks.Call{Returned: true, Value: "a", Depth: 1, Duration: time.Second})
 			}
@@ -82,6 +91,16 @@ func TestMemoryStaysFlat(t *testing.T) {
 			t.Errorf("%s: grew by %d bytes", source, grown)
 		}
 		runtime.KeepAlive(rules)
+	}
+}
+
+func TestARuleForgetsOldStacks(t *testing.T) {
+	rules := load(t, `function stack(s) local t = {}; for i = 1, 500 do t[i] = i == 1 and s.round .. "" or "f" end; return t end`)
+	for range maxInterned/500 + 10 {
+		apply(t, rules, roundOf("a"))
+	}
+	if held := rules.chain[0].table.Len(); held > maxInterned/10 {
+		t.Errorf("the rule holds %d frames and stacks", held)
 	}
 }
 

@@ -5,42 +5,75 @@ import (
 
 	lua "github.com/yuin/gopher-lua"
 
+	"pmprof/internal/waiting"
 	"pmprof/stacks"
 )
 
 // moment is the sample behind an s. It is a copy, since a rule may keep s.
 type moment struct {
 	stacks.Sample
-	time time.Duration
-	vars *lua.LTable
+	round *roundFacts
+	// These are made when the rule first reads them.
+	varsTable, waitTable, holderList *lua.LTable
 }
 
+// roundFacts is what the samples of a round share. It never changes.
+type roundFacts struct {
+	number     int
+	start      time.Time
+	time       time.Duration
+	classifier *waiting.Classifier
+	holders    waiting.Holders
+	// holderFrames has each holder's stack as the rule's frame hook leaves it.
+	holderFrames map[*stacks.Stack][]*frame
+}
+
+func (m *moment) class() waiting.Class { return m.round.classifier.Class(&m.Sample) }
+
+func (m *moment) holder() *stacks.Sample { return m.round.holders.Of(&m.Sample) }
+
 // fieldSet is a set of the fields of s that do not follow from its stack.
-type fieldSet uint16
+type fieldSet uint32
 
 const (
 	fieldThread fieldSet = 1 << iota
 	fieldTID
 	fieldPID
+	fieldProcess
+	fieldTitle
 	fieldRunning
+	fieldState
+	fieldWait
+	fieldIdle
+	fieldClass
+	// fieldHolder is whether there is a holder, and fieldsOfHolder is all that a rule can learn of it.
+	fieldHolder
+	fieldsOfHolder
 	fieldVars
 	fieldCount
 	fieldReturned
 	fieldDepth
 	fieldTime
+	fieldRound
+	fieldClock
 	fieldDuration
 
-	// steadyFields follow from a sample's Thread and State.
-	steadyFields = fieldThread | fieldTID | fieldPID | fieldRunning
+	// waitFields depend on a sample's Wait.
+	waitFields = fieldWait | fieldIdle | fieldClass
+	// steadyFields follow from a sample's question.
+	steadyFields = fieldThread | fieldTID | fieldPID | fieldProcess | fieldTitle | fieldRunning | fieldState | waitFields
 	// fleetingFields hardly ever repeat, so a result that depends on them is not worth keeping.
-	fleetingFields = fieldTime | fieldDuration
+	fleetingFields = fieldTime | fieldRound | fieldClock | fieldDuration | fieldsOfHolder
 )
 
 var fieldsByName = map[string]fieldSet{
-	"thread": fieldThread, "tid": fieldTID, "pid": fieldPID, "running": fieldRunning, "vars": fieldVars,
-	"count": fieldCount, "returned": fieldReturned, "depth": fieldDepth, "time": fieldTime, "duration": fieldDuration,
+	"thread": fieldThread, "tid": fieldTID, "pid": fieldPID, "process": fieldProcess, "title": fieldTitle,
+	"running": fieldRunning, "state": fieldState, "wait": fieldWait, "idle": fieldIdle, "class": fieldClass, "holder": fieldHolder,
+	"vars": fieldVars, "count": fieldCount, "time": fieldTime, "round": fieldRound, "clock": fieldClock,
+	"returned": fieldReturned, "depth": fieldDepth, "duration": fieldDuration,
 }
 
+// get returns any field but the holder.
 func (m *moment) get(ls *lua.LState, field fieldSet) lua.LValue {
 	switch field {
 	case fieldThread:
@@ -49,22 +82,45 @@ func (m *moment) get(ls *lua.LState, field fieldSet) lua.LValue {
 		return lua.LNumber(m.Thread.TID)
 	case fieldPID:
 		return lua.LNumber(m.Thread.PID)
+	case fieldProcess:
+		return lua.LString(m.Thread.Process)
+	case fieldTitle:
+		return lua.LString(m.Thread.Title)
 	case fieldRunning:
 		if m.State == stacks.Unknown {
 			return lua.LNil
 		}
 		return lua.LBool(m.State == stacks.Running)
+	case fieldState:
+		if m.Activity == stacks.UnknownActivity {
+			return lua.LNil
+		}
+		return lua.LString(m.Activity.String())
+	case fieldWait:
+		return m.wait(ls)
+	case fieldIdle:
+		return lua.LBool(m.class() == waiting.Idle)
+	case fieldClass:
+		return lua.LString(m.class().String())
 	case fieldCount:
 		return lua.LNumber(m.Count)
 	case fieldTime:
-		return lua.LNumber(m.time.Seconds())
+		return lua.LNumber(m.round.time.Seconds())
+	case fieldRound:
+		return lua.LNumber(m.round.number)
+	case fieldClock:
+		return unixTime(m.round.start, m.round.time)
 	case fieldVars:
-		if m.vars == nil {
-			m.vars = stringTable(ls, m.Vars)
+		if m.varsTable == nil {
+			m.varsTable = stringTable(ls, m.Vars)
 		}
-		return m.vars
+		return m.varsTable
 	}
-	switch call := m.Call; {
+	return callField(m.Call, field)
+}
+
+func callField(call *stacks.Call, field fieldSet) lua.LValue {
+	switch {
 	case call == nil:
 	case field == fieldDepth:
 		return lua.LNumber(call.Depth)
@@ -74,4 +130,31 @@ func (m *moment) get(ls *lua.LState, field fieldSet) lua.LValue {
 		return lua.LString(call.Value)
 	}
 	return lua.LNil
+}
+
+func (m *moment) wait(ls *lua.LState) lua.LValue {
+	if m.Wait == nil {
+		return lua.LNil
+	}
+	if m.waitTable == nil {
+		t := ls.CreateTable(0, 6)
+		t.RawSetString("kind", lua.LString(m.Wait.Kind))
+		t.RawSetString("call", lua.LString(m.Wait.Call))
+		t.RawSetString("object", lua.LString(m.Wait.Object))
+		t.RawSetString("deadlocked", lua.LBool(m.Wait.Deadlocked))
+		if m.Wait.Owner != 0 {
+			t.RawSetString("owner", lua.LNumber(m.Wait.Owner))
+			t.RawSetString("owner_name", lua.LString(m.Wait.OwnerName))
+		}
+		m.waitTable = t
+	}
+	return m.waitTable
+}
+
+// unixTime returns the seconds since 1970 at some time after start, or nil if start is not known.
+func unixTime(start time.Time, after time.Duration) lua.LValue {
+	if start.IsZero() {
+		return lua.LNil
+	}
+	return lua.LNumber(float64(start.Add(after).UnixMicro()) / 1e6)
 }

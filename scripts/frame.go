@@ -20,7 +20,7 @@ type frame struct {
 	table  *lua.LTable
 }
 
-var frameKeys = []string{"name", "label", "module", "file", "line", "inlined"}
+var frameKeys = []string{"name", "label", "module", "file", "line", "inlined", "kernel"}
 
 func (r *rule) intern(f stacks.Frame) *frame {
 	key := r.table.Frame(f)
@@ -36,7 +36,8 @@ func (r *rule) intern(f stacks.Frame) *frame {
 func (f *frame) toLua(ls *lua.LState) *lua.LTable {
 	if f.values == nil {
 		f.values = []lua.LValue{
-			lua.LString(f.Name), f.label, lua.LString(f.ModuleName()), lua.LString(f.File), lua.LNumber(f.Line), lua.LBool(f.Inlined),
+			lua.LString(f.Name), f.label, lua.LString(f.ModuleName()), lua.LString(f.File), lua.LNumber(f.Line),
+			lua.LBool(f.Inlined), lua.LBool(f.Kernel),
 		}
 	} else if f.intact() {
 		return f.table
@@ -68,7 +69,8 @@ func (r *rule) relabelAll(stack *stacks.Stack) ([]*frame, error) {
 		f, known := r.relabelled[given]
 		if !known {
 			var err error
-			if f, err = r.relabel(r.intern(*given)); err != nil {
+			f, err = r.relabel(r.intern(*given))
+			if err != nil {
 				return nil, err
 			}
 			r.relabelled[given] = f
@@ -103,7 +105,8 @@ func (r *rule) relabel(f *frame) (*frame, error) {
 			return nil, fmt.Errorf("%s frame returned a %s; return a string, or nil to hide the frame",
 				lua51.Position(r.frame), results[0].Type())
 		}
-		if changed := *f.Frame; label != "" {
+		if label != "" {
+			changed := *f.Frame
 			changed.Label = string(label)
 			result = r.intern(changed)
 		}

@@ -243,7 +243,7 @@ func TestBadScriptsFailToLoad(t *testing.T) {
 		expectError(t, err, "load rule: "+want)
 	}
 	for name, want := range map[string]string{
-		"lock": `no built-in rule "lock" (there are busy, locks,`, "none.lua": "no such file", "./": "is a directory", "": "needs a /",
+		"lock": `no built-in rule "lock" (there are blame, busy, locks,`, "none.lua": "no such file", "./": "is a directory", "": "needs a /",
 	} {
 		_, err := Load([]string{name}, nil)
 		expectError(t, err, want)

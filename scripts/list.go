@@ -72,12 +72,43 @@ func (r *rule) field(l *list, name string) lua.LValue {
 		}
 		return l.framesTable
 	}
+	if name == "lock_call" {
+		return r.lockCall(l.frames)
+	}
 	field, known := fieldsByName[name]
 	if !known || l.moment == nil {
 		return lua.LNil
 	}
 	r.reads |= field
+	if field == fieldHolder {
+		return r.holderOf(l.moment)
+	}
 	return l.moment.get(ls, field)
+}
+
+// lockCall returns the index of the frame that takes a lock, or nil.
+func (r *rule) lockCall(frames []*frame) lua.LValue {
+	plain := make([]*stacks.Frame, len(frames))
+	for i, f := range frames {
+		plain[i] = f.Frame
+	}
+	if i := r.rules.classifier.LockCall(plain); i >= 0 {
+		return lua.LNumber(i + 1)
+	}
+	return lua.LNil
+}
+
+// holderOf returns the s of the thread that a sample waits for, or nil.
+func (r *rule) holderOf(m *moment) lua.LValue {
+	holder := m.holder()
+	if holder == nil {
+		return lua.LNil
+	}
+	r.reads |= fieldsOfHolder
+	if m.holderList == nil {
+		m.holderList = r.newList(m.round.holderFrames[holder.Stack], &moment{Sample: *holder, round: m.round})
+	}
+	return m.holderList
 }
 
 // receiver returns the frames for the labels that a method's list holds now, and its sample.
@@ -100,7 +131,8 @@ func (r *rule) receiver(ls *lua.LState) ([]*frame, *moment) {
 		if !ok {
 			ls.RaiseError("item %d of the stack is a %s, not a string", i+1, lua51.At(t, i+1).Type())
 		}
-		if frames[i] = origin.find(string(label)); frames[i] == nil {
+		frames[i] = origin.find(string(label))
+		if frames[i] == nil {
 			frames[i] = &frame{Frame: &stacks.Frame{Label: string(label)}, label: label, loose: true}
 		}
 	}

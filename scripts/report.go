@@ -59,6 +59,10 @@ func (w *reporter) run(info stacks.Info) ([]byte, error) {
 	run.RawSetString("samples", lua.LNumber(w.Total()))
 	run.RawSetString("dropped", lua.LNumber(w.rules.dropped-w.droppedBefore))
 	run.RawSetString("seconds", lua.LNumber(info.Duration.Seconds()))
+	run.RawSetString("start", unixTime(info.Start, 0))
+	if info.Rate > 0 {
+		run.RawSetString("rate", lua.LNumber(info.Rate))
+	}
 
 	var text bytes.Buffer
 	defer func(usual func(string) error) { r.vm.Print = usual }(r.vm.Print)

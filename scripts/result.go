@@ -70,7 +70,8 @@ func (j *joiner) addLabel(value lua.LValue) error {
 	case lua.LNumber:
 		return errors.New("a number; if it is gsub's count, put the call in parentheses, else use tostring")
 	default:
-		if j.dropped = lua.LVIsFalse(value); !j.dropped {
+		j.dropped = lua.LVIsFalse(value)
+		if !j.dropped {
 			return fmt.Errorf("a %s; return strings and lists of strings", value.Type())
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	lua "github.com/yuin/gopher-lua"
 
@@ -40,10 +39,8 @@ type rule struct {
 }
 
 func newRule(rules *Rules, name, source string, args map[string]string) (*rule, error) {
-	r := &rule{
-		rules: rules, name: name, vm: lua51.New(rules.watch),
-		relabelled: map[*stacks.Frame]*frame{}, frames: map[*stacks.Frame]*frame{},
-	}
+	r := &rule{rules: rules, name: name, vm: lua51.New(rules.watch)}
+	r.forgetStacks()
 	r.vm.Print = func(line string) error {
 		_, _ = io.WriteString(rules.stderr, printable(line)) // a lost message must not end the run
 		return nil
@@ -53,7 +50,8 @@ func newRule(rules *Rules, name, source string, args map[string]string) (*rule, 
 	ls.SetGlobal("args", stringTable(ls, args))
 	ls.SetGlobal("capture", ls.NewFunction(r.capture))
 	var err error
-	if r.top, err = r.vm.Compile(name, source); err != nil {
+	r.top, err = r.vm.Compile(name, source)
+	if err != nil {
 		return nil, err
 	}
 	if _, err := r.vm.Call(r.top, rules.patience); err != nil {
@@ -86,7 +84,8 @@ func (r *rule) capture(ls *lua.LState) int {
 	var words [3]string
 	for i := range words {
 		word, _ := ls.Get(i + 1).(lua.LString)
-		if words[i] = string(word); strings.TrimSpace(words[i]) == "" {
+		words[i] = string(word)
+		if strings.TrimSpace(words[i]) == "" {
 			ls.RaiseError("capture takes three strings: a name, a function and an expression")
 		}
 	}
@@ -108,81 +107,4 @@ func stringTable(ls *lua.LState, pairs map[string]string) *lua.LTable {
 		t.RawSetString(key, lua.LString(pairs[key]))
 	}
 	return t
-}
-
-func (r *rule) apply(round *stacks.Round) (err error) {
-	if r.frame == nil && r.stack == nil {
-		return nil
-	}
-	samples, kept := round.Samples, 0
-	recent := r.cache.recentFor(len(samples))
-	for i := range samples {
-		s, last := &samples[i], &recent[i]
-		if last.question != questionOf(s) {
-			if err = r.evaluate(s, round.Time, last); err != nil {
-				break
-			}
-		}
-		if last.result == nil {
-			r.rules.dropped += s.Count
-			continue
-		}
-		if s.Stack = last.result; kept != i {
-			samples[kept] = *s
-		}
-		kept++
-	}
-	round.Samples = samples[:kept]
-	return err
-}
-
-// evaluate finds the result for a sample, from the cache if it can.
-func (r *rule) evaluate(s *stacks.Sample, at time.Duration, into *answer) error {
-	if result, found := r.cache.byThread[questionOf(s)]; found {
-		*into = answer{questionOf(s), result}
-		return nil
-	}
-	known := r.cache.stacks[s.Stack]
-	if known == nil {
-		frames, err := r.relabelAll(s.Stack)
-		if err != nil {
-			return err
-		}
-		known = r.cache.add(s.Stack, frames)
-	}
-	result, found := r.cache.lookup(known, s)
-	if !found {
-		r.reads = 0
-		var err error
-		if result, err = r.run(known.frames, s, at); err != nil {
-			return err
-		}
-		if r.pure {
-			r.cache.store(known, s, r.reads, result)
-		}
-	}
-	if *into = (answer{result: result}); r.pure {
-		*into = r.cache.answer(known, s, result)
-	}
-	return nil
-}
-
-// run calls the stack hook, if there is one. A nil result drops the sample.
-func (r *rule) run(frames []*frame, s *stacks.Sample, at time.Duration) (*stacks.Stack, error) {
-	if r.stack == nil {
-		var result *stacks.Stack
-		for _, f := range frames {
-			result = r.table.Push(result, f.Frame)
-		}
-		return result, nil
-	}
-	results, err := r.vm.Call(r.stack, r.rules.patience, r.newList(frames, &moment{Sample: *s, time: at}))
-	if err != nil {
-		return nil, err
-	}
-	result, err := r.join(results, frames)
-	if err != nil {
-		return nil, fmt.Errorf("%s stack returned %w", lua51.Position(r.stack), err)
-	}
-	return result, nil
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"pmprof/internal/waiting"
 	"pmprof/scripts/internal/lua51"
 	"pmprof/stacks"
 )
@@ -34,6 +35,11 @@ type Rules struct {
 	chain []*rule
 	// dropped is the weight of the samples that rules have dropped.
 	dropped float64
+	// start is when the rounds' times count from, or zero.
+	start time.Time
+	// rounds counts the calls of Apply.
+	rounds     int
+	classifier waiting.Classifier
 }
 
 // Load runs the top of each rule, in order. A name with "/" or ".lua" in it is a file, and any
@@ -110,13 +116,23 @@ func (r *Rules) Apply(round *stacks.Round) error {
 		failure = fmt.Errorf("%s %w", r.chain[0].position(), cause)
 		round.Samples = round.Samples[:0]
 	}
+	r.rounds++
+	var holders waiting.Holders
 	for _, rule := range r.chain {
-		failure = cmp.Or(failure, rule.apply(round))
+		holders = waiting.HoldersOf(round.Samples, holders)
+		failure = cmp.Or(failure, rule.apply(round, holders))
 	}
 	if failure != nil {
 		return fmt.Errorf("run rule: %w", failure)
 	}
 	return nil
+}
+
+// SetStart says when the times of the rounds that follow count from, which gives rules s.clock.
+func (r *Rules) SetStart(start time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.start = start
 }
 
 // Captures returns what the rules declared with capture.

@@ -137,3 +137,6 @@ func (t *Table) Stack(frames ...*Frame) *Stack {
 	}
 	return s
 }
+
+// Len returns how many frames and stacks the table holds.
+func (t *Table) Len() int { return len(t.frames) + len(t.stacks) }

@@ -1,8 +1,6 @@
--- Drop idle threads: those that sleep, poll, or wait for work or input. Lock waits stay.
+-- Drop idle threads: those that are known to wait for work or input. Every other wait stays.
 pure = true
 
---[[ shared/waits.lua ]]
-
 function stack(s)
-  return activity(s) ~= "idle" and s
+  return not s.idle and s
 end

@@ -5,8 +5,9 @@ function stack(s)
   local pool = s.thread
     :gsub("[%s_:#/.-]+%d+%f[^%w]", "") -- worker-3, pool-2-thread-17, ib_io_rd-1
     :gsub("%s*[%[(]%d+[%])]", "")      -- worker[3]
-    :gsub("(%a%a)%d+$", "%1")          -- worker3, but not s3
-    :gsub("[%s_:#/.-]+$", "")          -- the kernel cuts a name at 15 bytes
+  -- The digits of worker3 are a number. Those of s3 and cc1, or of a program such as bzip2, are not.
+  if s.thread ~= s.process then pool = pool:gsub("(%a%a%a)%d+$", "%1") end
+  pool = pool:gsub("[%s_:#/.-]+$", "") -- the kernel cuts a name at 15 bytes
   if pool == "" then pool = s.thread end
   return pool ~= "" and pool or "[unnamed]", s
 end

@@ -1,39 +1,64 @@
 -- Report the threads whose stack never changed, with those that wait for a lock first.
 
---[[ shared/waits.lua ]]
+-- A timed wait wakes now and then, so a few of a stuck thread's samples may show another stack.
+local STEADY_SHARE = 0.98
+-- So many of a thread's stacks are counted. One that has more is hardly stuck.
+local MOST_STACKS = 16
 
 local processes, threads, latest = {}, {}, 0
 
-function stack(s)
-  local pid, tid = s.pid, s.tid
-  if tid == 0 then return s end
-  processes[pid] = processes[pid] or {}
-  local thread = processes[pid][tid]
+local function threadOf(s)
+  processes[s.pid] = processes[s.pid] or {}
+  local thread = processes[s.pid][s.tid]
   if not thread then
-    thread = { s = s, key = table.concat(s, "\n"), samples = 0, running = 0 }
-    processes[pid][tid], threads[#threads + 1] = thread, thread
-  elseif thread.key and thread.key ~= table.concat(s, "\n") then
-    thread.s, thread.key = nil, nil
+    thread = { places = {}, distinct = 0, samples = 0 }
+    processes[s.pid][s.tid] = thread
+    table.insert(threads, thread)
   end
-  thread.samples, thread.last = thread.samples + s.count, s.time
-  if s.running then thread.running = thread.running + s.count end
-  if thread.last > latest then latest = thread.last end
+  return thread
+end
+
+-- addSample adds a sample to its place: the samples of one thread that have the same labels.
+local function addSample(thread, s)
+  local key = table.concat(s, "\n")
+  local place = thread.places[key]
+  if not place then
+    if thread.distinct == MOST_STACKS then return end
+    place = { s = s, samples = 0, running = 0 }
+    thread.places[key] = place
+    thread.distinct = thread.distinct + 1
+  end
+  place.samples = place.samples + s.count
+  if s.running then
+    place.running = place.running + s.count
+  elseif place.s.running then
+    place.s = s -- a sleeping sample tells what the thread waits for
+  end
+  if not thread.usual or place.samples > thread.usual.samples then thread.usual = place end
+end
+
+function stack(s)
+  if s.tid == 0 then return s end
+  local thread = threadOf(s)
+  addSample(thread, s)
+  thread.samples = thread.samples + s.count
+  thread.last = s.time
+  latest = math.max(latest, thread.last)
   return s
 end
 
 local STATES = { "waiting for a lock", "on a CPU", "blocked or busy", "idle" }
 local WIDEST_COLUMN = 56
 
-local function stateOf(thread)
-  local doing = activity(thread.s)
-  if doing == "lock" then return 1 end
-  if thread.running > thread.samples / 2 then return 2 end
-  return doing == "work" and 3 or 4
+local function stateOf(place)
+  if place.s.class == "locked" then return 1 end
+  if place.running > place.samples / 2 then return 2 end
+  return place.s.idle and 4 or 3
 end
 
 -- A thread that ended well before the run did was not stuck.
 local function isStuck(thread)
-  return thread.key and thread.samples > 1 and thread.last >= 0.9 * latest
+  return thread.samples > 1 and thread.usual.samples >= STEADY_SHARE * thread.samples and thread.last >= 0.9 * latest
 end
 
 -- describe returns a stack as pmprof dump shows it: root first, with each frame's place.
@@ -54,7 +79,7 @@ local function groupStuck()
   local groups, byKey, count = {}, {}, 0
   for _, thread in ipairs(threads) do
     if isStuck(thread) then
-      local s, state = thread.s, stateOf(thread)
+      local s, state = thread.usual.s, stateOf(thread.usual)
       local text = describe(s)
       local key = state .. text
       if not byKey[key] then

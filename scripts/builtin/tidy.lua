@@ -42,12 +42,15 @@ local function tidy(name)
   return (name:gsub("^___?pthread_", "pthread_"))
 end
 
--- A function has a frame for each of its lines.
-local known = {}
+-- A function has a frame for each of its lines, so the results are kept, up to a limit.
+local MOST_KNOWN = 50000
+local known, count = {}, 0
 
 function frame(f)
   local label = f.label
   if not known[label] then
+    if count == MOST_KNOWN then known, count = {}, 0 end
+    count = count + 1
     local short = label:find("^%[") and label or tidy(label)
     known[label] = short ~= "" and short or label
   end

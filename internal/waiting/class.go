@@ -1,0 +1,190 @@
+// Package waiting tells what the waits in a round mean: which threads are idle and which are blocked,
+// and who holds up whom. Reports, top and Lua rules all ask it, so that they agree.
+package waiting
+
+import (
+	"strings"
+
+	"pmprof/stacks"
+)
+
+// Class says how a thread is getting on.
+type Class uint8
+
+// The classes of a sample.
+const (
+	// Working is running, or not known to wait.
+	Working Class = iota
+	// Locked is waiting or spinning for a lock. That includes a wait on a condition in the middle of
+	// a request, since databases build their own locks from conditions.
+	Locked
+	// Blocked is any other wait in the middle of work, such as for a disk or a full pipe.
+	Blocked
+	// Waiting is a wait that is not recognised.
+	Waiting
+	// Idle is a wait that is known to be a wait for work.
+	Idle
+)
+
+func (c Class) String() string {
+	return [...]string{"working", "locked", "blocked", "waiting", "idle"}[c]
+}
+
+// maxRemembered bounds each of a Classifier's caches.
+const maxRemembered = 1 << 16
+
+// Classifier gives samples their Class, from their wait and the functions on their stack. Its zero
+// value is ready; one goroutine uses it at a time.
+type Classifier struct {
+	roles    map[*stacks.Frame]role
+	evidence map[*stacks.Stack]evidence
+	refined  map[stacks.Wait]*stacks.Wait
+}
+
+// evidence is what the functions on a stack tell.
+type evidence struct {
+	inLock, inRequest, awaitsResult bool
+	// innermost is the role of the last function that is not plumbing.
+	innermost role
+}
+
+// Class classifies a sample.
+func (c *Classifier) Class(s *stacks.Sample) Class {
+	stack, wait := c.evidenceOf(s.Stack), s.Wait
+	if stack.inLock || wait != nil && wait.Kind == stacks.WaitLock {
+		return Locked
+	}
+	onCondition := stack.innermost == awaitsCondition
+	forWork := onCondition || stack.innermost == awaitsEvent || stack.innermost == readsInput
+	if s.State == stacks.Running || s.State == stacks.Unknown && wait == nil && !forWork {
+		return Working
+	}
+	if wait != nil {
+		onCondition = onCondition || wait.Kind == stacks.WaitCondition || wait.Call == "futex" && wait.Kind == stacks.WaitOther
+		forWork = mayBeForWork(wait, forWork)
+	}
+	switch {
+	case stack.awaitsResult:
+		return Blocked
+	case stack.inRequest && onCondition:
+		return Locked
+	case stack.inRequest, s.Activity == stacks.Uninterruptible, wait != nil && wait.Deadlocked:
+		return Blocked
+	case forWork:
+		return Idle
+	case wait != nil && wait.Kind != stacks.WaitOther:
+		return Blocked
+	}
+	return Waiting
+}
+
+// mayBeForWork says whether idle threads wait like this. byName is what the innermost function suggests.
+func mayBeForWork(wait *stacks.Wait, byName bool) bool {
+	switch wait.Kind {
+	case stacks.WaitCondition, stacks.WaitJoin, stacks.WaitChild, stacks.WaitPoll, stacks.WaitTimer, stacks.WaitSignal:
+		return true
+	case stacks.WaitPipe, stacks.WaitSocket:
+		return isRead(wait.Call)
+	case stacks.WaitFile:
+		return isRead(wait.Call) && strings.HasPrefix(wait.Object, "/dev/") // a terminal, most often
+	case stacks.WaitOther:
+		return byName || isRead(wait.Call) && wait.Object != "" // such as an eventfd
+	}
+	return false
+}
+
+func isRead(call string) bool {
+	switch call {
+	case "read", "readv", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4":
+		return true
+	}
+	return false
+}
+
+// LockCall returns the index of the outermost frame that takes a lock, or -1. What a signal handler
+// interrupted does not count.
+func (c *Classifier) LockCall(frames []*stacks.Frame) int {
+	found := -1
+	for i, f := range frames {
+		switch role := c.role(f); {
+		case role == startsAfresh:
+			found = -1
+		case role == takesLock && found < 0:
+			found = i
+		}
+	}
+	return found
+}
+
+func (c *Classifier) evidenceOf(stack *stacks.Stack) evidence {
+	if e, known := c.evidence[stack]; known {
+		return e
+	}
+	var e evidence
+	for _, f := range stack.Frames() {
+		role := c.role(f)
+		switch role {
+		case plumbing:
+			continue
+		case startsAfresh:
+			e = evidence{}
+		case takesLock:
+			e.inLock = true
+		case servesRequest:
+			e.inRequest = true
+		case awaitsResult:
+			e.awaitsResult = true
+		}
+		e.innermost = role
+	}
+	remember(&c.evidence, stack, e)
+	return e
+}
+
+func (c *Classifier) role(f *stacks.Frame) role {
+	role, known := c.roles[f]
+	if !known {
+		role = roleOf(f)
+		remember(&c.roles, f, role)
+	}
+	return role
+}
+
+// Apply is the stacks.Stage that corrects the kind of each futex wait by the functions on its stack.
+// The engines cannot tell Rust's mutex from its condition variable, nor see that Python's lock is built
+// from a semaphore. It never fails.
+func (c *Classifier) Apply(round *stacks.Round) error {
+	for i := range round.Samples {
+		s := &round.Samples[i]
+		if s.Wait == nil || s.Wait.Call != "futex" || s.Wait.Kind != stacks.WaitOther && s.Wait.Kind != stacks.WaitCondition {
+			continue
+		}
+		switch stack := c.evidenceOf(s.Stack); {
+		case stack.inLock:
+			s.Wait = c.withKind(s.Wait, stacks.WaitLock)
+		case stack.innermost == awaitsCondition && s.Wait.Kind == stacks.WaitOther:
+			s.Wait = c.withKind(s.Wait, stacks.WaitCondition)
+		}
+	}
+	return nil
+}
+
+// withKind returns the same pointer in every round, which keeps the caches of later stages small.
+func (c *Classifier) withKind(wait *stacks.Wait, kind stacks.WaitKind) *stacks.Wait {
+	changed := *wait
+	changed.Kind = kind
+	refined := c.refined[changed]
+	if refined == nil {
+		refined = new(changed)
+		remember(&c.refined, changed, refined)
+	}
+	return refined
+}
+
+// remember adds to a cache, which starts afresh when it is full.
+func remember[K comparable, V any](cache *map[K]V, key K, value V) {
+	if *cache == nil || len(*cache) >= maxRemembered {
+		*cache = map[K]V{}
+	}
+	(*cache)[key] = value
+}

@@ -1,0 +1,82 @@
+package waiting
+
+import (
+	"strings"
+	"testing"
+
+	"pmprof/stacks"
+)
+
+// sleeper reads a stack as "main;poll" and a wait as "KIND CALL OBJECT".
+func sleeper(stack, wait string) stacks.Sample {
+	var table stacks.Table
+	s := stacks.Sample{Thread: &stacks.Thread{}, State: stacks.Waiting}
+	for label := range strings.SplitSeq(stack, ";") {
+		s.Stack = table.Push(s.Stack, &stacks.Frame{Label: label})
+	}
+	if wait != "" {
+		words := append(strings.Fields(wait), "")
+		s.Wait = &stacks.Wait{Kind: stacks.WaitKind(words[0]), Call: words[1], Object: words[2]}
+	}
+	return s
+}
+
+func TestClass(t *testing.T) {
+	var classifier Classifier
+	for _, c := range []struct {
+		stack, wait string
+		want        Class
+	}{
+		{"[app];[libc.so.6]", "lock futex 0x10", Locked},
+		{"[app];[libc.so.6]", "condition futex 0x10", Idle},
+		{"[app];[libc.so.6]", "", Waiting},
+		{"[app];syscall", "other futex 0x10", Waiting},
+		{"std::thread::park;syscall", "other futex 0x10", Idle},
+		{"mysql_parse;[mariadbd];[libc.so.6]", "condition futex 0x10", Locked},
+		{"mysql_parse;[mariadbd];poll", "poll poll", Blocked},
+		{"mysql_parse;log_write_up_to;pthread_cond_wait", "condition futex 0x10", Blocked},
+		{"[mariadbd];[liburing.so.2]", "poll io_uring_enter", Idle},
+		{"main;read", "socket read 127.0.0.1:80", Idle},
+		{"main;PQexec;poll", "poll poll", Blocked},
+		{"main;write", "pipe write pipe:[7]", Blocked},
+		{"main;read", "file read /mnt/slow", Blocked},
+		{"main;read", "file read /dev/pts/1", Idle},
+		{"main;ioctl", "other ioctl", Waiting},
+		{"main;poll (poll.c:29);do_poll_[k];[poll]", "", Idle},
+	} {
+		s := sleeper(c.stack, c.wait)
+		if got := classifier.Class(&s); got != c.want {
+			t.Errorf("%s with %q is %v, want %v", c.stack, c.wait, got, c.want)
+		}
+	}
+}
+
+func TestNamesCorrectTheKindOfAFutex(t *testing.T) {
+	round := stacks.Round{Samples: []stacks.Sample{
+		sleeper("Mutex<i32>::lock;syscall", "other futex 0x10"),
+		sleeper("Condvar::wait;syscall", "other futex 0x20"),
+		sleeper("PyThread_acquire_lock_timed;sem_wait", "condition futex 0x30"),
+		sleeper("ProcSleep;epoll_wait", "poll epoll_wait"),
+		sleeper("mine;syscall", "other futex 0x40"),
+	}}
+	_ = new(Classifier).Apply(&round)
+	var got string
+	for i := range round.Samples {
+		got += Label(&round.Samples[i])
+	}
+	if want := "[lock 0x10][condition 0x20][lock 0x30][poll][other 0x40]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestAProcessWithSeveralThreadsIsNoHolder(t *testing.T) {
+	samples := []stacks.Sample{sleeper("flock", "lock flock /f"), sleeper("main", ""), sleeper("worker", "")}
+	samples[0].Wait.Owner = 20
+	samples[1].Thread, samples[2].Thread = &stacks.Thread{PID: 20, TID: 20}, &stacks.Thread{PID: 20, TID: 21}
+	if HoldersOf(samples[:2], nil).Of(&samples[0]) == nil {
+		t.Error("the only thread of the owner is not the holder")
+	}
+	if HoldersOf(samples, nil).Of(&samples[0]) != nil {
+		t.Error("one of two threads was taken for the holder")
+	}
+}
