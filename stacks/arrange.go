@@ -21,10 +21,12 @@ type Arranger struct {
 	stacks memo[graft, *Stack]
 }
 
+// graft is a stack that is to be put on top of another.
 type graft struct{ root, stack *Stack }
 
 // Apply arranges a labelled round. It never fails.
 func (a *Arranger) Apply(round *Round) error {
+	a.table.renewIfFull()
 	plain := !a.Processes && !a.Threads && len(a.Vars) == 0 && !a.Reverse
 	for i := range round.Samples {
 		sample := &round.Samples[i]
@@ -59,11 +61,7 @@ func (a *Arranger) graft(g graft) *Stack {
 	if a.Reverse {
 		slices.Reverse(frames)
 	}
-	s := g.root
-	for _, f := range frames {
-		s = a.table.Push(s, f)
-	}
-	return s
+	return a.table.pushAll(g.root, frames)
 }
 
 func (a *Arranger) push(s *Stack, label string) *Stack {

@@ -20,12 +20,12 @@ type Filter struct {
 	Depth int
 
 	table   Table
-	matches memo[test, bool]
-	matched memo[*regexp.Regexp, bool]
+	matches memo[patternOnFrame, bool]
+	matched map[*regexp.Regexp]bool
 	stacks  memo[*Stack, verdict]
 }
 
-type test struct {
+type patternOnFrame struct {
 	pattern *regexp.Regexp
 	frame   *Frame
 }
@@ -37,6 +37,10 @@ type verdict struct {
 
 // Apply filters a labelled round. It never fails.
 func (f *Filter) Apply(round *Round) error {
+	f.table.renewIfFull()
+	if f.matched == nil {
+		f.matched = map[*regexp.Regexp]bool{}
+	}
 	kept := round.Samples[:0]
 	for _, sample := range round.Samples {
 		if v := f.stacks.get(sample.Stack, f.judge); v.keep {
@@ -56,7 +60,7 @@ func (f *Filter) judge(s *Stack) verdict {
 	frames := s.Frames()
 	for _, pattern := range []*regexp.Regexp{f.Focus, f.Ignore, f.From, f.Upto, f.Hide} {
 		if !f.matched[pattern] && f.find(pattern, frames) >= 0 {
-			f.matched.get(pattern, func(*regexp.Regexp) bool { return true })
+			f.matched[pattern] = true
 		}
 	}
 	if f.Focus != nil && f.find(f.Focus, frames) < 0 || f.find(f.Ignore, frames) >= 0 {
@@ -84,11 +88,11 @@ func (f *Filter) find(pattern *regexp.Regexp, frames []*Frame) int {
 }
 
 func (f *Filter) match(pattern *regexp.Regexp, frame *Frame) bool {
-	return pattern != nil && f.matches.get(test{pattern, frame}, func(test) bool { return frame.Matches(pattern) })
+	return pattern != nil && f.matches.get(patternOnFrame{pattern, frame}, func(patternOnFrame) bool { return frame.Matches(pattern) })
 }
 
 // Matches reports whether the pattern matches the frame's label or its short name, so that
 // ^parse$ finds "parse (json.c:120)" and "parse(char const*)" too.
 func (f *Frame) Matches(pattern *regexp.Regexp) bool {
-	return pattern.MatchString(f.Label) || f.Name != "" && pattern.MatchString(f.ShortName())
+	return pattern.MatchString(f.Text()) || f.Name != "" && pattern.MatchString(f.ShortName())
 }

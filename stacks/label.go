@@ -17,16 +17,25 @@ type Labeler struct {
 	Lines bool
 	// Addresses labels a frame without a name "libz.so.1+0x4a10" in place of "[libz.so.1]".
 	Addresses bool
+	// KernelFrames moves the kernel's frames to the end of each stack, labelled as "vfs_read_[k]".
+	KernelFrames bool
 
-	table  Table
-	frames memo[*Frame, *Frame]
-	stacks memo[*Stack, *Stack]
+	table      Table
+	frames     memo[*Frame, *Frame]
+	stacks     memo[*Stack, *Stack]
+	withKernel memo[graft, *Stack]
 }
 
 // Apply labels the round's stacks. It never fails.
 func (l *Labeler) Apply(round *Round) error {
+	l.table.renewIfFull()
 	for i := range round.Samples {
-		round.Samples[i].Stack = l.stack(round.Samples[i].Stack)
+		sample := &round.Samples[i]
+		sample.Stack = l.stack(sample.Stack)
+		if l.KernelFrames && sample.Kernel != nil {
+			sample.Stack = l.withKernel.get(graft{sample.Stack, sample.Kernel}, l.addKernel)
+			sample.Kernel = nil
+		}
 	}
 	return nil
 }
@@ -40,16 +49,37 @@ func (l *Labeler) stack(s *Stack) *Stack {
 	})
 }
 
+func (l *Labeler) addKernel(g graft) *Stack {
+	return l.table.pushAll(g.root, l.stack(g.stack).Frames())
+}
+
 func (l *Labeler) frame(f *Frame) *Frame {
 	labelled := *f
 	labelled.Address = 0 // Later stages have far fewer stacks to tell apart without it.
 	if f.Label == "" {
-		labelled.Label = l.function(f)
-		if l.Lines && f.File != "" {
-			labelled.Label += " (" + f.Source() + ")"
-		}
+		labelled.Label = l.label(f)
 	}
 	return l.table.Frame(labelled)
+}
+
+// Text returns the frame's label. For a frame that was never labelled, it returns the label that a
+// Labeler would give it by default.
+func (f *Frame) Text() string {
+	if f.Label != "" {
+		return f.Label
+	}
+	return new(Labeler).label(f)
+}
+
+func (l *Labeler) label(f *Frame) string {
+	label := l.function(f)
+	if l.Lines && f.File != "" {
+		label += " (" + f.Source() + ")"
+	}
+	if f.Kernel {
+		label += "_[k]" // flamegraph.pl colours the kernel's frames by this ending
+	}
+	return label
 }
 
 func (l *Labeler) function(f *Frame) string {
@@ -99,19 +129,4 @@ func Printable(text string) string {
 		}
 		return r
 	}, text)
-}
-
-// memo remembers the results of a function. Its zero value is ready.
-type memo[K comparable, V any] map[K]V
-
-func (m *memo[K, V]) get(key K, compute func(K) V) V {
-	value, known := (*m)[key]
-	if !known {
-		value = compute(key)
-		if *m == nil {
-			*m = memo[K, V]{}
-		}
-		(*m)[key] = value
-	}
-	return value
 }

@@ -20,7 +20,9 @@ func (m *Merger) NextFile() { m.fileStacks, m.fileThreads = nil, nil }
 func (m *Merger) Merge(round Round) {
 	for i := range round.Samples {
 		sample := &round.Samples[i]
-		sample.Stack, sample.Thread = m.stack(sample.Stack), m.fileThreads.get(sample.Thread, m.thread)
+		sample.Stack = m.stack(sample.Stack)
+		sample.Kernel = m.stack(sample.Kernel)
+		sample.Thread = m.fileThreads.get(sample.Thread, m.thread)
 	}
 }
 
@@ -45,7 +47,10 @@ func MergeInfo(infos ...Info) Info {
 		return Info{}
 	}
 	all := infos[0]
-	all.Processes, all.Captures, all.Notes = slices.Clone(all.Processes), slices.Clone(all.Captures), slices.Clone(all.Notes)
+	all.Processes = slices.Clone(all.Processes)
+	all.Captures = slices.Clone(all.Captures)
+	all.Notes = slices.Clone(all.Notes)
+	all.Incidents = slices.Clone(all.Incidents)
 	hosts := []string{all.Host}
 	for _, info := range infos[1:] {
 		if info.Host != "" && !slices.Contains(hosts, info.Host) {
@@ -89,6 +94,11 @@ func (all *Info) add(info Info) {
 	for _, process := range info.Processes {
 		if !slices.ContainsFunc(all.Processes, func(p Process) bool { return p.PID == process.PID && p.Name == process.Name }) {
 			all.Processes = append(all.Processes, process)
+		}
+	}
+	for _, incident := range info.Incidents {
+		if !slices.ContainsFunc(all.Incidents, func(i Incident) bool { return i.Time.Equal(incident.Time) && i.Reason == incident.Reason }) {
+			all.Incidents = append(all.Incidents, incident)
 		}
 	}
 	for _, note := range info.Notes {

@@ -12,7 +12,7 @@ type Profile struct {
 	table  Table // of frames that have nothing but a label
 	merged memo[*Stack, *Stack]
 	tally  memo[*Stack, *float64] // by the stack of a sample
-	counts memo[*Stack, *float64] // by merged stack
+	counts map[*Stack]*float64    // by merged stack
 	total  float64
 }
 
@@ -22,7 +22,7 @@ type Row struct {
 	Count  float64
 }
 
-// Add counts the samples of a labelled round.
+// Add counts the samples of a round.
 func (p *Profile) Add(round Round) {
 	for i := range round.Samples {
 		sample := &round.Samples[i]
@@ -32,7 +32,14 @@ func (p *Profile) Add(round Round) {
 }
 
 func (p *Profile) counter(s *Stack) *float64 {
-	return p.counts.get(p.merge(s), func(*Stack) *float64 { return new(float64) })
+	merged := p.merge(s)
+	if p.counts == nil {
+		p.counts = map[*Stack]*float64{}
+	}
+	if p.counts[merged] == nil {
+		p.counts[merged] = new(float64)
+	}
+	return p.counts[merged]
 }
 
 func (p *Profile) merge(s *Stack) *Stack {
@@ -40,7 +47,7 @@ func (p *Profile) merge(s *Stack) *Stack {
 		return nil
 	}
 	return p.merged.get(s, func(s *Stack) *Stack {
-		return p.table.Push(p.merge(s.parent), p.table.Frame(Frame{Label: s.frame.Label}))
+		return p.table.Push(p.merge(s.parent), p.table.Frame(Frame{Label: s.frame.Text()}))
 	})
 }
 

@@ -77,7 +77,7 @@ type Stage interface {
 	Apply(round *Round) error
 }
 
-// Writer gathers labelled rounds and writes them in one format.
+// Writer gathers rounds and writes them in one format. It shows each frame by its Text.
 type Writer interface {
 	Add(round Round)
 	// Write writes all that was added so far. More may be added afterwards.

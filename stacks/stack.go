@@ -80,11 +80,11 @@ func (s *Stack) Frames() []*Frame {
 	return frames
 }
 
-// Labels returns the frames' labels in a new slice, root first.
+// Labels returns each frame's Text in a new slice, root first.
 func (s *Stack) Labels() []string {
 	labels := make([]string, 0, s.Depth())
 	for ; s != nil; s = s.parent {
-		labels = append(labels, s.frame.Label)
+		labels = append(labels, s.frame.Text())
 	}
 	slices.Reverse(labels)
 	return labels
@@ -130,8 +130,10 @@ func (t *Table) Push(parent *Stack, leaf *Frame) *Stack {
 }
 
 // Stack returns the stack of the frames, given root first.
-func (t *Table) Stack(frames ...*Frame) *Stack {
-	var s *Stack
+func (t *Table) Stack(frames ...*Frame) *Stack { return t.pushAll(nil, frames) }
+
+// pushAll returns the stack of s calling the frames, given outermost first.
+func (t *Table) pushAll(s *Stack, frames []*Frame) *Stack {
 	for _, f := range frames {
 		s = t.Push(s, f)
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 
 	"pmprof/internal/formats"
 	"pmprof/internal/message"
@@ -37,6 +38,9 @@ type Pipeline struct {
 	recorders, results []*periods
 	// output is the file of -o, or that of its first period.
 	output *output.File
+
+	// cachedSince is the time of the first round that the stages have cached.
+	cachedSince time.Duration
 
 	// whyNoSamples is what a command knows of why it may have added no sample.
 	whyNoSamples string
@@ -70,11 +74,25 @@ func (p *Pipeline) Add(round stacks.Round) error {
 	for _, result := range p.results {
 		sinkErr = cmp.Or(sinkErr, result.advance(round))
 	}
+	p.expireCaches(round.Time)
 	p.ruleErr = p.Apply(&round)
 	for _, result := range p.results {
 		sinkErr = cmp.Or(sinkErr, result.add(round))
 	}
 	return cmp.Or(p.ruleErr, sinkErr)
+}
+
+// cacheLife is how long the stages keep their caches at least, since it takes CPU time to fill them.
+const cacheLife = time.Minute
+
+// expireCaches keeps a run of days from remembering every stack that it has seen. It waits for the
+// results to start new periods, since they count by the pointers that the caches keep equal.
+func (p *Pipeline) expireCaches(now time.Duration) {
+	stillCounting := func(result *periods) bool { return result.current.start <= p.cachedSince }
+	if now-p.cachedSince >= cacheLife && !slices.ContainsFunc(p.results, stillCounting) {
+		p.dropCaches()
+		p.cachedSince = now
+	}
 }
 
 // Close writes the result, and says why if it is empty. It does not repeat an error of Add.
@@ -136,6 +154,6 @@ func (p *Pipeline) Abort() {
 	for _, each := range slices.Concat(p.recorders, p.results) {
 		each.sink.Abort()
 	}
-	p.patterns = nil // a run that failed says nothing of its filters
+	p.taken = 0 // a run that failed says nothing of its filters
 	p.Stages.Close()
 }

@@ -6,9 +6,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
+	"weak"
 
 	"pmprof/stacks"
 )
@@ -100,5 +102,27 @@ func TestAStreamedFormatIsWrittenAfterEachRound(t *testing.T) {
 	after, _ := os.ReadFile(path)
 	if err != nil || string(during) != "db1 1s\n" || string(after) != string(during) {
 		t.Errorf("got %q, then %q, and %v", during, after, err)
+	}
+}
+
+func TestCachesGoWithTheirPeriod(t *testing.T) {
+	for every, wantFreed := range map[time.Duration]bool{0: false, time.Minute: true} {
+		options := Options{Output: filepath.Join(t.TempDir(), "a"), Every: every, StageOptions: StageOptions{Focus: "first"}}
+		p, err := options.Open()
+		if err != nil {
+			t.Fatal(err)
+		}
+		add := func(at time.Duration, name string) weak.Pointer[stacks.Stack] {
+			stack := new(stacks.Table).Stack(&stacks.Frame{Name: name})
+			err = errors.Join(err, p.Add(stacks.Round{Time: at, Samples: []stacks.Sample{{Thread: new(stacks.Thread), Stack: stack, Count: 1}}}))
+			return weak.Make(stack)
+		}
+		first := add(0, "first")
+		add(time.Minute, "second")
+		runtime.GC()
+		freed := first.Value() == nil
+		if err = errors.Join(err, p.Close(stacks.Info{})); err != nil || freed != wantFreed || len(p.unmatched) > 0 {
+			t.Errorf("--every %v: freed is %v, unmatched are %v, and the error is %v", every, freed, p.unmatched, err)
+		}
 	}
 }

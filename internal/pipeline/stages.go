@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"pmprof/internal/message"
@@ -12,7 +13,7 @@ import (
 // StageOptions say how stacks are labelled, filtered and passed through rules. Each field is the
 // flag of that name, as the user wrote it.
 type StageOptions struct {
-	Threads, Processes, Lines, FullNames, Addresses bool
+	Threads, Processes, Lines, FullNames, Addresses, KernelFrames bool
 
 	Focus, Ignore, From, Upto, Hide string
 	Depth                           int
@@ -23,15 +24,24 @@ type StageOptions struct {
 
 // Stages is all that happens to a round between its source and a sink.
 type Stages struct {
-	labeler  stacks.Labeler
-	filter   stacks.Filter
-	patterns []filterPattern
-	rules    *scripts.Rules // nil without -s
-	arranger stacks.Arranger
-	captures []stacks.Capture
+	cachingStages
+	// fresh is those stages before their first round, with nothing cached.
+	fresh cachingStages
+	// unmatched are the filter's patterns that are not yet known to have matched a frame.
+	unmatched []filterPattern
+	filters   bool
+	rules     *scripts.Rules // nil without -s
+	captures  []stacks.Capture
 
 	// How many samples came in, passed the filters, and passed the rules.
 	taken, filtered, kept int
+	sawKernel             bool
+}
+
+type cachingStages struct {
+	labeler  stacks.Labeler
+	filter   stacks.Filter
+	arranger stacks.Arranger
 }
 
 type filterPattern struct {
@@ -41,16 +51,16 @@ type filterPattern struct {
 
 // Open checks the options and loads the rules.
 func (o *StageOptions) Open() (*Stages, error) {
-	s := &Stages{
-		labeler:  stacks.Labeler{FullNames: o.FullNames, Lines: o.Lines, Addresses: o.Addresses},
-		arranger: stacks.Arranger{Processes: o.Processes, Threads: o.Threads, Reverse: o.Reverse},
-	}
+	s := new(Stages)
+	s.labeler = stacks.Labeler{FullNames: o.FullNames, Lines: o.Lines, Addresses: o.Addresses, KernelFrames: o.KernelFrames}
+	s.arranger = stacks.Arranger{Processes: o.Processes, Threads: o.Threads, Reverse: o.Reverse}
 	for _, step := range []func(*Stages) error{o.openFilter, o.openCaptures, o.openRules} {
 		if err := step(s); err != nil {
 			s.Close()
 			return nil, err
 		}
 	}
+	s.fresh = s.cachingStages
 	return s, nil
 }
 
@@ -72,7 +82,8 @@ func (o *StageOptions) openFilter(s *Stages) error {
 		}
 		*part.field = pattern
 		if pattern != nil {
-			s.patterns = append(s.patterns, filterPattern{part.flag, pattern})
+			s.filters = true
+			s.unmatched = append(s.unmatched, filterPattern{part.flag, pattern})
 		}
 	}
 	return nil
@@ -124,8 +135,11 @@ func (o *StageOptions) openRules(s *Stages) error {
 // When a rule fails, the samples that it had finished are still arranged.
 func (s *Stages) Apply(round *stacks.Round) (err error) {
 	s.taken += len(round.Samples)
+	if s.labeler.KernelFrames && !s.sawKernel {
+		s.sawKernel = slices.ContainsFunc(round.Samples, func(sample stacks.Sample) bool { return sample.Kernel != nil })
+	}
 	_ = s.labeler.Apply(round)
-	if len(s.patterns) > 0 || s.filter.Depth > 0 {
+	if s.filters || s.filter.Depth > 0 {
 		_ = s.filter.Apply(round)
 	}
 	s.filtered += len(round.Samples)
@@ -135,6 +149,12 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 	s.kept += len(round.Samples)
 	_ = s.arranger.Apply(round)
 	return err
+}
+
+// dropCaches lets go of the stacks and threads seen so far. From then on, equal stacks are new pointers.
+func (s *Stages) dropCaches() {
+	s.unmatched = slices.DeleteFunc(s.unmatched, func(p filterPattern) bool { return s.filter.Matched(p.pattern) })
+	s.cachingStages = s.fresh
 }
 
 // Interrupt makes a rule that is running, or the next to run, fail with the cause. Any goroutine may call it.
@@ -152,11 +172,15 @@ func (s *Stages) reporter() stacks.Writer {
 	return s.rules.Reporter()
 }
 
-// Close frees the rules, and warns of the filters that matched nothing.
+// Close frees the rules, and warns of the options that had nothing to work on.
 func (s *Stages) Close() {
-	for _, p := range s.patterns {
-		if s.taken > 0 && !s.filter.Matched(p.pattern) {
+	s.dropCaches()
+	if s.taken > 0 {
+		for _, p := range s.unmatched {
 			message.Warnf("%s '%s' matched no frame", p.flag, p.pattern)
+		}
+		if s.labeler.KernelFrames && !s.sawKernel {
+			message.Warnf("--kernel-frames: no sample has any; the kernel engine records them, and needs root")
 		}
 	}
 	if s.rules != nil {

@@ -1,0 +1,18 @@
+package stacks
+
+import "testing"
+
+func TestAProfileKeepsItsCountsWhenEqualStacksComeAsNewPointers(t *testing.T) {
+	const samples = maxCached + 10
+	var profile Profile
+	frame := &Frame{Name: "main(int)"}
+	for range samples {
+		profile.Add(Round{Samples: []Sample{{Stack: &Stack{frame: frame, depth: 1}, Count: 1}}})
+	}
+	if rows := profile.Rows(); len(rows) != 1 || rows[0].Count != samples || rows[0].Labels[0] != "main" {
+		t.Errorf("got %v", rows)
+	}
+	if len(profile.tally) > maxCached || len(profile.merged) > maxCached {
+		t.Errorf("the caches hold %d and %d stacks", len(profile.tally), len(profile.merged))
+	}
+}
