@@ -21,9 +21,17 @@ type data struct {
 	NodeCallers []int32      `json:"nodeCallers"`
 	NodeFrames  []int32      `json:"nodeFrames"`
 	Threads     []threadData `json:"threads"`
+	Statuses    []statusData `json:"statuses"`
 	// When each tick starts and ends, in microseconds. Both are empty for samples without times.
-	Starts []int64 `json:"starts"`
-	Ends   []int64 `json:"ends"`
+	Starts    []int64        `json:"starts"`
+	Ends      []int64        `json:"ends"`
+	Incidents []incidentData `json:"incidents"`
+}
+
+type incidentData struct {
+	// Time is in microseconds, as the ticks are.
+	Time   int64  `json:"time"`
+	Reason string `json:"reason"`
 }
 
 type frameData struct {
@@ -37,21 +45,31 @@ type frameData struct {
 type threadData struct {
 	Name  string `json:"name"`
 	Title string `json:"title"`
-	// Runs has five numbers for each run: node, state, first tick, ticks, and the count in each.
+	// Runs has five numbers for each run: node, status, first tick, ticks, and the count in each.
 	Runs []float64 `json:"runs"`
 }
 
 const numbersPerRun = 5
 
 func newData(h heading, tracks []*timeline.Track) *data {
-	d := &data{heading: h, Threads: []threadData{}, Starts: []int64{}, Ends: []int64{}}
+	// The script expects lists, and a nil slice would be null.
+	d := &data{
+		heading: h, Threads: []threadData{}, Statuses: []statusData{},
+		Starts: []int64{}, Ends: []int64{}, Incidents: []incidentData{},
+	}
 	calls := newTree()
+	var statuses numbering[timeline.Status]
 	for _, track := range tracks {
 		runs := make([]float64, 0, numbersPerRun*len(track.Runs))
 		for _, r := range track.Runs {
-			runs = append(runs, float64(calls.add(r.Stack, r.Total())), float64(r.State), float64(r.First), float64(r.Ticks), r.Count)
+			node := calls.add(r.Stack, r.Total())
+			status := statuses.number(r.Status)
+			runs = append(runs, float64(node), float64(status), float64(r.First), float64(r.Ticks), r.Count)
 		}
 		d.Threads = append(d.Threads, threadData{track.Thread.Name, timeline.Title(track.Thread), runs})
+	}
+	for _, status := range statuses.list {
+		d.Statuses = append(d.Statuses, newStatusData(status))
 	}
 	calls.chooseFrames()
 	positions := d.setNodes(calls)
@@ -65,7 +83,7 @@ func newData(h heading, tracks []*timeline.Track) *data {
 
 // setNodes lists the tree's nodes and their frames, and returns where each node went.
 func (d *data) setNodes(calls *tree) []int32 {
-	var modules, files names
+	var modules, files numbering[string]
 	frames := map[*stacks.Frame]int32{}
 	positions := make([]int32, len(calls.nodes))
 	for at, id := range calls.preorder() {
@@ -90,5 +108,17 @@ func (d *data) setTicks(starts, ends []time.Duration) {
 	for i := range starts {
 		d.Starts = append(d.Starts, starts[i].Microseconds())
 		d.Ends = append(d.Ends, ends[i].Microseconds())
+	}
+}
+
+// setIncidents keeps the incidents that lie on the timeline, which ends at end. The death of a
+// process is noticed only after its last sample, so one that is a little late is kept too.
+func (d *data) setIncidents(info stacks.Info, end time.Duration) {
+	const late = 2 * time.Second
+	for _, incident := range info.Incidents {
+		at := incident.Time.Sub(info.Start)
+		if 0 <= at && at <= end+late {
+			d.Incidents = append(d.Incidents, incidentData{at.Microseconds(), incident.Reason})
+		}
 	}
 }

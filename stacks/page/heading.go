@@ -40,6 +40,10 @@ func newHeading(info stacks.Info, threads int) heading {
 		fact(info.Pause.Stops > 0, "paused %.2f%% of the time", 100*info.Pause.Share)
 	}
 	fact(info.Truncated > 0, "%d incomplete stacks", info.Truncated)
+	for _, incident := range info.Incidents {
+		at := incident.Time.In(info.Start.Location()).Format(time.TimeOnly)
+		h.Notes = append(h.Notes, fmt.Sprintf("Incident at %s: %s", at, incident.Reason))
+	}
 	return h
 }
 

@@ -12,6 +12,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"pmprof/stacks"
@@ -34,12 +35,13 @@ func NewWriter() stacks.Writer { return &writer{} }
 
 func (w *writer) Write(out io.Writer, info stacks.Info) error {
 	d := newData(newHeading(info, len(w.Tracks)), w.BusiestFirst())
-	switch {
-	case info.Start.IsZero() || len(w.Ticks) < 2:
-	case info.Engine == "trace":
-		d.setTicks(w.Ticks, w.Ticks) // a hit is an instant
-	default:
-		d.setTicks(w.Ticks, w.Ends(info))
+	if !info.Start.IsZero() && len(w.Ticks) > 1 {
+		ends := w.Ticks // A hit of a breakpoint is an instant.
+		if info.Engine != "trace" {
+			ends = w.Ends(info)
+		}
+		d.setTicks(w.Ticks, ends)
+		d.setIncidents(info, slices.Max(ends))
 	}
 	return writePage(out, d)
 }

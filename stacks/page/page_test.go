@@ -50,6 +50,9 @@ func TestPageInChromium(t *testing.T) {
 		{"address", serverPage, testAddress},
 		{"hostile names", hostilePage, testHostileNames},
 		{"fractions", randomPage, testFractions},
+		{"activities", stallPage, testActivities},
+		{"waits", stallPage, testWaits},
+		{"incidents", stallPage, testIncidents},
 		{"empty", emptyPage, testEmpty},
 		{"comparison", comparisonPage, testComparison},
 	} {
@@ -106,7 +109,7 @@ func testRange(p tab) {
 	left, y := p.point("timeline", "[app.timeline.xOf(595000), LANES_TOP + 5]")
 	right, _ := p.point("timeline", "[app.timeline.xOf(795000), 0]")
 	p.do(chromedp.MouseEvent("mouseMoved", left, y))
-	p.expect(`byId("tooltip").querySelector("dd:nth-of-type(2)").textContent`, "sort")
+	p.expect(`byId("tooltip").querySelector("dd:nth-of-type(3)").textContent`, "sort")
 	p.do(chromedp.DragAndDropXY(right, y, left, y))
 	p.expectGraph("all 100 / main 100 / poll 50, sort 50 / sort 50")
 	p.expectText("status", "40 of 200 samples")
@@ -160,7 +163,9 @@ func hostilePage(t *testing.T) string {
 	sample := m.Sample(1, stacks.Running, "__proto__;caf\xe9")
 	sample.Stack = m.Push(sample.Stack, m.Frame(stacks.Frame{Label: hostile, Module: hostile, File: hostile}))
 	sample.Thread.Name = hostile
+	sample.Wait = &stacks.Wait{Kind: stacks.WaitFile, Object: hostile, Owner: 7, OwnerName: hostile}
 	info := stacktest.Timed
+	info.Incidents = []stacks.Incident{{Time: info.Start, Reason: hostile}}
 	info.Host, info.Notes, info.Processes = hostile, []string{hostile}, []stacks.Process{{Name: hostile}}
 	return save(t, stacktest.Write(t, NewWriter(), info, stacktest.Round(0, sample), stacktest.Round(1, sample, m.Sample(2, stacks.Waiting, "all"))))
 }
@@ -171,6 +176,8 @@ func testHostileNames(p tab) {
 	for _, id := range []string{"title", "facts", "notes", "thread", "rows", "tooltip"} {
 		p.expect(fmt.Sprintf("byId(%q).textContent.includes(%q)", id, hostile), "true")
 	}
+	p.hoverTimeline(0, 0)
+	p.expect(fmt.Sprintf(`byId("tooltip").textContent.split(%q).length - 1`, hostile), "5") // thread, incident, wait, owner, function
 	p.click("#rows tr")
 	p.expectText("matched", "66.7% match")
 	p.expect("document.images.length", "0")
@@ -186,7 +193,7 @@ func testFractions(p tab) {
 	total := 0.0
 	for stack, count := range counts {
 		total += count
-		p.expect(fmt.Sprintf(`app.scene.root.follow(%q.split(";").map((name) => app.profile.data.labels.indexOf(name))).self`, stack), fmt.Sprint(count))
+		p.expect(fmt.Sprintf(`follow(app.scene.root, %q.split(";").map((name) => app.profile.data.labels.indexOf(name))).self`, stack), fmt.Sprint(count))
 	}
 	p.expectText("status", fmt.Sprint(total, " samples"))
 }

@@ -11,7 +11,7 @@ import (
 type tree struct {
 	nodes  []node
 	edges  map[edge]int32
-	labels names
+	labels numbering[string]
 	// places holds every stack and every start of one, callers first. Place 0 is the empty stack.
 	places  []place
 	placeOf map[*stacks.Stack]int32
@@ -32,21 +32,21 @@ type place struct {
 	count        float64
 }
 
-// names numbers strings in order of appearance.
-type names struct {
-	list  []string
-	index map[string]int32
+// numbering numbers values in order of appearance.
+type numbering[T comparable] struct {
+	list  []T
+	index map[T]int32
 }
 
-func (n *names) number(name string) int32 {
-	at, ok := n.index[name]
+func (n *numbering[T]) number(value T) int32 {
+	at, ok := n.index[value]
 	if !ok {
 		if n.index == nil {
-			n.index = map[string]int32{}
+			n.index = map[T]int32{}
 		}
 		at = int32(len(n.list))
-		n.index[name] = at
-		n.list = append(n.list, name)
+		n.index[value] = at
+		n.list = append(n.list, value)
 	}
 	return at
 }
@@ -56,7 +56,7 @@ func newTree() *tree {
 	return &tree{
 		nodes:   []node{{frame: root}},
 		edges:   map[edge]int32{},
-		labels:  names{list: []string{"all"}}, // not in the index: a function may be called all
+		labels:  numbering[string]{list: []string{"all"}}, // not in the index: a function may be called all
 		places:  []place{{frame: root}},
 		placeOf: map[*stacks.Stack]int32{nil: 0},
 	}

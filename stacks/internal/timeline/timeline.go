@@ -19,6 +19,8 @@ type Timeline struct {
 	// Tracks holds the threads in order of appearance.
 	Tracks []*Track
 	tracks map[stacks.Thread]*Track
+	// waits holds one copy of each wait, so that equal waits are equal pointers.
+	waits map[stacks.Wait]*stacks.Wait
 }
 
 // Track is the samples of one thread.
@@ -27,7 +29,7 @@ type Track struct {
 	Thread *stacks.Thread
 	Runs   []Run
 	// sameTick finds the runs of the latest tick, if the thread had several samples in it.
-	sameTick map[activity]int
+	sameTick map[runKey]int
 }
 
 // Run is a thread doing the same thing for Ticks ticks from the tick First.
@@ -36,25 +38,51 @@ type Run struct {
 	// Count is the weight in each tick.
 	Count        float64
 	First, Ticks int32
-	State        stacks.State
+	Status
+}
+
+// Status is what a thread was doing, apart from its stack.
+type Status struct {
+	State    stacks.State
+	Activity stacks.Activity
+	Wait     *stacks.Wait
 }
 
 // Total returns the weight of the whole run.
 func (r Run) Total() float64 { return r.Count * float64(r.Ticks) }
 
-type activity struct {
-	stack *stacks.Stack
-	state stacks.State
+// runKey is what the samples of one run have in common.
+type runKey struct {
+	stack  *stacks.Stack
+	status Status
 }
+
+func (r Run) key() runKey { return runKey{r.Stack, r.Status} }
 
 // Add appends a round.
 func (t *Timeline) Add(round stacks.Round) {
 	if len(t.Ticks) == 0 || t.Ticks[len(t.Ticks)-1] != round.Time {
 		t.Ticks = append(t.Ticks, round.Time)
 	}
+	tick := int32(len(t.Ticks) - 1)
 	for _, sample := range round.Samples {
-		t.track(sample.Thread).add(sample, int32(len(t.Ticks)-1))
+		status := Status{sample.State, sample.Activity, t.intern(sample.Wait)}
+		t.track(sample.Thread).add(Run{Stack: sample.Stack, Status: status, Count: sample.Count, First: tick, Ticks: 1})
 	}
+}
+
+func (t *Timeline) intern(wait *stacks.Wait) *stacks.Wait {
+	if wait == nil {
+		return nil
+	}
+	if known, ok := t.waits[*wait]; ok {
+		return known
+	}
+	if t.waits == nil {
+		t.waits = map[stacks.Wait]*stacks.Wait{}
+	}
+	t.waits[*wait] = wait
+	return wait
 }
 
 // Identity returns what stays the same when a thread or its process takes a new name.
@@ -88,16 +116,16 @@ func (t *Timeline) track(thread *stacks.Thread) *Track {
 	return track
 }
 
-func (t *Track) add(sample stacks.Sample, tick int32) {
-	run := Run{Stack: sample.Stack, State: sample.State, Count: sample.Count, First: tick, Ticks: 1}
+// add takes a run of one tick, and joins it to an earlier run if it can.
+func (t *Track) add(run Run) {
 	if len(t.Runs) > 0 {
 		last := &t.Runs[len(t.Runs)-1]
-		if last.First+last.Ticks > tick {
+		if last.First+last.Ticks > run.First {
 			t.addToSameTick(run)
 			return
 		}
 		t.sameTick = nil
-		if last.First+last.Ticks == tick && last.Stack == run.Stack && last.State == run.State && last.Count == run.Count {
+		if last.First+last.Ticks == run.First && last.key() == run.key() && last.Count == run.Count {
 			last.Ticks++
 			return
 		}
@@ -106,13 +134,13 @@ func (t *Track) add(sample stacks.Sample, tick int32) {
 }
 
 func (t *Track) addToSameTick(run Run) {
-	key := activity{run.Stack, run.State}
+	key := run.key()
 	if at, ok := t.sameTick[key]; ok {
 		t.Runs[at].Count += run.Count
 		return
 	}
 	if t.sameTick == nil {
-		t.sameTick = map[activity]int{}
+		t.sameTick = map[runKey]int{}
 	}
 	t.sameTick[key] = len(t.Runs)
 	t.Runs = append(t.Runs, run)

@@ -24,6 +24,19 @@ func TestRepeatsTakeNoMemory(t *testing.T) {
 	}
 }
 
+func TestRunEndsWhereItsWaitChanges(t *testing.T) {
+	var m stacktest.Maker
+	var line Timeline
+	for n := range 100 {
+		sample := m.Sample(1, stacks.Waiting, "main;lock")
+		sample.Wait = &stacks.Wait{Kind: stacks.WaitLock, Owner: 1 + n/60}
+		line.Add(stacktest.Round(n, sample))
+	}
+	if runs := line.Tracks[0].Runs; len(runs) != 2 || runs[1].Ticks != 40 || runs[1].Wait.Owner != 2 {
+		t.Errorf("a lock with two owners in turn has the runs %v", runs)
+	}
+}
+
 func TestRenamedThreadKeepsItsTrack(t *testing.T) {
 	var m stacktest.Maker
 	var line Timeline

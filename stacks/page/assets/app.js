@@ -3,6 +3,7 @@
 /**
  * @typedef {object} Scene
  * @property {Thread[]} threads
+ * @property {string} state
  * @property {number[]} range
  * @property {Counts} shown
  * @property {Counts | null} other in a comparison, the profile that is not shown
@@ -18,7 +19,7 @@ class App {
     this.profile = profile;
     this.view = readView();
     this.threadChoices = threadChoices(profile.data.threads);
-    this.allSamples = profile.count(profile.data.threads, STATE.any, []).sum;
+    this.allSamples = profile.count({ threads: profile.data.threads, state: "", range: [] }).sum;
     this.prefersDark = matchMedia("(prefers-color-scheme: dark)");
     this.wide = matchMedia("(min-width: 1100px)");
     /** @type {Map<string, {key: string, value: unknown}>} */
@@ -84,10 +85,11 @@ class App {
   makeScene() {
     const { profile, view } = this;
     const counts = this.remember("counts", this.filters, () => (profile.isDiff ? this.compare() : this.filter()));
-    const boxes = view.direction === "inverted" ? invertedBoxes : topDownBoxes;
+    const source = { profile, shown: counts.shown, other: counts.other };
+    const makeRoot = () => (view.direction === "inverted" ? InvertedBox.root(source) : new TopDownBox(source, null, 0));
     return {
       ...counts,
-      root: this.remember("root", [this.filters, view.direction], () => boxes(profile, counts.shown, counts.other)),
+      root: this.remember("root", [this.filters, view.direction], makeRoot),
       search: this.remember("search", [view.search], () => this.search()),
       palette: this.remember("palette", [this.dark], () => new Palette(profile, this.dark)),
     };
@@ -97,16 +99,17 @@ class App {
     const { profile, view } = this;
     const threads = this.threadChoices.get(view.thread) ?? profile.data.threads;
     const range = profile.data.starts.length ? parseRange(view.range) : [];
-    const state = !profile.hasStates ? STATE.any : Math.max(["", "running", "waiting"].indexOf(view.state), STATE.any);
-    return { threads, range, shown: profile.count(threads, state, range), other: null, comparison: null };
+    const state = profile.hasStates && ["running", "waiting"].includes(view.state) ? view.state : "";
+    const filter = { threads, state, range };
+    return { ...filter, shown: profile.count(filter), other: null, comparison: null };
   }
 
   compare() {
     const { threads, noise } = this.profile.data;
     const showsBefore = this.view.side === "before";
-    const [before, after] = threads.map((thread) => this.profile.count([thread], STATE.any, []));
+    const [before, after] = threads.map((thread) => this.profile.count({ threads: [thread], state: "", range: [] }));
     const [shown, other] = showsBefore ? [before, after] : [after, before];
-    return { threads, range: [], shown, other, comparison: new Comparison(shown, other, showsBefore, noise) };
+    return { threads, state: "", range: [], shown, other, comparison: new Comparison(shown, other, showsBefore, noise) };
   }
 
   search() {
@@ -122,7 +125,7 @@ class App {
     const { view } = this;
     document.documentElement.dataset.theme = this.dark ? "dark" : "light";
     this.scene = this.makeScene();
-    const zoomed = this.scene.root.follow(view.zoom ? view.zoom.split(".").map(Number) : []);
+    const zoomed = follow(this.scene.root, view.zoom ? view.zoom.split(".").map(Number) : []);
     updateControls(this, zoomed);
     byId("functions").hidden = !this.showsTable;
     if (this.showsTable) this.remember("table", [this.filters, view.search, view.sort, this.dark], () => this.table.draw());

@@ -1,109 +1,133 @@
 // The boxes of the graph. A box finds those below it only when asked, so the cost of a view
 // follows what is in sight and not the size of the profile.
 
-class Box {
-  /** @param {Box | null} parent @param {number} label @param {number} node @param {(box: Box) => Box[]} expand */
-  constructor(parent, label, node, expand) {
+/** @typedef {TopDownBox | InvertedBox} Box */
+/** @typedef {{profile: Profile, shown: Counts, other: Counts | null}} Source what the boxes of a graph count */
+
+/** What the boxes of both graphs have in common. */
+class BaseBox {
+  total = 0;
+  self = 0;
+  /** In a comparison, the total in the profile that is not shown. */
+  other = 0;
+
+  /** @param {Source} source @param {Box | null} parent @param {number} node */
+  constructor(source, parent, node) {
+    this.source = source;
     this.parent = parent;
-    /** @type {number} */
-    this.depth = parent ? parent.depth + 1 : 0;
-    this.label = label;
     /** The node whose frame describes the box. */
     this.node = node;
-    this.expand = expand;
-    this.total = 0;
-    this.self = 0;
-    /** In a comparison, the total in the profile that is not shown. */
-    this.other = 0;
-    /** @type {Box[] | null} */
-    this.expanded = null;
-  }
-
-  get children() {
-    return (this.expanded ??= this.expand(this));
+    this.label = source.profile.label[node];
+    /** @type {number} */
+    this.depth = parent ? parent.depth + 1 : 0;
   }
 
   /** The labels from the root, which name the box in any view. */
   get path() {
     const labels = [];
-    for (let box = /** @type {Box} */ (this); box.parent; box = box.parent) labels.push(box.label);
+    for (let box = /** @type {BaseBox} */ (this); box.parent; box = box.parent) labels.push(box.label);
     return labels.reverse();
   }
+}
 
-  /** Goes down the path as far as it exists. @param {number[]} path */
-  follow(path) {
-    let box = /** @type {Box} */ (this);
-    for (const label of path) {
-      const next = box.children.find((child) => child.label === label);
-      if (!next) break;
-      box = next;
+/** Goes down a path of labels as far as it exists. @param {Box} box @param {number[]} path */
+function follow(box, path) {
+  for (const label of path) {
+    const next = box.children.find((child) => child.label === label);
+    if (!next) break;
+    box = next;
+  }
+  return box;
+}
+
+/** A node of the call tree. The boxes below it are its callees. */
+class TopDownBox extends BaseBox {
+  /** @type {Box[] | null} */
+  callees = null;
+
+  /** @param {Source} source @param {Box | null} parent @param {number} node */
+  constructor(source, parent, node) {
+    super(source, parent, node);
+    this.total = source.shown.total[node];
+    this.self = source.shown.self[node];
+    this.other = source.other?.total[node] ?? 0;
+  }
+
+  /** @returns {Box[]} */
+  get children() {
+    if (this.callees) return this.callees;
+    const { profile, shown } = this.source;
+    this.callees = [];
+    for (let node = this.node + 1; node < profile.end[this.node]; node = profile.end[node]) {
+      if (shown.total[node] > 0) this.callees.push(new TopDownBox(this.source, this, node));
     }
-    return box;
+    return this.callees;
+  }
+
+  /** Whether the box counts the samples that end in a node. @param {number} leaf */
+  holds(leaf) {
+    return this.node <= leaf && leaf < this.source.profile.end[this.node];
   }
 }
 
-/** The root of the graph of callees. @param {Profile} profile @param {Counts} shown @param {Counts | null} other */
-function topDownBoxes(profile, shown, other) {
-  /** @param {Box | null} parent @param {number} node */
-  function boxOf(parent, node) {
-    const box = new Box(parent, profile.label[node], node, callees);
-    box.total = shown.total[node];
-    box.self = shown.self[node];
-    box.other = other ? other.total[node] : 0;
-    return box;
-  }
-  /** @param {Box} box @returns {Box[]} */
-  function callees(box) {
-    const boxes = [];
-    for (let node = box.node + 1; node < profile.end[box.node]; node = profile.end[node]) {
-      if (shown.total[node] > 0) boxes.push(boxOf(box, node));
-    }
-    return boxes;
-  }
-  return boxOf(null, 0);
-}
+/** The stacks that end in the same functions. The boxes below it are their callers. */
+class InvertedBox extends BaseBox {
+  /** For each stack: its leaf, and the node that a walk from the leaf reaches next, or 0 past the root. */
+  leaves = /** @type {number[]} */ ([]);
+  nextNodes = /** @type {number[]} */ ([]);
+  /** The largest count of any one of the stacks. */
+  heaviest = 0;
+  /** @type {Box[] | null} */
+  callers = null;
+  /** @type {Set<number> | null} */
+  leafSet = null;
 
-/** The root of the graph of callers. @param {Profile} profile @param {Counts} shown @param {Counts | null} other */
-function invertedBoxes(profile, shown, other) {
-  /**
-   * Sorts stacks into boxes by the function that a walk from the leaf has reached.
-   * @param {Box} parent
-   * @param {number[]} walks two numbers for each stack: its leaf node, and the node reached
-   * @returns {Box[]}
-   */
-  function split(parent, walks) {
-    /** @type {Map<number, {box: Box, next: number[], heaviest: number}>} */
-    const groups = new Map();
-    for (let at = 0; at < walks.length; at += 2) {
-      const leaf = walks[at];
-      const node = walks[at + 1];
-      let group = groups.get(profile.label[node]);
-      if (!group) {
-        const next = /** @type {number[]} */ ([]);
-        group = { box: new Box(parent, profile.label[node], node, (box) => split(box, next)), next, heaviest: 0 };
-        groups.set(profile.label[node], group);
-      }
-      const count = shown.self[leaf];
-      group.box.total += count;
-      if (node === leaf) group.box.self += count;
-      if (other) group.box.other += other.self[leaf];
-      if (count > group.heaviest) {
-        group.heaviest = count;
-        group.box.node = node;
-      }
-      if (profile.caller[node] > 0) group.next.push(leaf, profile.caller[node]);
+  /** @param {Source} source */
+  static root(source) {
+    const { shown, other } = source;
+    const root = new InvertedBox(source, null, 0);
+    for (let node = 1; node < shown.self.length; node++) {
+      if (shown.self[node] || other?.self[node]) root.leaves.push(node);
     }
-    return Array.from(groups.values(), ({ box }) => box)
-      .filter((box) => box.total > 0)
-      .sort((a, b) => b.total - a.total);
+    root.nextNodes = root.leaves;
+    root.total = shown.sum;
+    root.other = other?.sum ?? 0;
+    return root;
   }
 
-  const walks = /** @type {number[]} */ ([]);
-  for (let node = 1; node < shown.self.length; node++) {
-    if (shown.self[node] > 0 || (other && other.self[node] > 0)) walks.push(node, node);
+  /** @returns {Box[]} */
+  get children() {
+    if (this.callers) return this.callers;
+    /** @type {Map<number, InvertedBox>} */
+    const boxes = new Map();
+    this.nextNodes.forEach((node, at) => {
+      if (node === 0) return;
+      const box = boxes.get(this.source.profile.label[node]) ?? new InvertedBox(this.source, this, node);
+      boxes.set(box.label, box);
+      box.add(this.leaves[at], node);
+    });
+    this.callers = [...boxes.values()].filter((box) => box.total > 0).sort((a, b) => b.total - a.total);
+    return this.callers;
   }
-  const root = new Box(null, 0, 0, (box) => split(box, walks));
-  root.total = shown.sum;
-  root.other = other ? other.sum : 0;
-  return root;
+
+  /** Counts the stack that ends in leaf, whose walk has reached node. @param {number} leaf @param {number} node */
+  add(leaf, node) {
+    const { profile, shown, other } = this.source;
+    const count = shown.self[leaf];
+    this.total += count;
+    this.other += other?.self[leaf] ?? 0;
+    if (node === leaf) this.self += count;
+    if (count > this.heaviest) {
+      this.heaviest = count;
+      this.node = node;
+    }
+    this.leaves.push(leaf);
+    this.nextNodes.push(profile.caller[node]);
+  }
+
+  /** Whether the box counts the samples that end in a node. @param {number} leaf */
+  holds(leaf) {
+    this.leafSet ??= new Set(this.leaves);
+    return this.leafSet.has(leaf);
+  }
 }

@@ -99,7 +99,7 @@ function updateControls(app, zoomed) {
 
   byId("empty").hidden = scene.shown.sum > 0;
   byId("status").textContent = statusText(app, zoomed);
-  byId("legend").replaceChildren(...scene.palette.legend().map(([colour, text]) => element("li", swatch(colour), text)));
+  showLegend("legend", scene.palette.legend());
 }
 
 /** @param {Scene} scene */

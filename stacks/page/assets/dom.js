@@ -1,4 +1,4 @@
-// Elements, numbers as text, the tooltip and scrolled canvases. Text from the profile enters the
+// Elements, numbers as text, and scrolled canvases. Text from the profile enters the
 // page only as text nodes, titles and canvas text.
 
 /** @template {HTMLElement} T @param {string} id @param {new () => T} type @returns {T} */
@@ -26,6 +26,11 @@ function swatch(colour) {
   made.className = "swatch";
   made.style.background = colour;
   return made;
+}
+
+/** Fills a list with pairs of a colour and its meaning. @param {string} id @param {string[][]} entries */
+function showLegend(id, entries) {
+  byId(id).replaceChildren(...entries.map(([colour, text]) => element("li", swatch(colour), text)));
 }
 
 const COUNT_FORMAT = new Intl.NumberFormat("en-US", { maximumFractionDigits: 3 });
@@ -59,23 +64,6 @@ function baseName(path) {
 /** @param {number} value @param {number} low @param {number} high */
 function clamp(value, low, high) {
   return Math.max(low, Math.min(value, high));
-}
-
-/** @typedef {{title: string, rows: string[][]}} Tip rows are pairs of a term and its value */
-
-/** Shows a tooltip beside a point of the window. @param {Tip} tip @param {number} x @param {number} y */
-function showTip({ title, rows }, x, y) {
-  const tooltip = byId("tooltip");
-  const terms = rows.filter(([, value]) => value).flatMap(([term, value]) => [element("dt", term), element("dd", value)]);
-  tooltip.replaceChildren(element("strong", title), element("dl", ...terms));
-  tooltip.hidden = false;
-  const { offsetWidth: width, offsetHeight: height } = tooltip;
-  tooltip.style.left = `${clamp(x + 12, 4, innerWidth - width - 8)}px`;
-  tooltip.style.top = `${y + 18 + height < innerHeight ? y + 18 : Math.max(4, y - height - 24)}px`;
-}
-
-function hideTip() {
-  byId("tooltip").hidden = true;
 }
 
 /** A tall drawing in a scrolled element, of which only the part in sight is on a canvas. */

@@ -139,7 +139,7 @@ class Graph {
     const box = this.boxAt(event);
     this.surface.canvas.style.cursor = box ? "pointer" : "";
     this.select(box);
-    if (box) showTip(this.describe(box), event.clientX, event.clientY);
+    if (box) showTip(boxTip(this.app, box), event.clientX, event.clientY);
     else hideTip();
   }
 
@@ -168,7 +168,7 @@ class Graph {
     this.select(box);
     const { left, top } = this.surface.canvas.getBoundingClientRect();
     const x = this.rows[box.depth].find((placed) => placed.box === box)?.x ?? 0;
-    showTip(this.describe(box), left + x, top + (box.depth + 0.5) * BOX_HEIGHT - this.surface.top);
+    showTip(boxTip(this.app, box), left + x, top + (box.depth + 0.5) * BOX_HEIGHT - this.surface.top);
   }
 
   /** Scrolls a box into sight, with some of what is below it. @param {Box} box */
@@ -176,22 +176,5 @@ class Graph {
     const y = box.depth * BOX_HEIGHT;
     const { scroller, top, height } = this.surface;
     if (y < top || y + 3 * BOX_HEIGHT > top + height) scroller.scrollTop = y - height / 4;
-  }
-
-  /** @param {Box} box @returns {Tip} */
-  describe(box) {
-    const { profile, scene } = this.app;
-    const { labels, modules, files, unit } = profile.data;
-    const frame = profile.frame(box.node);
-    const amount = (/** @type {number} */ count) => `${percent(shareOf(count, scene.shown.sum))} · ${countText(count, unit)}`;
-    const rows = [["Total", amount(box.total)], ["Self", box.self ? amount(box.self) : ""]];
-    if (this.zoomed?.parent && box.depth > this.zoomed.depth) rows.push(["Of the zoom", percent(box.total / this.zoomed.total)]);
-    if (scene.comparison) {
-      const change = scene.comparison.change(box.total, box.other);
-      rows.push(["Before", percent(change.before)], ["After", percent(change.after)]);
-      rows.push(["Change", `${changeText(change)} points${change.noise ? ", within noise" : ""}`]);
-    }
-    rows.push(["Module", modules[frame.module]], ["Source", files[frame.file] + (frame.line ? `:${frame.line}` : "")]);
-    return { title: labels[box.label] + (frame.inlined ? " (inlined)" : ""), rows };
   }
 }

@@ -4,6 +4,7 @@
  * What the Go type data holds; see data.go.
  * @typedef {{label: number, module: number, file: number, line: number, inlined: boolean}} Frame
  * @typedef {{name: string, title: string, runs: number[]}} Thread
+ * @typedef {{state: string, activity: string, wait: string, owner: string}} Status
  * @typedef {object} Data
  * @property {string} title
  * @property {string[]} facts
@@ -17,8 +18,10 @@
  * @property {number[]} nodeCallers
  * @property {number[]} nodeFrames
  * @property {Thread[]} threads
+ * @property {Status[]} statuses
  * @property {number[]} starts
  * @property {number[]} ends
+ * @property {{time: number, reason: string}[]} incidents
  */
 
 /**
@@ -26,10 +29,33 @@
  * @typedef {{self: Float64Array, total: Float64Array, sum: number}} Counts
  */
 
+/**
+ * A choice of samples.
+ * @typedef {object} Filter
+ * @property {Thread[]} threads
+ * @property {string} state "running", "waiting", or empty for both
+ * @property {number[]} range its start and end in microseconds, or empty for all of the time
+ */
+
+/**
+ * The ticks from first up to end, in which time only goes forward. Merged recordings that overlap
+ * make several passes over the same time.
+ * @typedef {{first: number, end: number}} Pass
+ */
+
 /** The places of a run's numbers in Thread.runs. */
-const RUN = { node: 0, state: 1, first: 2, ticks: 3, count: 4, length: 5 };
-/** The values of stacks.State. */
-const STATE = { any: 0, running: 1, waiting: 2 };
+const RUN = { node: 0, status: 1, first: 2, ticks: 3, count: 4, length: 5 };
+
+/** @param {Status} status @param {string} state as in a Filter */
+function hasState(status, state) {
+  return !state || status.state === state;
+}
+
+/** @param {number[]} starts */
+function findPasses(starts) {
+  const firsts = [...starts.keys()].filter((tick) => tick === 0 || starts[tick] < starts[tick - 1]);
+  return firsts.map((first, at) => ({ first, end: firsts[at + 1] ?? starts.length }));
+}
 
 /** @param {string} base64 @returns {Promise<Data>} */
 function unpack(base64) {
@@ -46,6 +72,7 @@ class Profile {
     const size = data.nodeFrames.length;
     this.data = data;
     this.isDiff = data.noise > 0;
+    this.isTrace = data.unit === "hits";
     this.caller = new Int32Array(size);
     this.label = new Int32Array(size);
     /** The first node that is not among a node's callees, direct or not. */
@@ -70,7 +97,11 @@ class Profile {
       this.outermost[node] = 1;
       activeUntil[this.label[node]] = this.end[node];
     }
-    this.hasStates = data.threads.some(({ runs }) => runs[RUN.state] !== STATE.any);
+    this.hasStates = new Set(data.statuses.map(({ state }) => state)).size > 1;
+    this.hasWaits = data.statuses.some(({ wait }) => wait);
+    /** The names of the activities that occur. */
+    this.activities = Object.keys(ACTIVITIES).filter((name) => data.statuses.some(({ activity }) => activity === name));
+    this.passes = findPasses(data.starts);
   }
 
   /** @param {number} node */
@@ -79,22 +110,26 @@ class Profile {
   }
 
   /**
-   * @param {Thread[]} threads
-   * @param {number} state
-   * @param {number[]} range its start and end in microseconds, or empty for all of the time
-   * @returns {Counts} for each node
+   * Visits each run that has samples in the filter, with the count of those.
+   * @param {Filter} filter @param {(node: number, status: Status, count: number) => void} visit
    */
-  count(threads, state, range) {
-    const self = new Float64Array(this.label.length);
+  eachRun({ threads, state, range }, visit) {
     const before = range.length ? this.ticksInRange(range) : null;
     for (const { runs } of threads) {
       for (let at = 0; at < runs.length; at += RUN.length) {
-        if (state !== STATE.any && runs[at + RUN.state] !== state) continue;
+        const status = this.data.statuses[runs[at + RUN.status]];
         const first = runs[at + RUN.first];
-        const ticks = runs[at + RUN.ticks];
-        self[runs[at + RUN.node]] += runs[at + RUN.count] * (before ? before[first + ticks] - before[first] : ticks);
+        const end = first + runs[at + RUN.ticks];
+        const ticks = before ? before[end] - before[first] : end - first;
+        if (ticks && hasState(status, state)) visit(runs[at + RUN.node], status, runs[at + RUN.count] * ticks);
       }
     }
+  }
+
+  /** @param {Filter} filter @returns {Counts} for each node */
+  count(filter) {
+    const self = new Float64Array(this.label.length);
+    this.eachRun(filter, (node, _, count) => (self[node] += count));
     const total = self.slice();
     for (let node = total.length - 1; node > 0; node--) total[this.caller[node]] += total[node];
     return { self, total, sum: total[0] };
@@ -106,6 +141,43 @@ class Profile {
     const before = new Int32Array(starts.length + 1);
     starts.forEach((start, tick) => (before[tick + 1] = before[tick] + Number(start >= from && start <= to)));
     return before;
+  }
+
+  /** @param {Thread[]} threads @param {(node: number, status: Status) => boolean} wanted */
+  countByTick(threads, wanted) {
+    // Each run first notes where the count steps up and down; the sum of the steps is the count.
+    const counts = new Float64Array(this.data.starts.length + 1);
+    for (const { runs } of threads) {
+      for (let at = 0; at < runs.length; at += RUN.length) {
+        if (!wanted(runs[at + RUN.node], this.data.statuses[runs[at + RUN.status]])) continue;
+        counts[runs[at + RUN.first]] += runs[at + RUN.count];
+        counts[runs[at + RUN.first] + runs[at + RUN.ticks]] -= runs[at + RUN.count];
+      }
+    }
+    for (let tick = 1; tick < counts.length; tick++) counts[tick] += counts[tick - 1];
+    return counts;
+  }
+
+  /**
+   * The sample of the threads that is nearest to a time, or null if none is within reach.
+   * @param {Thread[]} threads @param {number} time @param {number} reach
+   */
+  sampleAt(threads, time, reach) {
+    const { starts, ends, statuses } = this.data;
+    let nearest = null;
+    for (const thread of threads) {
+      const { runs } = thread;
+      for (let at = 0; at < runs.length; at += RUN.length) {
+        const first = runs[at + RUN.first];
+        for (let tick = first; tick < first + runs[at + RUN.ticks]; tick++) {
+          const distance = Math.max(starts[tick] - time, time - ends[tick], 0);
+          if (distance > reach) continue;
+          reach = distance;
+          nearest = { thread, node: runs[at + RUN.node], status: statuses[runs[at + RUN.status]] };
+        }
+      }
+    }
+    return nearest;
   }
 
   /** @param {Counts} nodes @returns {Counts} for each function */

@@ -5,12 +5,10 @@ const SUMMARY_HEIGHT = 30;
 const LANE_HEIGHT = 16;
 const LANES_TOP = AXIS_HEIGHT + SUMMARY_HEIGHT;
 const NAME_WIDTH = 190;
-
-/**
- * For each column of pixels, the mean count in a tick: of all samples, of those that were not
- * waiting, and of those that match the search.
- * @typedef {{all: Float32Array, running: Float32Array, matched: Float32Array}} Lane
- */
+/** How far the pointer may be from a mark that has no width, in pixels. */
+const REACH = 4;
+/** A sum of means may exceed a whole number by this much through rounding alone. */
+const ROUNDING = 1e-3;
 
 class Timeline {
   /** @param {App} app */
@@ -34,6 +32,8 @@ class Timeline {
     canvas.addEventListener("pointercancel", () => (this.anchor = null));
     scroller.addEventListener("keydown", (event) => this.nudge(event));
     byId("timeline").hidden = false;
+    const activities = app.profile.activities.map((name) => ACTIVITIES[name]).filter(({ text }) => text);
+    showLegend("activities", activities.map(({ colour, text }) => [`var(--${colour})`, text]));
   }
 
   get columns() {
@@ -58,49 +58,12 @@ class Timeline {
 
   /** @param {Thread | Thread[]} threads */
   lane(threads) {
-    const key = `${this.columns} ${this.app.view.search}`;
+    const key = `${this.columns} ${this.app.view.state} ${this.app.view.search}`;
     if (key !== this.lanesKey) this.lanes.clear();
     this.lanesKey = key;
-    const lane = this.lanes.get(threads) ?? this.measure([threads].flat());
+    const lane = this.lanes.get(threads) ?? new Lane(this, [threads].flat());
     this.lanes.set(threads, lane);
     return lane;
-  }
-
-  /** @param {Thread[]} threads @returns {Lane} */
-  measure(threads) {
-    const { search } = this.app.scene;
-    return {
-      all: this.perColumn(threads, () => true),
-      running: this.perColumn(threads, (_, state) => state !== STATE.waiting),
-      matched: search ? this.perColumn(threads, (node) => search.stacks[node] > 0) : new Float32Array(0),
-    };
-  }
-
-  /** @param {Thread[]} threads @param {(node: number, state: number) => boolean} wanted */
-  perColumn(threads, wanted) {
-    const { starts, ends } = this.app.profile.data;
-    const steps = new Float64Array(starts.length + 1);
-    for (const { runs } of threads) {
-      for (let at = 0; at < runs.length; at += RUN.length) {
-        if (!wanted(runs[at + RUN.node], runs[at + RUN.state])) continue;
-        steps[runs[at + RUN.first]] += runs[at + RUN.count];
-        steps[runs[at + RUN.first] + runs[at + RUN.ticks]] -= runs[at + RUN.count];
-      }
-    }
-    const { columns, from } = this;
-    const scale = columns / (this.to - from);
-    const sums = new Float32Array(columns);
-    const ticks = new Float32Array(columns);
-    for (let tick = 0, count = 0; tick < starts.length; tick++) {
-      count += steps[tick];
-      const first = Math.min(Math.floor((starts[tick] - from) * scale), columns - 1);
-      const end = clamp(Math.floor((ends[tick] - from) * scale), first + 1, columns);
-      for (let column = first; column < end; column++) {
-        sums[column] += count;
-        ticks[column]++;
-      }
-    }
-    return sums.map((sum, column) => (sum > 1e-6 ? sum / ticks[column] : 0));
   }
 
   draw() {
@@ -113,47 +76,65 @@ class Timeline {
       const y = LANES_TOP + row * LANE_HEIGHT - surface.top;
       if (y > surface.height) break;
       const chosen = scene.threads.length === 1 && scene.threads[0] === threads[row];
+      const lane = this.lane(threads[row]);
       pen.globalAlpha = scene.threads.length === 1 && !chosen ? 0.4 : 1;
-      this.drawLane(pen, this.lane(threads[row]), y + 1, LANE_HEIGHT - 3, 1);
+      // A thread has two samples at once where two recordings of it overlap.
+      this.drawLane(pen, lane, y + 1, LANE_HEIGHT - 3, (column) => Math.max(1, lane.all[column]));
+      pen.globalAlpha = 1;
       pen.fillStyle = scene.palette.named(chosen ? "accent" : "faint");
       surface.write(threads[row].title, 0, y + LANE_HEIGHT / 2, NAME_WIDTH - 10);
     }
-    pen.globalAlpha = 1;
     pen.clearRect(0, 0, surface.width, LANES_TOP);
     this.drawSummary(pen);
     this.drawAxis(pen);
     this.drawRange(pen);
+    this.drawIncidents(pen);
   }
 
   /** @param {CanvasRenderingContext2D} pen */
   drawSummary(pen) {
     const { scene, profile } = this.app;
     const lane = this.lane(scene.threads);
-    const peak = Math.max(1, ...lane.running);
-    this.drawLane(pen, lane, AXIS_HEIGHT, SUMMARY_HEIGHT - 4, peak);
+    const highest = Math.max(1, ...(lane.stacked().at(-1)?.counts ?? []));
+    const peak = Math.ceil(highest - ROUNDING);
+    this.drawLane(pen, lane, AXIS_HEIGHT, SUMMARY_HEIGHT - 4, () => peak);
     pen.fillStyle = scene.palette.named("text");
-    const title = profile.hasStates && profile.data.unit === "samples" ? `Running threads, 0 to ${Math.ceil(peak)}` : `All ${profile.data.unit}`;
-    this.surface.write(title, 0, AXIS_HEIGHT + SUMMARY_HEIGHT / 2 - 2, NAME_WIDTH - 10);
+    summaryTitle(profile, peak).forEach((line, at) => this.surface.write(line, 0, AXIS_HEIGHT + 8 + 13 * at, NAME_WIDTH - 10));
   }
 
   /**
    * @param {CanvasRenderingContext2D} pen @param {Lane} lane @param {number} y @param {number} height
-   * @param {number} peak the number of running threads that fills the height
+   * @param {(column: number) => number} full the count that fills the height
    */
-  drawLane(pen, lane, y, height, peak) {
-    /** @param {string} colour @param {Float32Array} counts @param {number} full */
-    const bars = (colour, counts, full) => {
+  drawLane(pen, lane, y, height, full) {
+    /** @param {string} colour @param {(column: number) => number} share of the height */
+    const bars = (colour, share) => {
       pen.fillStyle = this.app.scene.palette.named(colour);
-      const heightAt = (/** @type {number} */ column) => Math.ceil(height * Math.min(counts[column] / full, 1));
-      for (let first = 0, end = 1; first < counts.length; first = end++) {
-        const bar = heightAt(first);
-        while (end < counts.length && heightAt(end) === bar) end++;
-        pen.fillRect(NAME_WIDTH + first, y + height - bar, end - first, bar);
+      const heights = lane.all.map((_, column) => Math.ceil(height * Math.min(share(column), 1)));
+      for (let first = 0, end = 1; first < heights.length; first = end++) {
+        while (heights[end] === heights[first]) end++;
+        pen.fillRect(NAME_WIDTH + first, y + height - heights[first], end - first, heights[first]);
       }
     };
-    bars("waiting", lane.all, Number.MIN_VALUE);
-    bars("running", lane.running, Math.ceil(peak));
-    bars("match", lane.matched, Math.ceil(peak));
+    const { all, matched } = lane;
+    bars("waiting", (column) => Math.sign(all[column]));
+    for (const { colour, counts } of lane.stacked().reverse()) bars(colour, (column) => counts[column] / full(column));
+    if (matched) bars("match", (column) => matched[column] / full(column));
+  }
+
+  /** Each incident is a line through the lanes, under a flag with its reason. @param {CanvasRenderingContext2D} pen */
+  drawIncidents(pen) {
+    const { profile, scene } = this.app;
+    for (const { time, reason } of profile.data.incidents) {
+      const x = Math.min(Math.round(this.xOf(time)), this.surface.width - 2);
+      const width = Math.min(pen.measureText(reason).width + 9, this.columns / 2);
+      const left = x + width <= this.surface.width ? x : x + 2 - width;
+      pen.fillStyle = scene.palette.named("text");
+      pen.fillRect(x, 0, 2, this.surface.height);
+      pen.fillRect(left, 0, width, AXIS_HEIGHT - 2);
+      pen.fillStyle = scene.palette.named("page");
+      this.surface.write(reason, left + 4, AXIS_HEIGHT / 2, width - 8);
+    }
   }
 
   /** @param {CanvasRenderingContext2D} pen */
@@ -234,26 +215,32 @@ class Timeline {
     const { x, y } = this.surface.point(event);
     const thread = this.threadAt(y);
     this.surface.canvas.style.cursor = x >= NAME_WIDTH ? "col-resize" : thread ? "pointer" : "";
-    if (!thread) return hideTip();
-    const rows = x < NAME_WIDTH ? [] : this.describe(thread, this.timeAt(x));
-    showTip({ title: thread.title, rows }, event.clientX, event.clientY);
+    if (x >= NAME_WIDTH) showTip(this.tipAt(x, thread), event.clientX, event.clientY);
+    else if (thread) showTip({ title: thread.title, rows: [] }, event.clientX, event.clientY);
+    else hideTip();
   }
 
-  /** What a thread was doing at a time. @param {Thread} thread @param {number} time */
-  describe({ runs }, time) {
-    const { profile } = this.app;
-    const { starts, ends, labels } = profile.data;
-    const rows = [["At", secondsText(time, (this.to - this.from) / this.columns)]];
-    const tick = starts.findIndex((start, at) => start <= time && time < ends[at]);
-    for (let at = 0; at < runs.length && runs[at + RUN.first] <= tick; at += RUN.length) {
-      if (tick >= runs[at + RUN.first] + runs[at + RUN.ticks]) continue;
-      let term = ["In", "Running in", "Waiting in"][runs[at + RUN.state]];
-      for (let node = runs[at + RUN.node]; node > 0 && rows.length < 7; node = profile.caller[node]) {
-        rows.push([term, labels[profile.label[node]]]);
-        term = "from";
-      }
-      break;
+  /** @param {number} x @param {Thread | undefined} laneThread is undefined above the lanes @returns {Tip} */
+  tipAt(x, laneThread) {
+    const { profile, scene } = this.app;
+    const time = this.timeAt(x);
+    const pixel = (this.to - this.from) / this.columns;
+    const incidents = profile.data.incidents.filter((incident) => Math.abs(this.xOf(incident.time) - x) <= REACH);
+    const rows = [["At", secondsText(time, pixel)], ...incidents.map(({ reason }) => ["Incident", reason])];
+    const threads = laneThread ? [laneThread] : scene.threads;
+    const title = threads.length === 1 ? threads[0].title : countText(threads.length, "threads");
+    if (threads.length > 1 && !profile.isTrace) {
+      return { title, rows: [...rows, ...activityRows(this.lane(threads), Math.floor(x - NAME_WIDTH))] };
     }
-    return rows;
+    const sample = profile.sampleAt(threads, time, pixel * (profile.isTrace ? REACH : 1));
+    if (!sample) return { title, rows: [...rows, ["In", `no ${profile.data.unit} here`]] };
+    return { title: sample.thread.title, rows: [...rows, ...sampleRows(profile, sample)] };
   }
+}
+
+/** The two lines that say what the height of the summary is. @param {Profile} profile @param {number} peak */
+function summaryTitle({ isTrace, activities, data }, peak) {
+  if (isTrace || activities.includes("unknown")) return [`All ${data.unit}`];
+  const blocked = ["disk", "lock", "stopped"].some((name) => activities.includes(name));
+  return [blocked ? "Running or blocked" : "Running", `0 to ${countText(peak, "threads")}`];
 }

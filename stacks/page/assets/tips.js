@@ -1,0 +1,99 @@
+// The tooltip, and what it says of a box, of a thread at some moment, and of the timeline's summary.
+
+/** @typedef {{title: string, rows: string[][]}} Tip rows are pairs of a term and its value */
+
+/** The most frames, and the most waits or owners, that a tooltip lists. */
+const TIP_FRAMES = 6;
+const TIP_WAITS = 3;
+
+/** Shows a tooltip beside a point of the window. @param {Tip} tip @param {number} x @param {number} y */
+function showTip({ title, rows }, x, y) {
+  const tooltip = byId("tooltip");
+  const terms = rows.filter(([, value]) => value).flatMap(([term, value]) => [element("dt", term), element("dd", value)]);
+  tooltip.replaceChildren(element("strong", title), element("dl", ...terms));
+  tooltip.hidden = false;
+  const { offsetWidth: width, offsetHeight: height } = tooltip;
+  tooltip.style.left = `${clamp(x + 12, 4, innerWidth - width - 8)}px`;
+  tooltip.style.top = `${y + 18 + height < innerHeight ? y + 18 : Math.max(4, y - height - 24)}px`;
+}
+
+function hideTip() {
+  byId("tooltip").hidden = true;
+}
+
+/** @param {App} app @param {Box} box @returns {Tip} */
+function boxTip(app, box) {
+  const { profile, scene } = app;
+  const { zoomed } = app.graph;
+  const { labels, modules, files, unit } = profile.data;
+  const frame = profile.frame(box.node);
+  const amount = (/** @type {number} */ count) => `${percent(shareOf(count, scene.shown.sum))} · ${countText(count, unit)}`;
+  const rows = [["Total", amount(box.total)], ["Self", box.self ? amount(box.self) : ""]];
+  if (zoomed?.parent && box.depth > zoomed.depth) rows.push(["Of the zoom", percent(box.total / zoomed.total)]);
+  if (scene.comparison) rows.push(...changeRows(scene.comparison, box));
+  if (profile.hasWaits) rows.push(...waitRows(app, box));
+  rows.push(["Module", modules[frame.module]], ["Source", files[frame.file] + (frame.line ? `:${frame.line}` : "")]);
+  return { title: labels[box.label] + (frame.inlined ? " (inlined)" : ""), rows };
+}
+
+/** @param {Comparison} comparison @param {Box} box */
+function changeRows(comparison, box) {
+  const change = comparison.change(box.total, box.other);
+  return [
+    ["Before", percent(change.before)],
+    ["After", percent(change.after)],
+    ["Change", `${changeText(change)} points${change.noise ? ", within noise" : ""}`],
+  ];
+}
+
+/** What the samples of a box waited for most, and who held it. @param {App} app @param {Box} box */
+function waitRows({ profile, scene }, box) {
+  const waits = new Tally();
+  /** @type {Map<string, Tally>} */
+  const owners = new Map();
+  profile.eachRun(scene, (node, { wait, owner }, count) => {
+    if (!wait || !box.holds(node)) return;
+    waits.add(wait, count);
+    if (!owner) return;
+    if (!owners.has(wait)) owners.set(wait, new Tally());
+    owners.get(wait)?.add(owner, count);
+  });
+  const withCount = (/** @type {[string, number]} */ [text, count]) => `${text} · ${countText(count, profile.data.unit)}`;
+  const rows = waits.largest(TIP_WAITS).flatMap((wait) => [
+    ["Waits for", withCount(wait)],
+    ...(owners.get(wait[0])?.largest(TIP_WAITS) ?? []).map((owner) => ["held by", withCount(owner)]),
+  ]);
+  if (waits.counts.size > TIP_WAITS) rows.push(["Other waits", countText(waits.counts.size - TIP_WAITS)]);
+  return rows;
+}
+
+/** Counts by name. */
+class Tally {
+  /** @type {Map<string, number>} */
+  counts = new Map();
+
+  /** @param {string} name @param {number} count */
+  add(name, count) {
+    this.counts.set(name, (this.counts.get(name) ?? 0) + count);
+  }
+
+  /** @param {number} limit */
+  largest(limit) {
+    return [...this.counts].sort((a, b) => b[1] - a[1]).slice(0, limit);
+  }
+}
+
+/** What a thread was doing in one sample. @param {Profile} profile @param {{node: number, status: Status}} sample */
+function sampleRows(profile, { node, status }) {
+  const rows = [["State", ACTIVITIES[status.activity].text], ["Waits for", status.wait], ["held by", status.owner]];
+  for (let depth = 0; node > 0 && depth < TIP_FRAMES; depth++) {
+    rows.push([depth ? "from" : "In", profile.data.labels[profile.label[node]]]);
+    node = profile.caller[node];
+  }
+  return rows;
+}
+
+/** How many threads had each activity in a column of the timeline. @param {Lane} lane @param {number} column */
+function activityRows(lane, column) {
+  return lane.activities.map(({ text, counts }) => [text || "sampled", counts[column] ? countText(Number(counts[column].toFixed(2))) : ""]);
+}

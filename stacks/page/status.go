@@ -1,0 +1,55 @@
+package page
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"pmprof/stacks"
+	"pmprof/stacks/internal/timeline"
+)
+
+// statusData is what a thread was doing, apart from its stack.
+type statusData struct {
+	// State is "running", "waiting", or "" if it is not known.
+	State string `json:"state"`
+	// Activity chooses the colour on the timeline. It is a key of ACTIVITIES in assets/lanes.js.
+	Activity string `json:"activity"`
+	// Wait and Owner read as "lock ledger_lock" and "keeper (4122)". Each is "" if it is not known.
+	Wait  string `json:"wait"`
+	Owner string `json:"owner"`
+}
+
+var stateNames = map[stacks.State]string{stacks.Running: "running", stacks.Waiting: "waiting"}
+
+func newStatusData(status timeline.Status) statusData {
+	state := stateNames[cmp.Or(status.State, status.Activity.State())]
+	d := statusData{State: state, Activity: cmp.Or(status.Activity.String(), state, "unknown")}
+	wait := status.Wait
+	if wait == nil {
+		return d
+	}
+	// A stall on a lock would otherwise look like the idle time before it.
+	if wait.Kind == stacks.WaitLock && (d.Activity == "sleep" || d.Activity == "waiting") {
+		d.Activity = "lock"
+	}
+	d.Wait = waitText(wait)
+	if wait.Owner != 0 {
+		d.Owner = strings.TrimSpace(fmt.Sprintf("%s (%d)", wait.OwnerName, wait.Owner))
+	}
+	return d
+}
+
+func waitText(wait *stacks.Wait) string {
+	text := string(wait.Kind)
+	if wait.Object != "" {
+		text += " " + wait.Object
+	}
+	if wait.Call != "" {
+		text += ", in " + wait.Call
+	}
+	if wait.Deadlocked {
+		text += ", deadlocked"
+	}
+	return text
+}
