@@ -2,9 +2,8 @@ package page
 
 import (
 	"cmp"
-	"fmt"
-	"strings"
 
+	"pmprof/internal/waiting"
 	"pmprof/stacks"
 	"pmprof/stacks/internal/timeline"
 )
@@ -33,23 +32,16 @@ func newStatusData(status timeline.Status) statusData {
 	if wait.Kind == stacks.WaitLock && (d.Activity == "sleep" || d.Activity == "waiting") {
 		d.Activity = "lock"
 	}
-	d.Wait = waitText(wait)
-	if wait.Owner != 0 {
-		d.Owner = strings.TrimSpace(fmt.Sprintf("%s (%d)", wait.OwnerName, wait.Owner))
-	}
-	return d
-}
-
-func waitText(wait *stacks.Wait) string {
-	text := string(wait.Kind)
-	if wait.Object != "" {
-		text += " " + wait.Object
-	}
-	if wait.Call != "" {
-		text += ", in " + wait.Call
+	d.Wait = waiting.Subject(wait)
+	switch owner := waiting.Owner(wait); {
+	case owner == "":
+	case wait.Kind == stacks.WaitJoin || wait.Kind == stacks.WaitChild:
+		d.Wait += " " + owner // The owner holds nothing: it is itself what is waited for.
+	default:
+		d.Owner = owner
 	}
 	if wait.Deadlocked {
-		text += ", deadlocked"
+		d.Wait += ", deadlocked"
 	}
-	return text
+	return d
 }

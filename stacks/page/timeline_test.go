@@ -102,7 +102,7 @@ func testWaits(p tab) {
 	p.expectTip("worker-2 (2) State waiting for a lock Waits for lock ledger held by keeper (1) In lock from serve from main")
 	p.hover("serve")
 	p.expectTip("serve Total 50.0% · 100 samples Self 5.0% · 10 samples Waits for lock ledger · 50 samples " +
-		"held by keeper (1) · 40 samples held by backup (9) · 10 samples Waits for socket 127.0.0.1:5432, in read · 40 samples")
+		"held by keeper (1) · 40 samples held by backup (9) · 10 samples Waits for socket 127.0.0.1:5432 · 40 samples")
 	p.eval(`app.change({direction: "inverted", range: "0.895-1"})`)
 	p.hover("lock")
 	p.expectTip("lock Total 50.0% · 10 samples Self 50.0% · 10 samples Waits for lock ledger · 10 samples held by backup (9) · 10 samples")
