@@ -69,6 +69,9 @@ type Round struct {
 	// Time counts from Info.Start. It is 0 throughout a file that has no times.
 	Time    time.Duration
 	Samples []Sample
+	// Source numbers the file that the round came from, from 0, when several are merged. Nothing is
+	// known of the time between one file's last round and the next file's first.
+	Source int
 }
 
 // Stage changes or drops the samples of each round, in place. After an error the round holds the

@@ -69,13 +69,14 @@ func (in Inputs) Info() stacks.Info {
 func (in Inputs) Read(each func(stacks.Round) error) (stacks.Info, error) {
 	start := in.Info().Start
 	var merger stacks.Merger
-	for _, file := range in {
+	for source, file := range in {
 		var eachErr error
 		merger.NextFile()
 		info, err := file.read(func(round stacks.Round) error {
 			if len(in) > 1 {
 				merger.Merge(round)
 			}
+			round.Source = source
 			round.Time = shift(round.Time, file.Info.Start, start)
 			eachErr = each(round)
 			return eachErr

@@ -66,7 +66,8 @@ func (w *writer) Add(round stacks.Round) {
 			w.others = append(w.others, sample)
 		}
 	}
-	w.samples.Add(stacks.Round{Time: round.Time, Samples: w.others})
+	round.Samples = w.others
+	w.samples.Add(round)
 }
 
 func (w *writer) Write(out io.Writer, info stacks.Info) error {

@@ -19,6 +19,9 @@ type Timeline struct {
 	// Tracks holds the threads in order of appearance.
 	Tracks []*Track
 	tracks map[stacks.Thread]*Track
+	// source is the file of the latest tick, and fileEnds holds the first tick after each earlier file.
+	source   int
+	fileEnds []int
 	// waits holds one copy of each wait, so that equal waits are equal pointers.
 	waits map[stacks.Wait]*stacks.Wait
 }
@@ -62,6 +65,10 @@ func (r Run) key() runKey { return runKey{r.Stack, r.Status} }
 // Add appends a round.
 func (t *Timeline) Add(round stacks.Round) {
 	if len(t.Ticks) == 0 || t.Ticks[len(t.Ticks)-1] != round.Time {
+		if round.Source != t.source && len(t.Ticks) > 0 {
+			t.fileEnds = append(t.fileEnds, len(t.Ticks))
+		}
+		t.source = round.Source
 		t.Ticks = append(t.Ticks, round.Time)
 	}
 	tick := int32(len(t.Ticks) - 1)
@@ -147,35 +154,56 @@ func (t *Track) addToSameTick(run Run) {
 }
 
 // Ends returns when each tick ends, which is when the next begins. A tick that is the last, or
-// that is followed by a hole in the sampling, lasts as long as ticks usually do.
+// that is followed by a hole in the sampling, lasts as long as the ticks of its file usually do.
 func (t *Timeline) Ends(info stacks.Info) []time.Duration {
-	usual := t.usualGap(info)
-	hole := max(time.Second, 5*usual)
+	period := time.Millisecond
+	if info.Rate > 0 {
+		period = time.Duration(float64(time.Second) / info.Rate)
+	}
+	period = cmp.Or(medianGap(t.Ticks), period)
+
 	ends := make([]time.Duration, len(t.Ticks))
-	for i, start := range t.Ticks {
-		ends[i] = start + usual
-		if i+1 < len(t.Ticks) && t.Ticks[i+1] > start && t.Ticks[i+1]-start <= hole {
-			ends[i] = t.Ticks[i+1]
+	first := 0
+	for _, end := range slices.Concat(t.fileEnds, []int{len(t.Ticks)}) {
+		usual := cmp.Or(medianGap(t.Ticks[first:end]), period)
+		for tick := first; tick < end; tick++ {
+			// Within a file, a long gap may be a round that came late. Between files it is a hole,
+			// unless it is as short as that between the periods of one run.
+			longest := max(time.Second, 5*usual)
+			if tick == end-1 {
+				longest = 2 * usual
+			}
+			ends[tick] = t.Ticks[tick] + usual
+			if gap := t.gapAfter(tick); 0 < gap && gap <= longest {
+				ends[tick] = t.Ticks[tick+1]
+			}
 		}
+		first = end
 	}
 	return ends
 }
 
-func (t *Timeline) usualGap(info stacks.Info) time.Duration {
+// gapAfter returns the time from a tick to the next, or 0 for the last.
+func (t *Timeline) gapAfter(tick int) time.Duration {
+	if tick+1 == len(t.Ticks) {
+		return 0
+	}
+	return t.Ticks[tick+1] - t.Ticks[tick]
+}
+
+// medianGap returns the usual time between ticks, or 0 if time never goes forward.
+func medianGap(ticks []time.Duration) time.Duration {
 	var gaps []time.Duration
-	for i := 1; i < len(t.Ticks); i++ {
-		if gap := t.Ticks[i] - t.Ticks[i-1]; gap > 0 {
+	for i := 1; i < len(ticks); i++ {
+		if gap := ticks[i] - ticks[i-1]; gap > 0 {
 			gaps = append(gaps, gap)
 		}
 	}
-	if len(gaps) > 0 {
-		slices.Sort(gaps)
-		return gaps[(len(gaps)-1)/2]
+	if len(gaps) == 0 {
+		return 0
 	}
-	if info.Rate > 0 {
-		return time.Duration(float64(time.Second) / info.Rate)
-	}
-	return time.Millisecond
+	slices.Sort(gaps)
+	return gaps[(len(gaps)-1)/2]
 }
 
 func (t *Track) running() float64 {

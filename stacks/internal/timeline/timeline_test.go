@@ -57,3 +57,22 @@ func TestTicksDoNotSpanHoles(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestTicksDoNotSpanTheTimeBetweenFiles(t *testing.T) {
+	var line Timeline
+	// The second file carries on from the first. The third is slower, and comes after a gap.
+	for source, file := range [][]int{{0, 1, 2}, {4, 5, 6}, {10, 20, 30}} {
+		for _, n := range file {
+			round := stacktest.Round(n)
+			round.Source = source
+			line.Add(round)
+		}
+	}
+	var got []int64
+	for _, end := range line.Ends(stacks.Info{}) {
+		got = append(got, end.Milliseconds())
+	}
+	if want := []int64{10, 20, 40, 50, 60, 70, 200, 300, 400}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
