@@ -87,6 +87,7 @@ func TestDiffKeepsTheOutputUnlessItSucceeds(t *testing.T) {
 		{statusFailure, "no such file", []string{before, after + "x"}},
 		{statusMisuse, "cannot write pprof", []string{before, after, "-f", "pprof"}},
 		{statusMisuse, "roots as self", []string{before, after, "-f", "table", "--reverse"}},
+		{statusMisuse, "choose Inverted on the page", []string{before, after, "-f", "html", "--reverse"}},
 		{statusFailure, "--max-memory", []string{before, after, "--max-memory", "16M", "-s", hoard}},
 		{statusMisuse, "only once", []string{"-", "-"}},
 		{statusMisuse, "would replace", []string{before, page}},

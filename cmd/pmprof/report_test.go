@@ -103,6 +103,7 @@ func TestReportFlags(t *testing.T) {
 		{"-o /nowhere/a.folded.gz", 2, "", "would not be compressed"},
 		{"-f callers", 2, "", "--focus"},
 		{"-f flat --reverse", 2, "", "-f tree --reverse"},
+		{"-f html --reverse", 2, "", "choose Inverted on the page"},
 		{"--sort name", 2, "", "self or total"},
 		{"--arg a=b", 2, "", "no rule"},
 		{"--arg a -s tidy", 2, "", "KEY=VALUE"},

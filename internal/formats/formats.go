@@ -59,7 +59,7 @@ var formats = []Format{
 	{Name: "callers", Open: openCallers},
 	{Name: "info", Open: func(Options) (stacks.Writer, error) { return new(report.Info), nil }},
 	{Name: "pt-pmp", Open: func(Options) (stacks.Writer, error) { return new(report.PtPmp), nil }},
-	{Name: "html", Extensions: []string{".html", ".htm"}, Open: withoutOptions(page.NewWriter)},
+	{Name: "html", Extensions: []string{".html", ".htm"}, Open: openPage},
 	{Name: "pprof", Extensions: []string{".pprof", ".pb.gz", ".pprof.gz"}, Binary: true, Open: withoutOptions(pprof.NewWriter)},
 	{Name: "speedscope", Extensions: []string{".speedscope.json", ".speedscope", ".json"}, Open: withoutOptions(speedscope.NewWriter)},
 	{Name: "trace-event", Extensions: []string{".trace.json", ".trace"}, Open: withoutOptions(traceevent.NewWriter)},
@@ -75,6 +75,13 @@ func openFlat(o Options) (stacks.Writer, error) {
 		return nil, message.Misuse("--reverse would make -f flat count roots as self; for the callers of each leaf use -f tree --reverse")
 	}
 	return &report.Flat{ByTotal: o.Sort == "total", Color: o.Color}, nil
+}
+
+func openPage(o Options) (stacks.Writer, error) {
+	if o.Reverse {
+		return nil, message.Misuse("--reverse would make the page count roots as self; leave it out, and choose Inverted on the page")
+	}
+	return page.NewWriter(), nil
 }
 
 func openCallers(o Options) (stacks.Writer, error) {

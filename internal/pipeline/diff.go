@@ -37,6 +37,9 @@ func (d *Diff) chooseWriter(color bool) (diffWriter, error) {
 	case "folded":
 		return diff.WriteFolded, nil
 	case "html":
+		if d.Stages.Reverse {
+			return nil, message.Misuse("--reverse would make the page count roots as self; leave it out, and choose Inverted on the page")
+		}
 		return diff.WritePage, nil
 	}
 	return nil, message.Misuse("diff cannot write %s; choose from table, folded, html", name)
