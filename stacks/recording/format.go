@@ -5,8 +5,9 @@ package recording
 import "bytes"
 
 const (
-	magic   = "pmprof recording "
-	version = 1
+	magic = "pmprof recording "
+	// latestVersion is the version that is written. Every earlier one is still read.
+	latestVersion = 2
 )
 
 // The kinds of record.
@@ -17,16 +18,24 @@ const (
 	kindStack  = 'K'
 	kindThread = 'T'
 	kindVars   = 'V'
+	kindWait   = 'W'
 	kindRound  = 'R'
+	kindForget = 'X'
 	kindEnd    = 'E'
 )
 
 // A sample's flags: its state, and which optional parts follow.
 const (
-	stateMask = 3
-	hasCount  = 4
-	hasVars   = 8
-	hasCall   = 16
+	stateMask   = 3
+	hasCount    = 4
+	hasVars     = 8
+	hasCall     = 16
+	hasActivity = 32
+	hasWait     = 64
+	hasKernel   = 128
+
+	version1Flags = stateMask | hasCount | hasVars | hasCall
+	knownFlags    = version1Flags | hasActivity | hasWait | hasKernel
 )
 
 // Limits on what a reader accepts.

@@ -2,12 +2,13 @@ package recording
 
 import (
 	"bufio"
+	"compress/flate"
+	"compress/gzip"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,204 +18,196 @@ import (
 )
 
 // Read hands each round of an unpacked recording to each, and stops at its first error. The Info is
-// what the file had said by then. For a file that was cut short, the error is a stacks.ReadWarning.
+// what the file had said by then. Of a file that was cut short or is damaged, Read hands on the
+// rounds that precede the fault, and the error is a stacks.ReadWarning.
 func Read(in io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
-	r := reader{in: bufio.NewReader(in), strings: []string{""}, stacks: []*stacks.Stack{nil}}
-	err := r.read(each)
-	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
-		// The last info may be behind the rounds, or ahead of them: they wait for their names.
-		r.info.Rounds, r.info.Samples, r.info.Duration = r.rounds, r.samples, r.time
-		r.info.Truncated = min(r.info.Truncated, r.samples)
-		r.info.Ended = "the recording was cut short"
-		err = stacks.ReadWarning(fmt.Sprintf("the recording was cut short, or is still being written; "+
-			"using the %d rounds of its first %v", r.rounds, r.info.Duration.Round(time.Millisecond)))
+	buffered := bufio.NewReader(in)
+	version, err := readVersion(buffered)
+	if err != nil {
+		return stacks.Info{}, err
+	}
+	r := reader{file: buffered, records: buffered, defined: newDefinitions(version), each: each}
+	if version == 1 {
+		err = r.readVersion1()
+	} else {
+		r.records = bufio.NewReader(&blockReader{in: buffered})
+		err = r.readChecked()
+	}
+	if err != nil && r.eachErr == nil {
+		err = r.salvage(err)
 	}
 	return r.info, err
 }
 
-type reader struct {
-	in      *bufio.Reader
-	payload []byte
-
-	info    stacks.Info
-	table   stacks.Table
-	strings []string
-	frames  []*stacks.Frame
-	stacks  []*stacks.Stack
-	threads []*stacks.Thread
-	vars    []map[string]string
-
-	time              time.Duration
-	current, previous []stacks.Sample
-	rounds, samples   int
+func readVersion(in *bufio.Reader) (int, error) {
+	line, err := in.ReadSlice('\n')
+	if !Matches(line) {
+		return 0, errors.New("not a recording")
+	}
+	if err != nil {
+		return 0, errors.New("the recording is damaged or cut short in its first line")
+	}
+	found := strings.TrimSpace(string(line[len(magic):]))
+	version, err := strconv.Atoi(found)
+	if err != nil || version < 1 || version > latestVersion {
+		return 0, fmt.Errorf("the recording has format version %.20s, and this pmprof reads up to version %d; "+
+			"use a newer pmprof", found, latestVersion)
+	}
+	return version, nil
 }
 
-func (r *reader) read(each func(stacks.Round) error) error {
-	if err := r.readVersion(); err != nil {
-		return err
-	}
-	var handed []stacks.Sample // each may change it
-	for number := 1; ; number++ {
-		kind, err := r.next()
+// damage is the error for bytes that no writer wrote. Its text says where they are.
+type damage string
+
+func (d damage) Error() string { return "the recording is damaged " + string(d) }
+
+type reader struct {
+	// file is the unpacked file, and records is the stream of records within it.
+	file, records *bufio.Reader
+	recordNumber  int
+	payload       []byte
+
+	defined *definitions
+	decoder roundDecoder
+	info    stacks.Info
+	hasInfo bool
+
+	each            func(stacks.Round) error
+	eachErr         error
+	handed          []stacks.Sample // a copy of the round, since each may change it
+	rounds, samples int
+	lastTime        time.Duration
+}
+
+// readChecked reads records that checksums have already proven.
+func (r *reader) readChecked() error {
+	for {
+		kind, err := r.nextRecord()
 		if err != nil {
 			return err
 		}
-		f := fields{rest: r.payload}
-		if r.decode(kind, &f); f.damaged {
-			return fmt.Errorf("the recording is damaged at record %d", number)
-		}
 		switch kind {
 		case kindEnd:
-			return r.readEnd()
+			return r.readPastEnd()
+		case kindInfo:
+			err = r.takeInfo()
 		case kindRound:
-			r.rounds, r.samples = r.rounds+1, r.samples+len(r.current)
-			handed = append(handed[:0], r.current...)
-			if err := each(stacks.Round{Time: r.time, Samples: handed}); err != nil {
-				return err
-			}
+			err = r.takeRound(r.payload)
+		default:
+			err = r.takeDefinition(kind)
+		}
+		if err != nil {
+			return err
 		}
 	}
 }
 
-func (r *reader) readVersion() error {
-	line, err := r.in.ReadSlice('\n')
-	if !Matches(line) {
-		return errors.New("not a recording")
+// nextRecord reads a record into r.payload, and returns its kind.
+func (r *reader) nextRecord() (byte, error) {
+	r.recordNumber++
+	kind, err := r.records.ReadByte()
+	if err != nil {
+		return 0, err
+	}
+	if kind < '!' || kind > '~' {
+		return 0, r.damagedRecord()
+	}
+	size, err := binary.ReadUvarint(r.records)
+	if size > maxRecord {
+		return 0, damage(fmt.Sprintf("at record %d, which is past the limit of %d MiB", r.recordNumber, maxRecord>>20))
 	}
 	if err != nil {
-		return err
+		return 0, err
 	}
-	if found := strings.TrimSpace(string(line[len(magic):])); found != strconv.Itoa(version) {
-		return fmt.Errorf("the recording has format version %.20s, and this pmprof reads version %d; use a newer pmprof", found, version)
+	r.payload = slices.Grow(r.payload[:0], int(size))[:size]
+	_, err = io.ReadFull(r.records, r.payload)
+	return kind, err
+}
+
+func (r *reader) damagedRecord() error {
+	return damage(fmt.Sprintf("at record %d", r.recordNumber))
+}
+
+func (r *reader) takeInfo() error {
+	if json.Unmarshal(r.payload, &r.info) != nil {
+		return r.damagedRecord()
+	}
+	r.hasInfo = true
+	return nil
+}
+
+func (r *reader) takeDefinition(kind byte) error {
+	f := fields{rest: r.payload}
+	r.defined.decode(kind, &f)
+	if f.damaged {
+		return r.damagedRecord()
 	}
 	return nil
 }
 
-func (r *reader) next() (kind byte, err error) {
-	if kind, err = r.in.ReadByte(); err != nil {
-		return 0, err
+// takeRound decodes a round and hands it on.
+func (r *reader) takeRound(content []byte) error {
+	f := fields{rest: content}
+	r.decoder.decode(&f, r.defined)
+	if f.damaged {
+		return r.damagedRecord()
 	}
-	size, err := binary.ReadUvarint(r.in)
-	if err != nil {
-		return 0, err
-	}
-	if size > maxRecord {
-		return 0, fmt.Errorf("the recording is damaged: a record is past the limit of %d MiB", maxRecord>>20)
-	}
-	r.payload = slices.Grow(r.payload[:0], int(size))[:size]
-	_, err = io.ReadFull(r.in, r.payload)
-	return kind, err
+	r.rounds++
+	r.samples += len(r.decoder.current)
+	r.lastTime = r.decoder.time
+	r.handed = append(r.handed[:0], r.decoder.current...)
+	r.eachErr = r.each(stacks.Round{Time: r.lastTime, Samples: r.handed})
+	return r.eachErr
 }
 
-// readEnd reads on to the end of the input, where gzip checks its sum.
-func (r *reader) readEnd() error {
-	switch _, err := r.in.ReadByte(); {
-	case err == nil:
-		return errors.New("more follows the end of the recording; name several recordings one by one, rather than joining them")
-	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+var errJoined = errors.New("more follows the end of the recording; name several recordings one by one, rather than joining them")
+
+// readPastEnd reads on from the last record to the end of the input, where gzip checks its sum.
+func (r *reader) readPastEnd() error {
+	rest, err := r.file.Peek(len(magic))
+	switch {
+	case string(rest) == magic:
+		return errJoined
+	case len(rest) > 0:
+		return damage("after its last record")
+	case isEOF(err):
 		return nil
 	default:
 		return err
 	}
 }
 
-// decode takes in a record. It skips kinds that it does not know, and fields after the known ones.
-func (r *reader) decode(kind byte, f *fields) {
-	text := func() string { return lookup(f, r.strings) }
-	switch kind {
-	case kindInfo:
-		f.require(json.Unmarshal(f.rest, &r.info) == nil)
-	case kindString:
-		r.strings = append(r.strings, string(f.rest))
-	case kindFrame:
-		r.frames = append(r.frames, r.table.Frame(stacks.Frame{Name: text(), Module: text(), BuildID: text(),
-			File: text(), Line: int(f.int()), Inlined: f.uint() != 0, Offset: f.uint(), Label: text()}))
-	case kindStack:
-		back, frame := f.uint(), lookup(f, r.frames)
-		if f.require(0 < back && back <= uint64(len(r.stacks))) {
-			s := r.table.Push(r.stacks[len(r.stacks)-int(back)], frame)
-			f.require(s.Depth() <= maxDepth)
-			r.stacks = append(r.stacks, s)
-		}
-	case kindThread:
-		r.threads = append(r.threads, &stacks.Thread{PID: int(f.int()), TID: int(f.int()), Name: text(), Process: text()})
-	case kindVars:
-		vars := map[string]string{}
-		for f.more() {
-			name := text()
-			vars[name] = text()
-		}
-		r.vars = append(r.vars, vars)
-	case kindRound:
-		r.decodeRound(f)
+// salvage turns the error of a cut or damaged file into a warning, and makes the info describe the
+// rounds that were handed on. Any other error, such as one of the disk, stays as it is.
+func (r *reader) salvage(err error) error {
+	var fault, ended string
+	switch {
+	case isEOF(err):
+		fault = "the recording was cut short, or is still being written"
+		ended = "the recording was cut short"
+	case isDamage(err) && r.hasInfo:
+		ended = "the recording is damaged"
+		fault = fmt.Sprintf("%s (%v)", ended, strings.TrimPrefix(err.Error(), ended+" "))
+	default:
+		return err
 	}
+	// The last info may be behind the rounds, or ahead of them: they wait for their names.
+	r.info.Rounds = r.rounds
+	r.info.Samples = r.samples
+	r.info.Duration = r.lastTime
+	r.info.Truncated = min(r.info.Truncated, r.samples)
+	r.info.Ended = ended
+	return stacks.ReadWarning(fmt.Sprintf("%s; using the %d rounds of its first %v",
+		fault, r.rounds, r.lastTime.Round(time.Millisecond)))
 }
 
-func (r *reader) decodeRound(f *fields) {
-	r.time += time.Duration(f.int())
-	r.previous, r.current = r.current, r.previous[:0]
-	for f.more() {
-		if same := f.uint(); same == 0 {
-			r.current = append(r.current, r.decodeSample(f))
-		} else if from, known := f.uint(), uint64(len(r.previous)); f.require(from < known && same <= known-from) {
-			r.current = append(r.current, r.previous[from:from+same]...)
-		}
-		f.require(len(r.current) <= maxRound)
-	}
+func isEOF(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-func (r *reader) decodeSample(f *fields) stacks.Sample {
-	s := stacks.Sample{Thread: lookup(f, r.threads), Stack: lookup(f, r.stacks), Count: 1}
-	flags := f.uint()
-	s.State = stacks.State(flags & stateMask)
-	if flags&hasCount != 0 {
-		s.Count = math.Float64frombits(f.uint())
-	}
-	if flags&hasVars != 0 {
-		s.Vars = lookup(f, r.vars)
-	}
-	if flags&hasCall != 0 {
-		s.Call = &stacks.Call{Depth: int(f.int()), Returned: f.uint() != 0, Duration: time.Duration(f.int()),
-			Overhead: time.Duration(f.int()), Value: lookup(f, r.strings)}
-		f.require(0 <= s.Call.Depth && s.Call.Depth <= maxDepth)
-	}
-	f.require(flags < 2*hasCall && s.State <= stacks.Waiting && 0 < s.Count && s.Count < math.MaxInt64)
-	return s
-}
-
-// fields reads the numbers of a payload. What is missing or out of range reads as zero, and sets damaged.
-type fields struct {
-	rest    []byte
-	damaged bool
-}
-
-// require reports whether the condition, and every one before it, held.
-func (f *fields) require(condition bool) bool {
-	f.damaged = f.damaged || !condition
-	return !f.damaged
-}
-
-func (f *fields) more() bool { return len(f.rest) > 0 && !f.damaged }
-
-func (f *fields) uint() uint64 {
-	n, size := binary.Uvarint(f.rest)
-	if f.require(size > 0) {
-		f.rest = f.rest[size:]
-	}
-	return n
-}
-
-func (f *fields) int() int64 {
-	n, size := binary.Varint(f.rest)
-	if f.require(size > 0) {
-		f.rest = f.rest[size:]
-	}
-	return n
-}
-
-func lookup[T any](f *fields, defined []T) (value T) {
-	if i := f.uint(); f.require(i < uint64(len(defined))) {
-		value = defined[i]
-	}
-	return value
+// isDamage reports whether this package or gzip found the bytes to be wrong.
+func isDamage(err error) bool {
+	_, inRecords := errors.AsType[damage](err)
+	_, inDeflate := errors.AsType[flate.CorruptInputError](err)
+	return inRecords || inDeflate || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader)
 }

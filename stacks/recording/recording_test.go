@@ -21,8 +21,8 @@ import (
 func describe(round stacks.Round) string {
 	text := fmt.Sprintln(round.Time)
 	for _, s := range round.Samples {
-		text += fmt.Sprintf("%+v %v %v %q %+v", *s.Thread, s.State, s.Count, s.Vars, s.Call)
-		for _, f := range s.Stack.Frames() {
+		text += fmt.Sprintf("%+v %v %v %q %+v %d %+v %d", *s.Thread, s.State, s.Count, s.Vars, s.Call, s.Activity, s.Wait, s.Stack.Depth())
+		for _, f := range slices.Concat(s.Stack.Frames(), s.Kernel.Frames()) {
 			text += fmt.Sprintf(" %+v", *f)
 		}
 		text += "\n"
@@ -98,23 +98,86 @@ func specimen() (stacks.Info, []stacks.Round) {
 		}
 }
 
-func TestVersion1StillOpens(t *testing.T) {
-	file, err := os.ReadFile("testdata/version1.rec")
-	if err != nil {
+// specimen2 is what testdata/version2.rec holds, and that file never changes either.
+func specimen2() (stacks.Info, []stacks.Round) {
+	var table stacks.Table
+	info, rounds := specimen()
+	info.Incidents = []stacks.Incident{{Time: info.Start.Add(time.Second), Reason: "locked >= 10"}}
+	blocked := stacks.Sample{
+		Thread: &stacks.Thread{PID: 9, TID: 10, Name: "db", Process: "db", Title: "db: writer"},
+		Stack:  table.Stack(table.Frame(stacks.Frame{Name: "commit", BuildID: "99f9", Address: 0x1234})),
+		Kernel: table.Stack(table.Frame(stacks.Frame{Name: "futex_wait", Address: 0xffffffff81000000, Kernel: true})),
+		State:  stacks.Waiting, Activity: stacks.Sleeping, Count: 1,
+		Wait: &stacks.Wait{Kind: stacks.WaitLock, Call: "futex", Object: "ledger", Owner: 8, OwnerName: "worker", Deadlocked: true},
+	}
+	// Each of these differs from the round before in one of the parts that version 2 added.
+	stopped := blocked
+	stopped.Activity = stacks.Stopped
+	reading := stopped
+	reading.Wait = &stacks.Wait{Kind: stacks.WaitSocket, Object: "127.0.0.1:5432"}
+	hidden := reading
+	hidden.Kernel = nil
+	for _, s := range []stacks.Sample{blocked, stopped, reading, hidden} {
+		rounds = append(rounds, stacks.Round{Time: time.Second, Samples: []stacks.Sample{s}})
+	}
+	return info, rounds
+}
+
+func TestEveryVersionStillOpens(t *testing.T) {
+	for name, content := range map[string]func() (stacks.Info, []stacks.Round){"version1.rec": specimen, "version2.rec": specimen2} {
+		file, err := os.ReadFile("testdata/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantInfo, want := content()
+		got, info, err := read(file)
+		if err != nil || !slices.Equal(got, describeAll(want)) || asJSON(info) != asJSON(wantInfo) {
+			t.Errorf("%s: got %q\n%s, %v", name, got, asJSON(info), err)
+		}
+	}
+}
+
+func TestTheWriterForgetsWhatItDefined(t *testing.T) {
+	info, rounds := specimen2()
+	rounds = append(rounds, rounds...)
+	var file bytes.Buffer
+	w, _ := NewWriter(&file, info) // Close repeats any error
+	for _, round := range rounds {
+		w.definitions = maxDefinitions + 1
+		_ = w.Add(round)
+	}
+	if err := w.Close(info); err != nil || len(w.threads) != 1 {
+		t.Fatalf("%d threads are remembered, %v", len(w.threads), err)
+	}
+	if got, _, err := read(file.Bytes()); err != nil || !slices.Equal(got, describeAll(rounds)) {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestWhatALaterReleaseAddsIsSkipped(t *testing.T) {
+	var file bytes.Buffer
+	w, _ := NewWriter(&file, stacks.Info{}) // Close repeats any error
+	w.emit('?', payload("a new kind of record"))
+	w.emit(kindThread, payload{}.int(1).int(2).uint(0).uint(0).uint(0).uint(99))
+	newActivityAndFlags := payload{}.uint(0).uint(0).uint(0).uint(hasActivity | 256 | 1024).uint(77).uint(300).uint(5)
+	w.emit(kindRound, slices.Concat(payload{}.int(0), newActivityAndFlags, newActivityAndFlags))
+	if err := w.Close(stacks.Info{}); err != nil {
 		t.Fatal(err)
 	}
-	wantInfo, want := specimen()
-	got, info, err := read(file)
-	if err != nil || !slices.Equal(got, describeAll(want)) || asJSON(info) != asJSON(wantInfo) {
-		t.Errorf("got %q\n%s, %v", got, asJSON(info), err)
+	sample := stacks.Sample{Thread: &stacks.Thread{PID: 1, TID: 2}, Count: 1}
+	want := []string{describe(stacks.Round{Samples: []stacks.Sample{sample, sample}})}
+	if got, _, err := read(file.Bytes()); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 
 // randomRounds has threads that come, go, repeat and change places.
-func randomRounds(seed uint64, n int) []stacks.Round {
+func randomRounds(seed uint64, n int, known []stacks.Round) []stacks.Round {
 	random := rand.New(rand.NewPCG(seed, 0))
-	_, known := specimen()
-	pool := slices.Concat(known[0].Samples, known[2].Samples)
+	var pool []stacks.Sample
+	for _, round := range known {
+		pool = append(pool, round.Samples...)
+	}
 	var (
 		rounds  []stacks.Round
 		samples []stacks.Sample
@@ -147,9 +210,9 @@ func randomRounds(seed uint64, n int) []stacks.Round {
 }
 
 func TestRoundsComeBackExactly(t *testing.T) {
-	wantInfo, _ := specimen()
+	wantInfo, known := specimen2()
 	for seed := range uint64(20) {
-		want := randomRounds(seed, 60)
+		want := append(randomRounds(seed, 60, known), known...)
 		file, _ := write(t, wantInfo, want)
 		if got, info, err := read(file); err != nil || !slices.Equal(got, describeAll(want)) || asJSON(info) != asJSON(wantInfo) {
 			t.Fatalf("seed %d: %v", seed, err)
@@ -158,8 +221,8 @@ func TestRoundsComeBackExactly(t *testing.T) {
 }
 
 func TestAFileCutAnywhereGivesWhatWasFlushed(t *testing.T) {
-	wantInfo, _ := specimen()
-	rounds := randomRounds(1, 8)
+	wantInfo, known := specimen2()
+	rounds := randomRounds(1, 8, known)
 	want := describeAll(rounds)
 	file, flushed := write(t, wantInfo, rounds)
 	for length := flushed[0]; length <= flushed[len(flushed)-1]; length++ {
@@ -191,7 +254,7 @@ func TestIdleThreadsCostNothing(t *testing.T) {
 func TestDamageIsAnError(t *testing.T) {
 	const start = magic + "1\n"
 	for text, want := range map[string]string{
-		magic + "2\n":                   "format version 2",
+		magic + "3\n":                   "format version 3",
 		start + "S\xff\xff\xff\xff\x7f": "past the limit",
 		start + "K\x02\x01\x00":         "damaged at record 1",
 		start + "R\x03\x00\x05\x00":     "damaged at record 1",
@@ -202,29 +265,27 @@ func TestDamageIsAnError(t *testing.T) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
 		}
 	}
-	info, rounds := specimen()
-	file, _ := write(t, info, rounds)
-	file[len(file)-5] ^= 1
-	if _, _, err := read(file); !errors.Is(err, gzip.ErrChecksum) {
-		t.Errorf("a wrong checksum gave %v", err)
-	}
 }
 
 func FuzzRead(f *testing.F) {
-	info, rounds := specimen()
+	info, rounds := specimen2()
 	file, _ := write(f, info, rounds)
-	in, _ := gzip.NewReader(bytes.NewReader(file))
-	unpacked, _ := io.ReadAll(in)
-	f.Add(unpacked)
-	f.Fuzz(func(t *testing.T, data []byte) {
-		_, _ = Read(bytes.NewReader(data), func(round stacks.Round) error {
+	f.Add(slices.Concat(blocksOf(f, file)...))
+	f.Fuzz(func(t *testing.T, records []byte) {
+		check := func(round stacks.Round) error {
 			for _, s := range round.Samples {
 				if s.Thread == nil || !(s.Count > 0) || s.State > stacks.Waiting || slices.Contains(s.Stack.Frames(), nil) {
 					t.Fatalf("an impossible sample: %+v", s)
 				}
 			}
 			return nil
-		})
+		}
+		_, _ = Read(strings.NewReader(magic+"1\n"+string(records)), check)
+		_, _ = Read(strings.NewReader(magic+"2\n"+string(records)), check)
+		checksummed := bytes.NewBufferString(magic + "2\n")
+		blocks := blockWriter{out: checksummed}
+		_ = errors.Join(blocks.write(records), blocks.flush())
+		_, _ = Read(checksummed, check)
 	})
 }
 

@@ -3,7 +3,6 @@ package recording
 import (
 	"bytes"
 	"compress/gzip"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -15,55 +14,67 @@ import (
 	"pmprof/stacks"
 )
 
+// maxDefinitions bounds the writer's memory. Past it, the writer forgets what it has defined, and
+// defines again what later rounds need.
+const maxDefinitions = 1 << 20
+
 // Writer writes a recording as the rounds arrive. One goroutine uses it at a time. After an error
 // every call returns that error.
 type Writer struct {
-	zip *gzip.Writer
-	err error
+	zip    *gzip.Writer
+	blocks blockWriter
+	err    error
 
-	info    map[string]json.RawMessage // as last written
-	strings map[string]uint64
-	frames  map[*stacks.Frame]uint64
-	stacks  map[*stacks.Stack]uint64
-	threads map[*stacks.Thread]uint64
-	vars    map[string]uint64 // by their record
+	info map[string]json.RawMessage // as last written
+	numbering
 
 	time     time.Duration
 	previous []stacks.Sample
 	position map[*stacks.Thread]int // in previous; empty until a round needs it
-	round    record
+	round    payload
 }
 
-// record is a record's payload.
-type record []byte
+// numbering holds the number of everything that a record has defined.
+type numbering struct {
+	strings     map[string]uint64
+	frames      map[*stacks.Frame]uint64
+	stacks      map[*stacks.Stack]uint64
+	threads     map[*stacks.Thread]uint64
+	vars        map[string]uint64 // by their payload
+	waits       map[stacks.Wait]uint64
+	definitions int
+}
 
-func (r record) uint(n uint64) record { return binary.AppendUvarint(r, n) }
-func (r record) int(n int64) record   { return binary.AppendVarint(r, n) }
-
-func (r record) bool(b bool) record {
-	if b {
-		return r.uint(1)
+func newNumbering() numbering {
+	return numbering{
+		strings: map[string]uint64{"": 0},
+		frames:  map[*stacks.Frame]uint64{},
+		stacks:  map[*stacks.Stack]uint64{nil: 0},
+		threads: map[*stacks.Thread]uint64{},
+		vars:    map[string]uint64{},
+		waits:   map[stacks.Wait]uint64{},
 	}
-	return r.uint(0)
 }
 
 // NewWriter starts a recording. The info must have its Start and Captures.
 func NewWriter(out io.Writer, info stacks.Info) (*Writer, error) {
+	zip := gzip.NewWriter(out)
 	w := &Writer{
-		zip:      gzip.NewWriter(out),
-		strings:  map[string]uint64{"": 0},
-		frames:   map[*stacks.Frame]uint64{},
-		stacks:   map[*stacks.Stack]uint64{nil: 0},
-		threads:  map[*stacks.Thread]uint64{},
-		vars:     map[string]uint64{},
-		position: map[*stacks.Thread]int{},
+		zip:       zip,
+		blocks:    blockWriter{out: zip},
+		numbering: newNumbering(),
+		position:  map[*stacks.Thread]int{},
 	}
-	w.write(fmt.Appendf(nil, "%s%d\n", magic, version))
+	_, w.err = fmt.Fprintf(zip, "%s%d\n", magic, latestVersion)
 	return w, w.Flush(info)
 }
 
 // Add records a round that no stage has touched.
 func (w *Writer) Add(round stacks.Round) error {
+	if w.definitions > maxDefinitions {
+		w.emit(kindForget, nil)
+		w.numbering = newNumbering()
+	}
 	w.round = w.round[:0].int(int64(round.Time - w.time))
 	from := 0
 	for rest := round.Samples; len(rest) > 0; {
@@ -76,13 +87,15 @@ func (w *Writer) Add(round stacks.Round) error {
 		if same > 0 {
 			w.round = w.round.uint(uint64(from))
 		} else {
-			w.round = w.sample(w.round, &rest[0])
+			w.round = w.appendSample(w.round, &rest[0])
 		}
 		step := max(same, 1)
-		rest, from = rest[step:], from+step
+		rest = rest[step:]
+		from += step
 	}
 	w.emit(kindRound, w.round)
-	w.time, w.previous = round.Time, append(w.previous[:0], round.Samples...)
+	w.time = round.Time
+	w.previous = append(w.previous[:0], round.Samples...)
 	clear(w.position)
 	return w.err
 }
@@ -90,6 +103,7 @@ func (w *Writer) Add(round stacks.Round) error {
 // Flush records the info so far, and makes all that was added readable.
 func (w *Writer) Flush(info stacks.Info) error {
 	w.emitInfo(info)
+	w.endBlock()
 	if w.err == nil {
 		w.err = w.zip.Flush()
 	}
@@ -100,6 +114,7 @@ func (w *Writer) Flush(info stacks.Info) error {
 func (w *Writer) Close(info stacks.Info) error {
 	w.emitInfo(info)
 	w.emit(kindEnd, nil)
+	w.endBlock()
 	if w.err == nil {
 		w.err = w.zip.Close()
 	}
@@ -123,98 +138,130 @@ func (w *Writer) find(thread *stacks.Thread, guess int) int {
 }
 
 func equal(a, b *stacks.Sample) bool {
-	return a.Thread == b.Thread && a.Stack == b.Stack && a.State == b.State && a.Count == b.Count &&
-		a.Call == nil && b.Call == nil && maps.Equal(a.Vars, b.Vars)
+	return a.Thread == b.Thread && a.Stack == b.Stack && a.Kernel == b.Kernel &&
+		a.State == b.State && a.Activity == b.Activity && equalWaits(a.Wait, b.Wait) &&
+		a.Count == b.Count && a.Call == nil && b.Call == nil && maps.Equal(a.Vars, b.Vars)
 }
 
-func (w *Writer) sample(r record, s *stacks.Sample) record {
-	r = r.uint(w.thread(s.Thread)).uint(w.stack(s.Stack))
-	flags := len(r)
-	r = append(r, byte(s.State))
+func equalWaits(a, b *stacks.Wait) bool {
+	return a == b || a != nil && b != nil && *a == *b
+}
+
+func (w *Writer) appendSample(p payload, s *stacks.Sample) payload {
+	flags := uint64(s.State)
+	parts := make(payload, 0, 32)
 	if s.Count != 1 {
-		r[flags] |= hasCount
-		r = r.uint(math.Float64bits(s.Count))
+		flags |= hasCount
+		parts = parts.uint(math.Float64bits(s.Count))
 	}
 	if len(s.Vars) > 0 {
-		r[flags] |= hasVars
-		r = r.uint(w.values(s.Vars))
+		flags |= hasVars
+		parts = parts.uint(w.values(s.Vars))
 	}
-	if c := s.Call; c != nil {
-		r[flags] |= hasCall
-		r = r.int(int64(c.Depth)).bool(c.Returned).int(int64(c.Duration)).int(int64(c.Overhead)).uint(w.string(c.Value))
+	if call := s.Call; call != nil {
+		flags |= hasCall
+		parts = parts.int(int64(call.Depth)).bool(call.Returned)
+		parts = parts.int(int64(call.Duration)).int(int64(call.Overhead)).uint(w.string(call.Value))
 	}
-	return r
+	if s.Activity != stacks.UnknownActivity {
+		flags |= hasActivity
+		parts = parts.uint(uint64(s.Activity))
+	}
+	if s.Wait != nil {
+		flags |= hasWait
+		parts = parts.uint(w.wait(s.Wait))
+	}
+	if s.Kernel != nil {
+		flags |= hasKernel
+		parts = parts.uint(w.stack(s.Kernel))
+	}
+	p = p.uint(w.thread(s.Thread)).uint(w.stack(s.Stack)).uint(flags)
+	return append(p, parts...)
 }
 
 // define returns the number of a key, and emits the record that defines it if it is new.
-func define[K comparable](w *Writer, numbers map[K]uint64, key K, kind byte, payload func() record) uint64 {
+func define[K comparable](w *Writer, numbers map[K]uint64, key K, kind byte, encode func() payload) uint64 {
 	number, known := numbers[key]
 	if !known {
-		w.emit(kind, payload())
+		w.emit(kind, encode())
 		number = uint64(len(numbers))
 		numbers[key] = number
+		w.definitions++
 	}
 	return number
 }
 
 func (w *Writer) string(s string) uint64 {
-	return define(w, w.strings, s, kindString, func() record { return record(s) })
+	return define(w, w.strings, s, kindString, func() payload { return payload(s) })
 }
 
 func (w *Writer) frame(f *stacks.Frame) uint64 {
-	return define(w, w.frames, f, kindFrame, func() record {
-		return record{}.uint(w.string(f.Name)).uint(w.string(f.Module)).uint(w.string(f.BuildID)).
-			uint(w.string(f.File)).int(int64(f.Line)).bool(f.Inlined).uint(f.Offset).uint(w.string(f.Label))
+	return define(w, w.frames, f, kindFrame, func() payload {
+		p := payload{}.uint(w.string(f.Name)).uint(w.string(f.Module)).uint(w.string(f.BuildID))
+		p = p.uint(w.string(f.File)).int(int64(f.Line)).bool(f.Inlined)
+		return p.uint(f.Offset).uint(w.string(f.Label)).uint(f.Address).bool(f.Kernel)
 	})
 }
 
 func (w *Writer) stack(s *stacks.Stack) uint64 {
-	return define(w, w.stacks, s, kindStack, func() record {
+	return define(w, w.stacks, s, kindStack, func() payload {
 		parent := w.stack(s.Parent())
-		return record{}.uint(uint64(len(w.stacks)) - parent).uint(w.frame(s.Leaf()))
+		return payload{}.uint(uint64(len(w.stacks)) - parent).uint(w.frame(s.Leaf()))
 	})
 }
 
 func (w *Writer) thread(t *stacks.Thread) uint64 {
-	return define(w, w.threads, t, kindThread, func() record {
-		return record{}.int(int64(t.PID)).int(int64(t.TID)).uint(w.string(t.Name)).uint(w.string(t.Process))
+	return define(w, w.threads, t, kindThread, func() payload {
+		p := payload{}.int(int64(t.PID)).int(int64(t.TID))
+		return p.uint(w.string(t.Name)).uint(w.string(t.Process)).uint(w.string(t.Title))
 	})
 }
 
 func (w *Writer) values(vars map[string]string) uint64 {
-	var r record
+	var p payload
 	for _, name := range slices.Sorted(maps.Keys(vars)) {
-		r = r.uint(w.string(name)).uint(w.string(vars[name]))
+		p = p.uint(w.string(name)).uint(w.string(vars[name]))
 	}
-	return define(w, w.vars, string(r), kindVars, func() record { return r })
+	return define(w, w.vars, string(p), kindVars, func() payload { return p })
+}
+
+func (w *Writer) wait(wait *stacks.Wait) uint64 {
+	return define(w, w.waits, *wait, kindWait, func() payload {
+		p := payload{}.uint(w.string(string(wait.Kind))).uint(w.string(wait.Call)).uint(w.string(wait.Object))
+		return p.int(int64(wait.Owner)).uint(w.string(wait.OwnerName)).bool(wait.Deadlocked)
+	})
 }
 
 // emitInfo writes the fields that changed, so that a long list of processes is not written each second.
 func (w *Writer) emitInfo(info stacks.Info) {
-	var fields map[string]json.RawMessage
+	var members map[string]json.RawMessage
 	text, err := json.Marshal(info)
 	if err == nil {
-		err = json.Unmarshal(text, &fields)
+		err = json.Unmarshal(text, &members)
 	}
 	if err == nil {
-		changed := maps.Clone(fields)
+		changed := maps.Clone(members)
 		maps.DeleteFunc(changed, func(name string, value json.RawMessage) bool { return bytes.Equal(value, w.info[name]) })
 		text, err = json.Marshal(changed)
 	}
 	if err != nil {
 		w.err = err
 	}
-	w.info = fields
+	w.info = members
 	w.emit(kindInfo, text)
 }
 
-func (w *Writer) emit(kind byte, payload record) {
-	w.write(record{kind}.uint(uint64(len(payload))))
-	w.write(payload)
+func (w *Writer) emit(kind byte, content payload) {
+	if w.err == nil {
+		w.err = w.blocks.write(payload{kind}.uint(uint64(len(content))))
+	}
+	if w.err == nil {
+		w.err = w.blocks.write(content)
+	}
 }
 
-func (w *Writer) write(data []byte) {
+func (w *Writer) endBlock() {
 	if w.err == nil {
-		_, w.err = w.zip.Write(data)
+		w.err = w.blocks.flush()
 	}
 }
