@@ -33,7 +33,8 @@ func Main(m *testing.M) {
 		}
 	}
 	var err error
-	if folder, err = os.MkdirTemp("", "pmprof-test-"); err == nil {
+	folder, err = os.MkdirTemp("", "pmprof-test-")
+	if err == nil {
 		err = os.Chmod(folder, 0o755) // some tests run as another user
 	}
 	if err != nil {
@@ -67,9 +68,16 @@ func Build(t testing.TB, source string, flags ...string) string {
 	return BuildWith(t, compiler, source, flags...)
 }
 
-// BuildWith is Build with the compiler named.
+// BuildWith is Build with the compiler named. Under -short it skips a test that plain gcc and Go
+// cannot serve.
 func BuildWith(t testing.TB, compiler, source string, flags ...string) string {
 	t.Helper()
+	if compiler != "gcc" && compiler != "go" {
+		SkipIfShort(t, compiler)
+	}
+	if slices.Contains(flags, "-m32") {
+		SkipIfShort(t, "a 32-bit C library")
+	}
 	name := strings.TrimSuffix(filepath.Base(source), filepath.Ext(source))
 	var args []string
 	switch compiler {

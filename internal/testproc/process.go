@@ -2,6 +2,7 @@ package testproc
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -102,34 +103,59 @@ func (p *Process) Ask(line string) string {
 	return p.Line()
 }
 
-// AssertUnharmed fails the test unless the process is, or soon becomes, running and untraced.
+// AssertUnharmed fails the test unless the process is running and untraced. A tracer that was just
+// killed may take a while to go, but it must not keep a thread stopped for as long as a second.
 func (p *Process) AssertUnharmed() {
 	p.t.Helper()
-	if !poll(10*time.Second, func() bool { return Harm(p.PID) == nil }) {
-		p.t.Errorf("process %d: %v", p.PID, Harm(p.PID))
+	if err := awaitRecovery(p.PID); err != nil {
+		p.t.Errorf("process %d: %v", p.PID, err)
 	}
 }
 
+// maxFreeze is measured in looks at the process and not by the clock, so that a pause of the whole
+// machine does not count.
+const maxFreeze = 750 * time.Millisecond
+
+func awaitRecovery(pid int) error {
+	var harm error
+	var frozen time.Duration
+	poll(10*time.Second, func() bool {
+		harm = Harm(pid)
+		if errors.Is(harm, errStopped) {
+			frozen += pollInterval
+		}
+		return harm == nil || frozen >= maxFreeze
+	})
+	return harm
+}
+
 var (
-	stoppedOrTraced = regexp.MustCompile(`(?m)^(State:\s+[Tt].*|TracerPid:\s+[1-9].*)$`)
-	alive           = regexp.MustCompile(`(?m)^State:\s+[RSD]`)
+	stopped = regexp.MustCompile(`(?m)^State:\s+[Tt].*$`)
+	traced  = regexp.MustCompile(`(?m)^TracerPid:\s+[1-9].*$`)
+	alive   = regexp.MustCompile(`(?m)^State:\s+[RSD]`)
+
+	errStopped = errors.New("a thread is stopped")
 )
 
 // Harm returns an error if the process is dead, or has a stopped or traced thread.
 func Harm(pid int) error {
 	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
 	living := false
+	var harm error
 	for _, file := range files {
 		status, _ := os.ReadFile(file) // a thread may end at any time
-		if line := stoppedOrTraced.Find(status); line != nil {
-			return fmt.Errorf("%s has %s", file, line)
+		if line := stopped.Find(status); line != nil {
+			return fmt.Errorf("%w: %s has %s", errStopped, file, line)
+		}
+		if line := traced.Find(status); line != nil {
+			harm = fmt.Errorf("%s has %s", file, line)
 		}
 		living = living || alive.Match(status)
 	}
 	if !living {
 		return fmt.Errorf("process %d is dead", pid)
 	}
-	return nil
+	return harm
 }
 
 // Eventually waits until the condition holds, and fails the test if it never does.
@@ -140,8 +166,10 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 	}
 }
 
+const pollInterval = 5 * time.Millisecond
+
 func poll(limit time.Duration, condition func() bool) bool {
-	for deadline := time.Now().Add(limit); !condition(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(limit); !condition(); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {
 			return false
 		}

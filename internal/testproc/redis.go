@@ -10,6 +10,7 @@ import (
 // StartRedis starts redis-server on a Unix socket, under load from redis-benchmark.
 func StartRedis(t testing.TB) *Process {
 	t.Helper()
+	SkipIfShort(t, "redis-server")
 	folder, err := os.MkdirTemp("", "redis-") // a test's own folder can be too long for a socket
 	if err != nil {
 		t.Fatal(err)
