@@ -2,13 +2,11 @@ package pprof
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/pprof/profile"
@@ -17,31 +15,32 @@ import (
 )
 
 // A profile is read whole, and a small one can name very deep stacks, so both have limits.
+// So have the entries of its tables, which take far more memory than they do room in the file.
 const (
-	maxBytes = 256 << 20
-	maxDepth = 100_000
+	maxBytes   = 256 << 20
+	maxDepth   = 100_000
+	maxEntries = 4_000_000
 )
 
 // Matches says whether head, the start of an unpacked file, looks like a pprof profile. The format
 // has no magic number: head must be well-formed fields of a Profile message, and hold the byte 8,
 // which begins nearly every inner message and which text lacks.
 func Matches(head []byte) bool {
-	const varint, delimited = 0, 2
 	for rest := head; len(rest) > 0; {
 		field, wire := rest[0]>>3, rest[0]&7
-		want := byte(varint)
-		if field <= 6 || field == 11 || field == 13 && wire == delimited {
-			want = delimited
+		want := byte(wireVarint)
+		if field <= 6 || field == 11 || field == 13 && wire == wireDelimited {
+			want = wireDelimited
 		}
 		value, size := binary.Uvarint(rest[1:])
 		if field < 1 || field > 15 || wire != want || size < 0 {
 			return false
 		}
 		rest = rest[1+size:]
-		if size == 0 || wire == delimited && value > uint64(len(rest)) {
+		if size == 0 || wire == wireDelimited && value > uint64(len(rest)) {
 			return bytes.IndexByte(head[:len(head)-len(rest)], 8) >= 0 // head ends inside this field
 		}
-		if wire == delimited {
+		if wire == wireDelimited {
 			rest = rest[value:]
 		}
 	}
@@ -51,50 +50,111 @@ func Matches(head []byte) bool {
 // Read reads an unpacked pprof profile as rounds without times. The counts are its samples if it
 // has such values, and else its default values.
 func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
-	p, err := parse(r)
+	data, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
 	if err != nil {
 		return stacks.Info{}, err
 	}
-	column, scale := countColumn(p)
-	in := reader{threads: map[stacks.Thread]*stacks.Thread{}, frames: map[*profile.Location][]*stacks.Frame{}}
-	info := describe(p, column)
+	if len(data) > maxBytes {
+		return stacks.Info{}, fmt.Errorf("the pprof profile unpacks to more than %d MiB", maxBytes>>20)
+	}
+	tables, err := parseTables(data)
+	if err != nil {
+		return stacks.Info{}, err
+	}
+	in := sampleReader{
+		tables:  tables,
+		threads: map[stacks.Thread]*stacks.Thread{},
+		frames:  map[*profile.Location][]*stacks.Frame{},
+	}
+	in.column, in.scale = countColumn(tables.Profile)
+	info := describe(tables.Profile, in.column)
 	total := 0.0
-	for _, s := range p.Sample {
-		if s.Value[column] == 0 {
+	var samples []stacks.Sample
+	for f := range in.fields(data) {
+		if f.number != profileSample {
 			continue
 		}
-		sample, err := in.sample(s, float64(s.Value[column])/scale)
+		sample, err := in.read(f.value)
 		if err != nil {
 			return info, err
 		}
+		if sample.Count == 0 {
+			continue
+		}
 		total += sample.Count
 		info.Samples = int(total)
-		if err := each(stacks.Round{Samples: []stacks.Sample{sample}}); err != nil {
+		samples = append(samples[:0], sample)
+		if err := each(stacks.Round{Samples: samples}); err != nil {
 			return info, err
 		}
 	}
 	return info, nil
 }
 
-func parse(r io.Reader) (*profile.Profile, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
-	if err != nil {
+// tables is all of a profile but its samples.
+type tables struct {
+	*profile.Profile
+	strings   []string
+	locations map[uint64]*profile.Location
+}
+
+func parseTables(data []byte) (*tables, error) {
+	if err := checkTableSize(data); err != nil {
 		return nil, err
 	}
-	if len(data) > maxBytes {
-		return nil, fmt.Errorf("the pprof profile unpacks to more than %d MiB", maxBytes>>20)
+	t := &tables{locations: map[uint64]*profile.Location{}}
+	var withoutSamples []byte
+	for f := range new(decoder).fields(data) {
+		if f.number != profileSample {
+			withoutSamples = append(withoutSamples, f.encoded...)
+		}
+		if f.number == profileString {
+			t.strings = append(t.strings, string(f.value))
+		}
 	}
-	p, err := profile.ParseUncompressed(data)
+	var err error
+	t.Profile, err = profile.ParseUncompressed(withoutSamples)
 	if err == nil {
-		err = p.CheckValid()
+		err = t.CheckValid()
 	}
-	if err == nil && len(p.SampleType) == 0 {
+	if err == nil && len(t.SampleType) == 0 {
 		err = errors.New("it has no sample types")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the pprof profile is damaged or cut short: %w", err)
+		return nil, damaged(err)
 	}
-	return p, nil
+	for _, location := range t.Location {
+		t.locations[location.ID] = location
+	}
+	return t, nil
+}
+
+// checkTableSize counts the strings, functions, mappings, locations, lines and comments.
+func checkTableSize(data []byte) error {
+	var d decoder
+	entries := 0
+	for f := range d.fields(data) {
+		switch f.number {
+		case profileSample:
+			continue
+		case profileLocation:
+			for part := range d.fields(f.value) {
+				if part.number == locationLine {
+					entries++
+				}
+			}
+		case profileComment:
+			entries += len(f.value) // each takes a byte at least
+		}
+		entries++
+		if entries > maxEntries {
+			return fmt.Errorf("the pprof profile has more than %d strings, functions, locations and lines", maxEntries)
+		}
+	}
+	if d.err != nil {
+		return damaged(d.err)
+	}
+	return nil
 }
 
 // countColumn returns which value of a sample to count, and how much of it makes a count of 1.
@@ -121,92 +181,4 @@ func describe(p *profile.Profile, column int) stacks.Info {
 		info.Rounds = int(int64(info.Duration) / p.Period)
 	}
 	return info
-}
-
-type reader struct {
-	table   stacks.Table
-	threads map[stacks.Thread]*stacks.Thread
-	frames  map[*profile.Location][]*stacks.Frame
-}
-
-func (r *reader) sample(s *profile.Sample, count float64) (stacks.Sample, error) {
-	sample := stacks.Sample{Thread: r.thread(s), Count: count}
-	if count < 0 {
-		return sample, errors.New("the pprof profile has negative counts, as a difference does; give pmprof diff the two profiles")
-	}
-	for _, location := range slices.Backward(s.Location) {
-		for _, f := range r.framesAt(location) {
-			sample.Stack = r.table.Push(sample.Stack, f)
-		}
-		if sample.Stack.Depth() > maxDepth {
-			return sample, fmt.Errorf("the pprof profile has a stack of more than %d frames", maxDepth)
-		}
-	}
-	if sample.Stack == nil {
-		sample.Stack = r.table.Stack(r.table.Frame(stacks.Frame{Name: stacks.Truncated}))
-	}
-	for state, name := range stateNames {
-		if first(s.Label[stateLabel]) == name {
-			sample.State = state
-		}
-	}
-	sample.Vars = captured(s)
-	return sample, nil
-}
-
-func (r *reader) thread(s *profile.Sample) *stacks.Thread {
-	thread := stacks.Thread{
-		PID: int(first(s.NumLabel[pidLabel])), TID: int(first(s.NumLabel[tidLabel])),
-		Name: first(s.Label[threadLabel]), Process: first(s.Label[processLabel]),
-	}
-	if r.threads[thread] == nil {
-		r.threads[thread] = &thread
-	}
-	return r.threads[thread]
-}
-
-// framesAt returns a location's frames, outermost first.
-func (r *reader) framesAt(location *profile.Location) []*stacks.Frame {
-	if known, ok := r.frames[location]; ok {
-		return known
-	}
-	var f stacks.Frame
-	if m := location.Mapping; m != nil {
-		f.Module, f.BuildID = m.File, m.BuildID
-	}
-	var frames []*stacks.Frame
-	for _, line := range slices.Backward(location.Line) {
-		f.Name = cmp.Or(line.Function.Name, line.Function.SystemName)
-		f.File, f.Line, f.Inlined = line.Function.Filename, int(line.Line), len(frames) > 0
-		frames = append(frames, r.table.Frame(f))
-	}
-	if len(frames) == 0 {
-		frames = append(frames, r.table.Frame(f))
-	}
-	r.frames[location] = frames
-	return frames
-}
-
-func captured(s *profile.Sample) map[string]string {
-	var vars map[string]string
-	for name, values := range s.Label {
-		if reserved(name) {
-			continue
-		}
-		if bare := strings.TrimPrefix(name, capturePrefix); reserved(bare) {
-			name = bare
-		}
-		if vars == nil {
-			vars = map[string]string{}
-		}
-		vars[name] = first(values)
-	}
-	return vars
-}
-
-func first[T any](values []T) (value T) {
-	if len(values) > 0 {
-		value = values[0]
-	}
-	return value
 }

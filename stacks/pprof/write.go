@@ -25,6 +25,7 @@ const (
 	threadLabel   = "thread"
 	processLabel  = "process"
 	stateLabel    = "state"
+	activityLabel = "activity"
 	tidLabel      = "tid"
 	pidLabel      = "pid"
 	capturePrefix = "capture_"
@@ -38,10 +39,11 @@ type writer struct {
 }
 
 type sampleKey struct {
-	stack  *stacks.Stack
-	thread stacks.Thread
-	state  stacks.State
-	vars   string
+	stack    *stacks.Stack
+	thread   stacks.Thread
+	state    stacks.State
+	activity stacks.Activity
+	vars     string
 }
 
 // NewWriter returns a writer of gzipped pprof files.
@@ -49,7 +51,7 @@ func NewWriter() stacks.Writer { return &writer{index: map[sampleKey]int{}} }
 
 func (w *writer) Add(round stacks.Round) {
 	for _, sample := range round.Samples {
-		key := sampleKey{stack: sample.Stack, thread: *sample.Thread, state: sample.State}
+		key := sampleKey{stack: sample.Stack, thread: *sample.Thread, state: sample.State, activity: sample.Activity}
 		if len(sample.Vars) > 0 {
 			key.vars = fmt.Sprintf("%q", sample.Vars) // fmt sorts the keys
 		}
@@ -137,6 +139,7 @@ func labelled(sum stacks.Sample, locations []*profile.Location) *profile.Sample 
 	text(threadLabel, sum.Thread.Name)
 	text(processLabel, sum.Thread.Process)
 	text(stateLabel, stateNames[sum.State])
+	text(activityLabel, sum.Activity.String())
 	number(tidLabel, sum.Thread.TID)
 	number(pidLabel, sum.Thread.PID)
 	for name, value := range sum.Vars {
@@ -150,7 +153,7 @@ func labelled(sum stacks.Sample, locations []*profile.Location) *profile.Sample 
 
 func reserved(label string) bool {
 	switch label {
-	case threadLabel, processLabel, stateLabel, tidLabel, pidLabel:
+	case threadLabel, processLabel, stateLabel, activityLabel, tidLabel, pidLabel:
 		return true
 	}
 	return false
