@@ -65,6 +65,7 @@ func (f *frame) intact() bool {
 // relabelAll returns the frames of a stack as the frame hook leaves them.
 func (r *rule) relabelAll(stack *stacks.Stack) ([]*frame, error) {
 	frames := make([]*frame, 0, stack.Depth())
+	var size stackSize
 	for _, given := range stack.Frames() {
 		f, known := r.relabelled[given]
 		if !known {
@@ -77,6 +78,10 @@ func (r *rule) relabelAll(stack *stacks.Stack) ([]*frame, error) {
 		}
 		if f != nil {
 			frames = append(frames, f)
+			size.add(f.Label)
+		}
+		if r.frame != nil && size.exceeded() {
+			return nil, fmt.Errorf("%s frame made %w", lua51.Position(r.frame), errHugeStack)
 		}
 	}
 	if len(frames) == 0 { // hiding frames must not drop the sample

@@ -24,6 +24,9 @@ func (r *rule) join(results []lua.LValue, given []*frame) (*stacks.Stack, error)
 		} else {
 			err = j.addLabel(result)
 		}
+		if j.size.exceeded() {
+			return nil, errHugeStack
+		}
 		if err != nil || j.dropped {
 			return nil, err
 		}
@@ -35,8 +38,28 @@ type joiner struct {
 	rule    *rule
 	origin  origin
 	stack   *stacks.Stack
+	size    stackSize
 	dropped bool
 }
+
+// A rule can put one string into a stack any number of times at no cost to itself, but every writer
+// pays for each. So a stack has limits of its own.
+const (
+	maxStackLabels = 1 << 20
+	maxStackText   = 64 << 20
+)
+
+var errHugeStack = fmt.Errorf("a stack past the limit of %d labels and %d MiB of text", maxStackLabels, maxStackText>>20)
+
+// stackSize measures a stack as a rule makes it.
+type stackSize struct{ labels, text int }
+
+func (s *stackSize) add(label string) {
+	s.labels++
+	s.text += len(label)
+}
+
+func (s *stackSize) exceeded() bool { return s.labels > maxStackLabels || s.text > maxStackText }
 
 func (j *joiner) addList(t *lua.LTable) error {
 	if l := listOf(t); l != nil && l.unchanged(t) {
@@ -51,7 +74,7 @@ func (j *joiner) addList(t *lua.LTable) error {
 			return errors.New("a table that is not a list of strings")
 		}
 	}
-	for i := 1; i <= count && !j.dropped; i++ {
+	for i := 1; i <= count && !j.dropped && !j.size.exceeded(); i++ {
 		if err := j.addLabel(lua51.At(t, i)); err != nil {
 			return fmt.Errorf("a list whose item %d is %w", i, err)
 		}
@@ -79,6 +102,7 @@ func (j *joiner) addLabel(value lua.LValue) error {
 }
 
 func (j *joiner) add(f *frame) {
+	j.size.add(f.Label)
 	if f.loose {
 		f = j.rule.intern(*f.Frame)
 	}

@@ -25,7 +25,8 @@ type Callers struct {
 // Add counts a labelled round.
 func (c *Callers) Add(round stacks.Round) {
 	if c.seen == nil {
-		c.seen, c.matches = map[*stacks.Stack]bool{nil: true}, map[*stacks.Frame]bool{}
+		c.seen = map[*stacks.Stack]bool{nil: true}
+		c.matches = map[*stacks.Frame]bool{}
 	}
 	c.profile.Add(round)
 	for _, sample := range round.Samples {
@@ -38,17 +39,25 @@ func (c *Callers) Add(round stacks.Round) {
 	}
 }
 
-// paths are the ways into and out of one function.
-type paths struct {
-	label   string
-	in, out node
-	self    float64
-	lastRow int
+// focused is a function that matches the focus, and the rows that have it.
+type focused struct {
+	label       string
+	total, self float64
+	calls       []call
+}
+
+// call is the outermost place of a function in a row.
+type call struct {
+	row   *stacks.Row
+	depth int
 }
 
 // Write writes all that was added so far.
 func (c *Callers) Write(w io.Writer, _ stacks.Info) error {
-	functions := c.paths()
+	functions, err := c.functions()
+	if err != nil {
+		return err
+	}
 	if len(functions) == 0 && c.profile.Total() > 0 {
 		return fmt.Errorf("list callers: the filters and rules left no frame that matches '%s'", c.Focus)
 	}
@@ -57,9 +66,10 @@ func (c *Callers) Write(w io.Writer, _ stacks.Info) error {
 		if i > 0 {
 			p.printf("\n")
 		}
-		p.heading("%s: %s, %s in itself", stacks.Printable(f.label), counted(f.in.total, "sample"), stacks.FormatCount(f.self))
-		writeSide(p, "called from:", &f.in)
-		writeSide(p, "calls:", &f.out)
+		p.heading("%s: %s, %s in itself", stacks.Printable(f.label), counted(f.total, "sample"), stacks.FormatCount(f.self))
+		in, out := f.trees()
+		writeSide(p, "called from:", in)
+		writeSide(p, "calls:", out)
 	}
 	return p.flush()
 }
@@ -71,29 +81,57 @@ func writeSide(p page, title string, root *node) {
 	}
 }
 
-func (c *Callers) paths() []*paths {
-	byLabel := map[string]*paths{}
+// trees returns the paths into the function and those out of it. They are built for one function at
+// a time, since those of all functions together grow by the square of a stack's depth.
+func (f *focused) trees() (in, out *node) {
+	in, out = new(node), new(node)
+	for _, c := range f.calls {
+		callers := slices.Clone(c.row.Labels[:c.depth])
+		slices.Reverse(callers)
+		in.add(callers, c.row.Count)
+		out.add(c.row.Labels[c.depth+1:], c.row.Count)
+	}
+	return in, out
+}
+
+// maxLinesOfAStack limits the output: each function that matches shows the whole stack again.
+const maxLinesOfAStack = 1_000_000
+
+// functions returns the functions that match, the largest first.
+func (c *Callers) functions() ([]*focused, error) {
+	byLabel := map[string]*focused{}
 	for frame, matches := range c.matches {
 		if matches {
-			byLabel[frame.Label] = &paths{label: frame.Label, lastRow: -1}
+			byLabel[frame.Text()] = &focused{label: frame.Text()}
 		}
 	}
-	for i, row := range c.profile.Rows() {
-		for depth, label := range row.Labels {
-			f := byLabel[label]
-			if f != nil && depth == len(row.Labels)-1 {
-				f.self += row.Count
-			}
-			if f != nil && f.lastRow != i {
-				f.lastRow = i
-				callers := slices.Clone(row.Labels[:depth])
-				slices.Reverse(callers)
-				f.in.add(callers, row.Count)
-				f.out.add(row.Labels[depth+1:], row.Count)
-			}
+	for _, row := range c.profile.Rows() {
+		matched := addCalls(byLabel, &row)
+		if matched*len(row.Labels) > maxLinesOfAStack {
+			return nil, fmt.Errorf("list callers: '%s' matches %d functions in one stack of %d frames, which is past the limit "+
+				"of %d lines for a stack; narrow --focus, or use -f tree", c.Focus, matched, len(row.Labels), maxLinesOfAStack)
 		}
 	}
-	return slices.SortedFunc(maps.Values(byLabel), func(a, b *paths) int {
-		return cmp.Or(cmp.Compare(b.in.total, a.in.total), cmp.Compare(a.label, b.label))
-	})
+	return slices.SortedFunc(maps.Values(byLabel), func(a, b *focused) int {
+		return cmp.Or(cmp.Compare(b.total, a.total), cmp.Compare(a.label, b.label))
+	}), nil
+}
+
+// addCalls credits a row to the functions that are in it, and returns how many those are.
+func addCalls(byLabel map[string]*focused, row *stacks.Row) (matched int) {
+	for depth, label := range row.Labels {
+		f := byLabel[label]
+		if f == nil {
+			continue
+		}
+		if depth == len(row.Labels)-1 {
+			f.self += row.Count
+		}
+		if len(f.calls) == 0 || f.calls[len(f.calls)-1].row != row {
+			f.calls = append(f.calls, call{row, depth})
+			f.total += row.Count
+			matched++
+		}
+	}
+	return matched
 }
