@@ -2,7 +2,6 @@ package waiting
 
 import (
 	"maps"
-	"slices"
 
 	"pmprof/stacks"
 )
@@ -74,15 +73,29 @@ func sameLock(a, b *stacks.Sample) bool {
 	return b.Wait != nil && b.Wait.Kind == stacks.WaitLock && a.Wait.Object == b.Wait.Object && a.Thread.PID == b.Thread.PID
 }
 
-// Chain returns a sample and those of the threads that it waits for, each through the one before. It
-// ends at a thread that waits for nobody who is sampled, or before it would repeat a thread.
-func (h Holders) Chain(s *stacks.Sample) []*stacks.Sample {
-	chain := []*stacks.Sample{s}
-	for {
-		next := h.Of(chain[len(chain)-1])
-		if next == nil || slices.ContainsFunc(chain, func(seen *stacks.Sample) bool { return seen.Thread.TID == next.Thread.TID }) {
-			return chain
+// Last follows the owners from a sample, and returns where it ends and how many steps that took. It ends at
+// a thread that is deadlocked, or that waits for nobody who is sampled. In a cycle that is no deadlock,
+// it stays at the sample.
+func (h Holders) Last(s *stacks.Sample) (last *stacks.Sample, steps int) {
+	for last = s; steps <= len(h); steps++ {
+		next := h.Of(last)
+		if next == nil || last.Wait.Deadlocked {
+			return last, steps
 		}
-		chain = append(chain, next)
+		last = next
 	}
+	return s, 0
+}
+
+// Deadlock returns a number for the cycle that a deadlocked sample is in: the lowest id of its threads.
+func (h Holders) Deadlock(s *stacks.Sample) int {
+	lowest := s.Thread.TID
+	for range len(h) {
+		s = h.Of(s)
+		if s == nil || s.Thread.TID == lowest {
+			break
+		}
+		lowest = min(lowest, s.Thread.TID)
+	}
+	return lowest
 }

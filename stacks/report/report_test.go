@@ -86,7 +86,7 @@ func dump() stacks.Round {
 	start := table.Frame(stacks.Frame{Module: "/lib/libc.so.6", BuildID: "f87f"})
 	sample := func(tid int, name string, line int, state stacks.State) stacks.Sample {
 		work := table.Frame(stacks.Frame{Name: "Pool<int, 2>::work(int)", File: "/src/pool.cc", Line: line})
-		wait := table.Frame(stacks.Frame{Name: "wait", File: "lock.h", Line: 7, Inlined: true})
+		wait := table.Frame(stacks.Frame{Name: "spin", File: "lock.h", Line: 7, Inlined: true})
 		return stacks.Sample{Thread: &stacks.Thread{TID: tid, Name: name}, Stack: table.Stack(start, work, wait), State: state, Count: 1}
 	}
 	round := stacks.Round{Samples: []stacks.Sample{
@@ -98,20 +98,22 @@ func dump() stacks.Round {
 }
 
 func TestText(t *testing.T) {
-	const want = `
+	const waiters = `
 3 threads, waiting: io? (7), worker (8, 9)
     [libc.so.6]
     Pool<int, 2>::work  pool.cc:31
-    wait                lock.h:7 (inlined)
-
+    spin                lock.h:7 (inlined)
+`
+	const runner = `
 1 thread, running: thread (10)
     [libc.so.6]
     Pool<int, 2>::work  pool.cc:32
-    wait                lock.h:7 (inlined)
+    spin                lock.h:7 (inlined)
 `
+	const want = runner + waiters
 	expect(t, stacktest.Output(t, new(Text), dump()), want)
 	expect(t, stacktest.Output(t, new(Text), dump(), dump()),
-		strings.NewReplacer("3 threads", "6 samples (75.0%)", "1 thread", "2 samples (25.0%)").Replace(want))
+		strings.NewReplacer("3 threads", "6 samples (75.0%)", "1 thread", "2 samples (25.0%)").Replace(waiters+runner))
 
 	coloured := stacktest.Output(t, &Text{Color: true}, dump())
 	if !strings.Contains(coloured, "\x1b[32mrunning") {
@@ -129,10 +131,10 @@ func TestTextBoundsItsListOfThreads(t *testing.T) {
 
 func TestPtPmp(t *testing.T) {
 	expect(t, stacktest.Output(t, new(PtPmp), dump()), `
-      3 wait,Pool::work(pool.cc:31),libc::??(libc.so.6)
-      1 wait,Pool::work(pool.cc:32),libc::??(libc.so.6)
+      3 spin,Pool::work(pool.cc:31),libc::??(libc.so.6)
+      1 spin,Pool::work(pool.cc:32),libc::??(libc.so.6)
 `)
-	expect(t, stacktest.Output(t, &PtPmp{Frames: 1}, dump()), "      4 wait\n")
+	expect(t, stacktest.Output(t, &PtPmp{Frames: 1}, dump()), "      4 spin\n")
 	expect(t, stacktest.Output(t, new(PtPmp), stacktest.Lines("[truncated];[signal handler];[frames omitted];a", "b")), `
       1 b
       1 a,<signal handler called>

@@ -115,6 +115,12 @@ func (s *screen) caption() string {
 		return "Threads: " + counted(s.table.sum, "round")
 	}
 	what, whose, when := "Functions", "all threads", "running or waiting"
+	if at.listWaits {
+		what, when = "Waits", "the idle last"
+	}
+	if at.wait != (waitKey{}) {
+		when = at.wait.name()
+	}
 	if len(at.callees) > 0 {
 		chain := slices.Clone(at.callees)
 		slices.Reverse(chain)
@@ -133,6 +139,8 @@ func (s *screen) columns() string {
 	switch at := s.here(); {
 	case at.listThreads:
 		return s.layOut("RUNNING", "SAMPLES", "", "THREAD", "LAST SEEN IN")
+	case at.listWaits:
+		return s.layOut("SHARE", "THREADS", "", "WAITING FOR", "LAST HELD BY")
 	case len(at.callees) > 0:
 		return s.layOut("SHARE", "SAMPLES", "", "CALLER", "MODULE")
 	case s.byTotal:
@@ -147,6 +155,8 @@ func (s *screen) line(r *row) string {
 	switch at := s.here(); {
 	case at.listThreads:
 		return s.layOut(percent(self), stacks.FormatCount(r.total), bar(self), name, detail)
+	case at.listWaits:
+		return s.layOut(percent(total), fmt.Sprintf("%.1f", r.total/float64(s.counts.rounds)), bar(total), name, detail)
 	case len(at.callees) > 0:
 		return s.layOut(percent(total), stacks.FormatCount(r.total), bar(total), name, detail)
 	case s.byTotal:
@@ -192,7 +202,7 @@ func counted(count float64, noun string) string {
 // keys fits 80 columns.
 func keys() string {
 	var line []string
-	for _, help := range []string{"q quit", "⏎ open", "← back", "t threads", "a all/running", "s sort", "p pause", "r reset", "w save"} {
+	for _, help := range []string{"q quit", "⏎ open", "← up", "t threads", "b waits", "a running", "s sort", "p pause", "r reset", "w save"} {
 		key, action, _ := strings.Cut(help, " ")
 		line = append(line, bold.Styled(key)+" "+faint.Styled(action))
 	}

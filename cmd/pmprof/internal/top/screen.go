@@ -68,7 +68,8 @@ func (s *screen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case tea.KeyPressMsg:
 		next = s.press(msg.String())
 	case refreshMsg:
-		if s.messageAge++; s.messageAge > messageLasts {
+		s.messageAge++
+		if s.messageAge > messageLasts {
 			s.message = ""
 		}
 		if !s.paused {
@@ -110,7 +111,9 @@ func (s *screen) press(key string) tea.Cmd {
 	case "esc", "left", "backspace":
 		s.visits = s.visits[:max(len(s.visits)-1, 1)]
 	case "t":
-		s.toggleThreads()
+		s.toggle(place{listThreads: true}, s.here().listThreads)
+	case "b":
+		s.toggle(place{listWaits: true}, s.here().listWaits)
 	case "s":
 		s.byTotal = !s.byTotal
 	case "a":
@@ -136,11 +139,11 @@ func (s *screen) open() {
 	}
 }
 
-func (s *screen) toggleThreads() {
-	showing := s.here().listThreads
+// toggle opens a list, or goes back to the functions if it is showing.
+func (s *screen) toggle(list place, showing bool) {
 	s.visits = s.visits[:1]
 	if !showing {
-		s.visits = append(s.visits, visit{place: place{listThreads: true}})
+		s.visits = append(s.visits, visit{place: list})
 	}
 }
 

@@ -82,6 +82,34 @@ func TestKeysChooseTheTable(t *testing.T) {
 	}
 }
 
+func TestWaitsHaveATableAndSleepersGoByTheirOwnFunction(t *testing.T) {
+	s := newScreen(Session{Sampler: new(stillSampler)})
+	var table stacks.Table
+	futex := table.Frame(stacks.Frame{Label: "futex_wait", Module: "/lib/libc.so.6"})
+	sleeper := func(tid int, function string, wait stacks.Wait) stacks.Sample {
+		stack := table.Stack(table.Frame(stacks.Frame{Label: function}), futex)
+		return stacks.Sample{Thread: &stacks.Thread{TID: tid}, Stack: stack, State: stacks.Waiting, Wait: &wait, Count: 1}
+	}
+	s.tally.add(stacks.Round{Samples: []stacks.Sample{
+		sleeper(1, "pay", stacks.Wait{Kind: stacks.WaitLock, Object: "ledger", Owner: 7, OwnerName: "keeper"}),
+		sleeper(2, "take", stacks.Wait{Kind: stacks.WaitCondition, Object: "0x10"}),
+		sleeper(3, "take", stacks.Wait{Kind: stacks.WaitCondition, Object: "0x20"}),
+	}})
+	s.Update(tea.WindowSizeMsg{Width: 100, Height: 12})
+	s.Update(refreshMsg{})
+	for _, step := range [][2]string{
+		{"", "MODULE 66.7% 66.7% ██████▋ take 33.3% 33.3% ███▍ pay q"},
+		{"b", "LAST HELD BY 33.3% 1.0 ███▍ lock ledger keeper (7) 66.7% 2.0 ██████▋ idle condition q"},
+		{"enter", "Functions in all threads, lock ledger: 1 sample"},
+		{"t", "thread (1) pay [lock ledger]"},
+	} {
+		press(s, step[0])
+		if !strings.Contains(text(s), step[1]) {
+			t.Errorf("after %q:\n got %s\nwant %s", step[0], text(s), step[1])
+		}
+	}
+}
+
 func TestPauseHoldsTheSampler(t *testing.T) {
 	s := testScreen("main")
 	sampler := s.session.Sampler.(*stillSampler)

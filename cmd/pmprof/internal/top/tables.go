@@ -5,27 +5,33 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"pmprof/internal/waiting"
 	"pmprof/stacks"
 )
 
 // place says which table is shown.
 type place struct {
-	listThreads bool
+	listThreads, listWaits bool
+	// wait narrows the functions and callers to one wait, unless it is zero.
+	wait waitKey
 	// thread narrows the functions and callers to one thread, unless it is zero.
 	thread threadID
 	// callees, if any, asks for the callers of this chain of calls, given innermost first.
 	callees []string
 }
 
-// row is a function, a caller or a thread.
+// row is a function, a caller, a thread or a wait.
 type row struct {
 	// key follows the row when the order changes.
 	key          string
 	name, detail string
-	// A function has both self and total. A caller has only total. A thread has the samples in
+	// A function has both self and total. A caller and a wait have only total. A thread has the samples in
 	// which it ran as self, and all of its samples as total.
 	self, total float64
+	// idle sends a wait to the end of its table.
+	idle bool
 	// opens is where Enter leads, or nil.
 	opens *place
 }
@@ -41,12 +47,20 @@ func (c counts) table(at place, runningOnly, byTotal bool) table {
 	switch {
 	case at.listThreads:
 		t, byTotal = c.threads(runningOnly), false
+	case at.listWaits:
+		t = c.waits(runningOnly)
 	case len(at.callees) > 0:
-		t = callers(c.stacks(at.thread, runningOnly), at)
+		t = callers(c.stacks(at, runningOnly), at)
 	default:
-		t = functions(c.stacks(at.thread, runningOnly), at)
+		t = functions(c.stacks(at, runningOnly), at)
 	}
 	slices.SortFunc(t.rows, func(a, b *row) int {
+		switch {
+		case a.idle && !b.idle:
+			return 1
+		case b.idle && !a.idle:
+			return -1
+		}
 		first, second := cmp.Compare(b.self, a.self), cmp.Compare(b.total, a.total)
 		if byTotal {
 			first, second = second, first
@@ -56,14 +70,30 @@ func (c counts) table(at place, runningOnly, byTotal bool) table {
 	return t
 }
 
-func (c counts) stacks(thread threadID, runningOnly bool) map[*stacks.Stack]float64 {
+// stacks sums the samples that a place is about. A sleeper's stack ends at the function that put it to sleep.
+func (c counts) stacks(at place, runningOnly bool) map[*stacks.Stack]float64 {
 	sums := map[*stacks.Stack]float64{}
 	for a, count := range c.sums {
-		if (a.running || !runningOnly) && (thread == threadID{} || thread == a.thread) {
-			sums[a.stack] += count
+		ofThread := at.thread == threadID{} || at.thread == a.thread
+		ofWait := at.wait == waitKey{} || at.wait == a.wait
+		if (a.running || !runningOnly) && ofThread && ofWait {
+			sums[shown(a.stack, a.running)] += count
 		}
 	}
 	return sums
+}
+
+// shown cuts libc's and the kernel's frames off a sleeper's stack, since all sleepers end in the same few of them.
+func shown(stack *stacks.Stack, running bool) *stacks.Stack {
+	if running {
+		return stack
+	}
+	for s := stack; s != nil; s = s.Parent() {
+		if f := s.Leaf(); !f.Kernel && !waiting.IsLibc(f.ModuleName()) {
+			return s
+		}
+	}
+	return stack
 }
 
 // frameRows makes a row for each label, which opens the label's callers.
@@ -75,7 +105,7 @@ type frameRows struct {
 func (f frameRows) of(frame *stacks.Frame) *row {
 	r := f.byLabel[frame.Label]
 	if r == nil {
-		opens := &place{thread: f.at.thread, callees: append(slices.Clip(f.at.callees), frame.Label)}
+		opens := &place{thread: f.at.thread, wait: f.at.wait, callees: append(slices.Clip(f.at.callees), frame.Label)}
 		r = &row{key: frame.Label, name: frame.Label, opens: opens}
 		f.byLabel[frame.Label] = r
 	}
@@ -87,7 +117,7 @@ func (f frameRows) of(frame *stacks.Frame) *row {
 func functions(sums map[*stacks.Stack]float64, at place) table {
 	var t table
 	rows := frameRows{at, map[string]*row{}}
-	lastSeen := map[*row]*stacks.Stack{}
+	countedFor := map[*row]*stacks.Stack{}
 	for stack, count := range sums {
 		t.sum += count
 		for s := stack; s != nil; s = s.Parent() {
@@ -95,8 +125,8 @@ func functions(sums map[*stacks.Stack]float64, at place) table {
 			if s == stack {
 				r.self += count
 			}
-			if lastSeen[r] != stack {
-				lastSeen[r] = stack
+			if countedFor[r] != stack {
+				countedFor[r] = stack
 				r.total += count
 			}
 		}
@@ -150,9 +180,7 @@ func (c counts) threads(runningOnly bool) table {
 		r := rows[a.thread]
 		if r == nil {
 			r = &row{key: fmt.Sprintf("%10d", a.thread.tid), name: c.threadName(a.thread), opens: &place{thread: a.thread}}
-			if last := c.latest[a.thread].Stack; last != nil {
-				r.detail = last.Leaf().Label
-			}
+			r.detail = lastSeen(c.latest[a.thread])
 			rows[a.thread] = r
 		}
 		r.total += count
@@ -162,6 +190,58 @@ func (c counts) threads(runningOnly bool) table {
 	}
 	maps.DeleteFunc(rows, func(_ threadID, r *row) bool { return runningOnly && r.self == 0 })
 	return table{slices.Collect(maps.Values(rows)), float64(c.rounds)}
+}
+
+// lastSeen returns a sample's function, and its wait or else its state.
+func lastSeen(s stacks.Sample) string {
+	if s.Stack == nil {
+		return ""
+	}
+	function, doing := shown(s.Stack, s.State == stacks.Running).Leaf().Label, waiting.Label(&s)
+	switch {
+	case s.Activity == stacks.OnCPU:
+		doing = "[cpu]"
+	case s.Activity == stacks.Uninterruptible && s.Wait != nil:
+		doing = "[disk] " + doing
+	}
+	if function == doing { // --waits has put it on the stack.
+		return doing
+	}
+	return strings.TrimSpace(function + " " + doing)
+}
+
+// waits has a row for each thing that threads wait for. Its detail is the owner, as it was last seen.
+func (c counts) waits(runningOnly bool) table {
+	var t table
+	rows := map[waitKey]*row{}
+	for a, count := range c.sums {
+		if a.wait.label == "" || runningOnly && !a.running {
+			continue
+		}
+		if rows[a.wait] == nil {
+			rows[a.wait] = &row{key: a.wait.name(), name: a.wait.name(), idle: a.wait.idle, opens: &place{wait: a.wait}}
+		}
+		rows[a.wait].total += count
+		t.sum += count
+	}
+	for key, wait := range c.owned {
+		if r := rows[key]; r != nil {
+			r.detail = waiting.Owner(wait)
+			if wait.Deadlocked {
+				r.detail = "deadlock: " + r.detail
+			}
+		}
+	}
+	t.rows = slices.Collect(maps.Values(rows))
+	return t
+}
+
+func (w waitKey) name() string {
+	name := strings.TrimSuffix(strings.TrimPrefix(w.label, "["), "]")
+	if w.idle {
+		return strings.TrimSpace("idle " + name)
+	}
+	return name
 }
 
 func (c counts) threadName(id threadID) string {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"pmprof/internal/waiting"
 	"pmprof/stacks"
 )
 
@@ -19,6 +20,15 @@ type activity struct {
 	thread  threadID
 	stack   *stacks.Stack
 	running bool
+	// wait is the zero value for a thread that is on a CPU, or whose wait is not known.
+	wait waitKey
+}
+
+// waitKey is a row of the table of waits.
+type waitKey struct {
+	// label is as --waits shows it.
+	label string
+	idle  bool
 }
 
 // counts is all that the screen shows of the samples.
@@ -26,6 +36,8 @@ type counts struct {
 	sums map[activity]float64
 	// latest holds each thread's last sample.
 	latest map[threadID]stacks.Sample
+	// owned holds the last wait with an owner for each row of the table of waits.
+	owned  map[waitKey]*stacks.Wait
 	rounds int
 	// recent holds the times of the last rounds.
 	recent []time.Duration
@@ -35,6 +47,7 @@ type counts struct {
 type tally struct {
 	mu sync.Mutex
 	counts
+	classifier waiting.Classifier
 }
 
 func (t *tally) add(round stacks.Round) {
@@ -42,11 +55,19 @@ func (t *tally) add(round stacks.Round) {
 	defer t.mu.Unlock()
 	if t.sums == nil {
 		t.sums, t.latest = map[activity]float64{}, map[threadID]stacks.Sample{}
+		t.owned = map[waitKey]*stacks.Wait{}
 	}
 	for _, sample := range round.Samples {
 		id := threadID{sample.Thread.PID, sample.Thread.TID}
-		t.sums[activity{id, sample.Stack, sample.State == stacks.Running}] += sample.Count
+		wait := waitKey{waiting.Label(&sample), t.classifier.Class(&sample) == waiting.Idle}
+		if wait.idle && sample.Wait != nil { // Idle connections would each take a row.
+			wait.label = "[" + string(sample.Wait.Kind) + "]"
+		}
+		t.sums[activity{id, sample.Stack, sample.State == stacks.Running, wait}] += sample.Count
 		t.latest[id] = sample
+		if sample.Wait != nil && sample.Wait.Owner != 0 && !wait.idle {
+			t.owned[wait] = sample.Wait
+		}
 	}
 	t.rounds++
 	t.recent = append(t.recent, round.Time)
@@ -58,7 +79,7 @@ func (t *tally) add(round stacks.Round) {
 func (t *tally) snapshot() counts {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return counts{maps.Clone(t.sums), maps.Clone(t.latest), t.rounds, slices.Clone(t.recent)}
+	return counts{maps.Clone(t.sums), maps.Clone(t.latest), maps.Clone(t.owned), t.rounds, slices.Clone(t.recent)}
 }
 
 func (t *tally) reset() {

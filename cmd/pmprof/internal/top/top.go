@@ -1,4 +1,4 @@
-// Package top is the live view of pmprof top: the hottest functions, their callers, and the threads.
+// Package top is the live view of pmprof top: the hottest functions, their callers, the threads and their waits.
 package top
 
 import (
