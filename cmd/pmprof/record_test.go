@@ -88,7 +88,7 @@ func TestRecordAndDump(t *testing.T) {
 	expectRun(t, run(t, "record", "-p", pid, "-n", "50", "--threads"), 0, `^(\S.*;.* \d+\n)+$`,
 		`^pmprof: 50 rounds in .* Hz\), 200 samples, 0 incomplete; snapshot engine; .*\npmprof: \d+ stops: median .*, max .*% of its time`)
 	expectRun(t, run(t, "record", "-p", pid, "-d", "0.3", "--engine", "gdb", "--lines"), 0, `;main.*split.c:\d+`, `gdb engine; ended because the time was up`)
-	expectRun(t, run(t, "dump", "-p", pid), 0, `^3 threads, waiting: sleeper (?s:.*)1 thread, running: split`, `1 round, 4 samples`)
+	expectRun(t, run(t, "dump", "-p", pid), 0, `^1 thread, runn\w+: split(?s:.*)3 threads, idle: sleeper `, `1 round, 4 samples`)
 	expectRun(t, run(t, "record", "-p", pid, "-n", "2", "--thread-name", "nobody"), 0, `^$`, `the profile is empty: no thread was selected`)
 }
 

@@ -54,6 +54,7 @@ var formats = []Format{
 	{Name: "folded", Extensions: []string{".folded", ".collapsed"},
 		Open: func(Options) (stacks.Writer, error) { return new(folded.Writer), nil }},
 	{Name: "text", Open: func(o Options) (stacks.Writer, error) { return &report.Text{Color: o.Color}, nil }},
+	{Name: "blockers", Open: func(o Options) (stacks.Writer, error) { return &report.Blockers{Color: o.Color}, nil }},
 	{Name: "flat", Open: openFlat},
 	{Name: "tree", Open: func(o Options) (stacks.Writer, error) { return &report.Tree{Color: o.Color}, nil }},
 	{Name: "callers", Open: openCallers},

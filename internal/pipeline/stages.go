@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"pmprof/internal/message"
+	"pmprof/internal/waiting"
 	"pmprof/scripts"
 	"pmprof/stacks"
 )
@@ -13,7 +14,7 @@ import (
 // StageOptions say how stacks are labelled, filtered and passed through rules. Each field is the
 // flag of that name, as the user wrote it.
 type StageOptions struct {
-	Threads, Processes, Lines, FullNames, Addresses, KernelFrames bool
+	Threads, Processes, Lines, FullNames, Addresses, KernelFrames, Waits bool
 
 	Focus, Ignore, From, Upto, Hide string
 	Depth                           int
@@ -30,6 +31,7 @@ type Stages struct {
 	// unmatched are the filter's patterns that are not yet known to have matched a frame.
 	unmatched []filterPattern
 	filters   bool
+	waits     bool
 	rules     *scripts.Rules // nil without -s
 	captures  []stacks.Capture
 
@@ -39,9 +41,11 @@ type Stages struct {
 }
 
 type cachingStages struct {
-	labeler  stacks.Labeler
-	filter   stacks.Filter
-	arranger stacks.Arranger
+	labeler     stacks.Labeler
+	classifier  waiting.Classifier
+	filter      stacks.Filter
+	waitLabeler waiting.Labeler
+	arranger    stacks.Arranger
 }
 
 type filterPattern struct {
@@ -51,7 +55,7 @@ type filterPattern struct {
 
 // Open checks the options and loads the rules.
 func (o *StageOptions) Open() (*Stages, error) {
-	s := new(Stages)
+	s := &Stages{waits: o.Waits}
 	s.labeler = stacks.Labeler{FullNames: o.FullNames, Lines: o.Lines, Addresses: o.Addresses, KernelFrames: o.KernelFrames}
 	s.arranger = stacks.Arranger{Processes: o.Processes, Threads: o.Threads, Reverse: o.Reverse}
 	for _, step := range []func(*Stages) error{o.openFilter, o.openCaptures, o.openRules} {
@@ -131,7 +135,7 @@ func (o *StageOptions) openRules(s *Stages) error {
 	return nil
 }
 
-// Apply labels a round, filters it, runs the rules and adds the root frames. Only rules can fail.
+// Apply labels a round, filters it, runs the rules and adds the waits and root frames. Only rules can fail.
 // When a rule fails, the samples that it had finished are still arranged.
 func (s *Stages) Apply(round *stacks.Round) (err error) {
 	s.taken += len(round.Samples)
@@ -139,6 +143,7 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 		s.sawKernel = slices.ContainsFunc(round.Samples, func(sample stacks.Sample) bool { return sample.Kernel != nil })
 	}
 	_ = s.labeler.Apply(round)
+	_ = s.classifier.Apply(round)
 	if s.filters || s.filter.Depth > 0 {
 		_ = s.filter.Apply(round)
 	}
@@ -147,6 +152,9 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 		err = s.rules.Apply(round)
 	}
 	s.kept += len(round.Samples)
+	if s.waits {
+		_ = s.waitLabeler.Apply(round)
+	}
 	_ = s.arranger.Apply(round)
 	return err
 }
