@@ -49,6 +49,7 @@ func newRule(rules *Rules, name, source string, args map[string]string) (*rule, 
 	r.listMeta = r.newListMeta()
 	ls.SetGlobal("args", stringTable(ls, args))
 	ls.SetGlobal("capture", ls.NewFunction(r.capture))
+	ls.SetGlobal("trigger", ls.NewFunction(r.trigger))
 	var err error
 	r.top, err = r.vm.Compile(name, source)
 	if err != nil {

@@ -33,6 +33,8 @@ type Rules struct {
 
 	mu    sync.Mutex
 	chain []*rule
+	// triggered is what OnTrigger has set, or nil.
+	triggered func(reason string)
 	// dropped is the weight of the samples that rules have dropped.
 	dropped float64
 	// start is when the rounds' times count from, or zero.
