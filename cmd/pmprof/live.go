@@ -34,14 +34,14 @@ func sampleInto(sampling *samplingFlags, options *pipeline.Options) error {
 		launched = sampling.options.Command.Process
 	}
 	handleSignals(sampler, launched, cancel)
-	if options.ToStdout() && options.Save == "" {
+	if options.OnlyToStdout() {
 		go watchStdout(cancel)
 	}
 	memory := watchMemory(sampling.maxMemory, sampler, cancel, pipe.Interrupt)
 	defer memory.Stop()
 
 	pipe.Begin(sampler.Info)
-	stopProgress := showProgress(sampler)
+	stopProgress := message.ShowLine(func() string { return message.Progress(sampler.Info()) })
 	runErr := sampler.Run(ctx, pipe.Add)
 	sampler.Close()
 	stopProgress()

@@ -51,6 +51,11 @@ func registerPipeline(cmd *cobra.Command, o *pipeline.Options, defaultFormat str
 	}
 }
 
+func registerPush(cmd *cobra.Command, o *pipeline.Options) {
+	cmd.Flags().StringVar(&o.Push, "push", "", "send each period to the OpenTelemetry receiver at `URL`, such as http://localhost:4318")
+	cmd.Flags().StringArrayVar(&o.Labels, "label", nil, "give the profiles of --push the attribute `KEY=VALUE`; repeatable")
+}
+
 func registerMinTime(cmd *cobra.Command, o *pipeline.Options) {
 	cmd.Flags().Var((*durationFlag)(&o.MinTime), "min-time", "with -f calls, hide the calls that took less than `TIME`, such as 5ms")
 }

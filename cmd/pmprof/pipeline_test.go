@@ -72,7 +72,7 @@ func pipelineRun(t *testing.T, rounds int, args ...string) {
 }
 
 func TestReportEqualsTheLiveOutput(t *testing.T) {
-	timed := reportFile(t, "timed.lua", `function stack(s) return ("%.9f"):format(s.time), tostring(s.running), s end`)
+	timed := reportFile(t, "timed.lua", `function stack(s) return ("%.9f"):format(s.time), ("%.3f"):format(s.clock), tostring(s.running), s end`)
 	cases := []string{"--threads --processes --lines --full-names", "--capture url=A::serve:r->url --from serve", "-s " + timed, "-s stuck"}
 	for _, name := range formats.Names() {
 		cases = append(cases, "--focus main -f "+name)

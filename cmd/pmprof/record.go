@@ -34,6 +34,8 @@ func newRecord() *cobra.Command {
 	}
 	sampling.register(cmd)
 	registerPipeline(cmd, &options, "folded", true)
+	registerPush(cmd, &options)
+	cmd.Flag("every").Usage += "; also the period of --push (default 10s)"
 	return cmd
 }
 

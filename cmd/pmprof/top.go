@@ -69,6 +69,7 @@ func (f *topFlags) run() error {
 	if err != nil {
 		return err
 	}
+	s.Begin(sampler.Info)
 	profile.Begin(sampler.Info)
 	err = f.watch(sampler, s, profile)
 	if sampler.Info().Rounds == 0 && err != nil {

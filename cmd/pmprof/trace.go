@@ -70,7 +70,7 @@ func (f *traceFlags) record(ctx context.Context, r *breakpointRun) error {
 	if err != nil {
 		return err
 	}
-	if f.pipeline.ToStdout() && f.pipeline.Save == "" {
+	if f.pipeline.OnlyToStdout() {
 		go watchStdout(r.cancel)
 	}
 	p.Begin(tracer.Info)

@@ -71,7 +71,7 @@ type breakpointRun struct {
 func (r *breakpointRun) watch(interruptRule func(error)) (target trace.Target, done func()) {
 	target, stopProgress := r.target, func() {}
 	target.Started = func(gdbPID int, info func() stacks.Info) {
-		stopProgress = showLine(func() string { return message.HitProgress(info()) })
+		stopProgress = message.ShowLine(func() string { return message.HitProgress(info()) })
 		r.memory = r.maxMemory.Watch(func() []int { return []int{gdbPID} }, func(cause error) {
 			r.cancel(errors.New("memory ran out")) // gdb is not killed: it must remove its breakpoints
 			if interruptRule != nil {

@@ -28,7 +28,7 @@ func Warnf(format string, args ...any) {
 		}
 		return r
 	}, fmt.Sprintf(format, args...))
-	fmt.Fprintln(os.Stderr, "pmprof: "+text)
+	fmt.Fprintln(os.Stderr, eraseLine()+"pmprof: "+text)
 }
 
 // WithoutPath returns the bare cause of a file error, for a message that names the file itself.

@@ -101,6 +101,7 @@ func (d *Diff) readSide(path string, s *Stages) (*diff.Side, error) {
 		return nil, err
 	}
 	side := &diff.Side{Name: in[0].Name()}
+	s.Begin(in.Info)
 	rules := Stages{rules: s.rules} // the watch may outlive this side, and s gets new rules for the next
 	memory := d.MaxMemory.Watch(noHelpers, rules.Interrupt)
 	defer memory.Stop()

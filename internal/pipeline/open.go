@@ -9,6 +9,7 @@ import (
 	"pmprof/internal/formats"
 	"pmprof/internal/message"
 	"pmprof/internal/output"
+	"pmprof/internal/push"
 	"pmprof/stacks"
 )
 
@@ -26,10 +27,19 @@ type Options struct {
 	Save  string
 	Every time.Duration
 	Keep  int
+
+	Push    string
+	Labels  []string
+	Watcher Watcher
 }
 
 // ToStdout reports whether the output goes to stdout.
 func (o *Options) ToStdout() bool { return output.NamesStdout(o.Output) }
+
+// OnlyToStdout reports whether the run has no purpose once nobody reads stdout.
+func (o *Options) OnlyToStdout() bool {
+	return o.ToStdout() && o.Save == "" && o.Push == "" && o.Watcher == nil
+}
 
 func (o *Options) check() error {
 	switch {
@@ -39,8 +49,10 @@ func (o *Options) check() error {
 		return message.Misuse("--save needs a file of its own; stdout is for the output")
 	case o.Every > 0 && o.Every < time.Second: // files are named by the second
 		return message.Misuse("--every %v: give a period of a second or more, such as 60s or 1h", o.Every)
-	case o.Every > 0 && o.ToStdout() && o.Save == "":
-		return message.Misuse("--every starts new files, so it needs -o or --save")
+	case o.Every > 0 && o.OnlyToStdout():
+		return message.Misuse("--every starts new files, so it needs -o or --save, unless it is the period of --push")
+	case len(o.Labels) > 0 && o.Push == "":
+		return message.Misuse("--label goes with the profiles of --push; give that too")
 	case o.Keep < 0:
 		return message.Misuse("--keep %d: give a number of periods", o.Keep)
 	case o.Keep > 0 && o.Every == 0:
@@ -85,6 +97,37 @@ func (o *Options) Open() (*Pipeline, error) {
 }
 
 func (p *Pipeline) openSinks() error {
+	if err := p.openPush(); err != nil {
+		return err
+	}
+	watcher := p.options.Watcher
+	if watcher == nil {
+		return p.openOutputs()
+	}
+	sampled, shown := watcher.Sinks(p.info)
+	p.recorders = append(p.recorders, &periods{sink: sampled})
+	p.results = append(p.results, &periods{sink: shown})
+	if p.rules != nil {
+		p.rules.OnTrigger(watcher.RuleTriggered)
+	}
+	return nil
+}
+
+func (p *Pipeline) openPush() (err error) {
+	if p.options.Push == "" {
+		return nil
+	}
+	if p.pusher, err = push.Open(p.options.Push, p.options.Labels); err != nil {
+		return err
+	}
+	open := func(time.Time, func() stacks.Info) (Sink, error) { return p.pusher.NewPeriod(), nil }
+	every := cmp.Or(p.options.Every, push.DefaultPeriod)
+	p.results = append(p.results, &periods{every: every, open: open, run: p.info, sink: p.pusher.NewPeriod()})
+	return nil
+}
+
+// openOutputs opens the files of -o and --save.
+func (p *Pipeline) openOutputs() error {
 	now := time.Now()
 	result, err := p.openFiles(p.options.Output, now, func(path string, info func() stacks.Info) (Sink, error) {
 		file, err := output.Open(path, 0o666)
@@ -101,6 +144,7 @@ func (p *Pipeline) openSinks() error {
 	if err != nil {
 		return err
 	}
+	result.gathers = p.format.Stream == nil
 	p.results = append(p.results, result)
 	if p.options.Save == "" {
 		return nil

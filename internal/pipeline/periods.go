@@ -17,8 +17,11 @@ type periods struct {
 	open  opener
 	run   func() stacks.Info
 
+	// gathers says that a sink sums its samples by the pointers of their stacks, for the whole period.
+	gathers bool
+
 	sink    Sink
-	current span
+	current Span
 	written chan error // of the period before, which is written while sampling goes on
 	failed  bool
 }
@@ -38,22 +41,22 @@ func (p *periods) advance(round stacks.Round) (err error) {
 	if p.every == 0 {
 		return nil
 	}
-	if !p.failed && round.Time >= p.current.start+p.every {
+	if !p.failed && round.Time >= p.current.Start+p.every {
 		err = p.next(round.Time.Truncate(p.every))
 	}
-	p.current.count(round)
+	p.current.Count(round)
 	return err
 }
 
 func (p *periods) next(start time.Duration) error {
 	run := p.run()
-	next := span{start: start, before: run.Pause}
-	sink, err := p.open(run.Start.Add(start), func() stacks.Info { return next.clip(p.run()) })
+	next := Span{Start: start, Before: run.Pause}
+	sink, err := p.open(run.Start.Add(start), func() stacks.Info { return next.Clip(p.run()) })
 	if err != nil {
 		p.failed = true
 		return err
 	}
-	over := p.current.clip(run)
+	over := p.current.Clip(run)
 	over.Duration, over.Ended = p.every, "the period ended"
 	write := p.sink.Finish(over)
 	p.sink, p.current = sink, next
@@ -67,7 +70,7 @@ func (p *periods) next(start time.Duration) error {
 
 // add hands the sink a round, with its time counted from the start of the period.
 func (p *periods) add(round stacks.Round) error {
-	round.Time -= p.current.start
+	round.Time -= p.current.Start
 	return p.sink.Add(round)
 }
 
@@ -84,7 +87,7 @@ func (p *periods) wait() error {
 // close ends the last period, given the info of the whole run.
 func (p *periods) close(run stacks.Info) error {
 	if p.every > 0 {
-		run = p.current.clip(run)
+		run = p.current.Clip(run)
 	}
 	earlier := p.wait()
 	return errors.Join(p.sink.Finish(run)(), earlier)

@@ -11,6 +11,7 @@ import (
 	"pmprof/internal/formats"
 	"pmprof/internal/message"
 	"pmprof/internal/output"
+	"pmprof/internal/push"
 	"pmprof/stacks"
 )
 
@@ -22,6 +23,14 @@ type Sink interface {
 	Finish(info stacks.Info) (write func() error)
 	// Abort takes the place of Finish when there is no result, and leaves files as they were.
 	Abort()
+}
+
+// Watcher takes the place of the output and the recording, for pmprof watch.
+type Watcher interface {
+	// Sinks returns the sinks for the rounds before and after the stages, given the info of the run so far.
+	Sinks(run func() stacks.Info) (sampled, shown Sink)
+	// RuleTriggered is called between the two, when a rule calls trigger.
+	RuleTriggered(reason string)
 }
 
 // Pipeline passes the rounds of one run through the stages and into the sinks. One goroutine uses
@@ -39,6 +48,9 @@ type Pipeline struct {
 	// output is the file of -o, or that of its first period.
 	output *output.File
 
+	// pusher is nil without --push.
+	pusher *push.Pusher
+
 	// cachedSince is the time of the first round that the stages have cached.
 	cachedSince time.Duration
 
@@ -49,7 +61,10 @@ type Pipeline struct {
 }
 
 // Begin gives the run's info so far, which any goroutine may ask for. Call it before the first Add.
-func (p *Pipeline) Begin(run func() stacks.Info) { p.run = run }
+func (p *Pipeline) Begin(run func() stacks.Info) {
+	p.run = run
+	p.Stages.Begin(run)
+}
 
 func (p *Pipeline) info() stacks.Info { return p.complete(p.run()) }
 
@@ -57,6 +72,7 @@ func (p *Pipeline) complete(info stacks.Info) stacks.Info {
 	if len(info.Captures) == 0 {
 		info.Captures = p.captures
 	}
+	info.Command = push.Redact(info.Command)
 	return info
 }
 
@@ -88,7 +104,7 @@ const cacheLife = time.Minute
 // expireCaches keeps a run of days from remembering every stack that it has seen. It waits for the
 // results to start new periods, since they count by the pointers that the caches keep equal.
 func (p *Pipeline) expireCaches(now time.Duration) {
-	stillCounting := func(result *periods) bool { return result.current.start <= p.cachedSince }
+	stillCounting := func(result *periods) bool { return result.gathers && result.current.Start <= p.cachedSince }
 	if now-p.cachedSince >= cacheLife && !slices.ContainsFunc(p.results, stillCounting) {
 		p.dropCaches()
 		p.cachedSince = now
@@ -115,8 +131,8 @@ func (p *Pipeline) Close(info stacks.Info) error {
 			err = errors.Join(err, result.close(info))
 		}
 	}
-	p.Stages.Close()
-	if empty && p.ruleErr == nil {
+	p.release()
+	if empty && p.ruleErr == nil && p.options.Watcher == nil {
 		message.Warnf("the profile is empty: %s", p.whyEmpty(info))
 	}
 	return err
@@ -155,5 +171,12 @@ func (p *Pipeline) Abort() {
 		each.sink.Abort()
 	}
 	p.taken = 0 // a run that failed says nothing of its filters
+	p.release()
+}
+
+func (p *Pipeline) release() {
+	if p.pusher != nil {
+		p.pusher.Close()
+	}
 	p.Stages.Close()
 }

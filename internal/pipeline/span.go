@@ -6,15 +6,18 @@ import (
 	"pmprof/stacks"
 )
 
-// span is a part of a run, and what it holds.
-type span struct {
-	start                      time.Duration
+// Span is a part of a run, and what it holds.
+type Span struct {
+	// Start counts from the start of the run, and Before is what the pauses had cost until then.
+	Start  time.Duration
+	Before stacks.Pause
+
 	rounds, samples, truncated int
-	before                     stacks.Pause
 	unfinished                 map[*stacks.Stack]bool // caches isTruncated
 }
 
-func (s *span) count(round stacks.Round) {
+// Count takes a round of the span, as it was sampled.
+func (s *Span) Count(round stacks.Round) {
 	s.rounds++
 	s.samples += len(round.Samples)
 	if s.unfinished == nil {
@@ -39,12 +42,12 @@ func isTruncated(s *stacks.Stack) bool {
 	return s != nil && s.Leaf().Name == stacks.Truncated
 }
 
-// clip turns the info of the run so far into that of the span. The median, longest and share of
+// Clip turns the info of the run so far into that of the span. The median, longest and share of
 // the pauses stay those of the run.
-func (s span) clip(info stacks.Info) stacks.Info {
-	info.Start, info.Duration = info.Start.Add(s.start), max(0, info.Duration-s.start)
+func (s Span) Clip(info stacks.Info) stacks.Info {
+	info.Start, info.Duration = info.Start.Add(s.Start), max(0, info.Duration-s.Start)
 	info.Rounds, info.Samples, info.Truncated = s.rounds, s.samples, s.truncated
-	info.Pause.Stops -= s.before.Stops
-	info.Pause.Interrupted -= s.before.Interrupted
+	info.Pause.Stops -= s.Before.Stops
+	info.Pause.Interrupted -= s.Before.Interrupted
 	return info
 }

@@ -34,6 +34,8 @@ type Stages struct {
 	waits     bool
 	rules     *scripts.Rules // nil without -s
 	captures  []stacks.Capture
+	// starting is set from Begin until the first round.
+	starting func() stacks.Info
 
 	// How many samples came in, passed the filters, and passed the rules.
 	taken, filtered, kept int
@@ -135,6 +137,9 @@ func (o *StageOptions) openRules(s *Stages) error {
 	return nil
 }
 
+// Begin gives the info of a run, whose start the rules learn at the next round.
+func (s *Stages) Begin(run func() stacks.Info) { s.starting = run }
+
 // Apply labels a round, filters it, runs the rules and adds the waits and root frames. Only rules can fail.
 // When a rule fails, the samples that it had finished are still arranged.
 func (s *Stages) Apply(round *stacks.Round) (err error) {
@@ -149,7 +154,7 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 	}
 	s.filtered += len(round.Samples)
 	if s.rules != nil {
-		err = s.rules.Apply(round)
+		err = s.applyRules(round)
 	}
 	s.kept += len(round.Samples)
 	if s.waits {
@@ -157,6 +162,14 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 	}
 	_ = s.arranger.Apply(round)
 	return err
+}
+
+func (s *Stages) applyRules(round *stacks.Round) error {
+	if s.starting != nil {
+		s.rules.SetStart(s.starting().Start)
+		s.starting = nil
+	}
+	return s.rules.Apply(round)
 }
 
 // dropCaches lets go of the stacks and threads seen so far. From then on, equal stacks are new pointers.

@@ -14,7 +14,7 @@ import (
 
 // window is the rounds from its start up to, but without, its end. A nil *window is all of them.
 type window struct {
-	span
+	Span
 	end    time.Duration
 	origin time.Time
 	// last is the time of the latest round, in the window or not.
@@ -29,22 +29,22 @@ func openWindow(since, until string, origin time.Time) (*window, error) {
 	w := &window{origin: origin, end: math.MaxInt64}
 	var err error
 	if since != "" {
-		if w.start, err = parseMoment("--since", since, origin, origin); err != nil {
+		if w.Start, err = parseMoment("--since", since, origin, origin); err != nil {
 			return nil, err
 		}
 	}
 	if until != "" {
-		if w.end, err = parseMoment("--until", until, origin, origin.Add(w.start)); err != nil {
+		if w.end, err = parseMoment("--until", until, origin, origin.Add(w.Start)); err != nil {
 			return nil, err
 		}
 	}
 	switch {
 	case origin.IsZero():
 		return nil, errors.New("--since and --until need times in every file; only recordings and pt-pmp's saved samples have them")
-	case since != "" && w.end <= w.start:
+	case since != "" && w.end <= w.Start:
 		return nil, message.Misuse("--until %s is not after --since %s", until, since)
 	}
-	w.start = max(0, w.start)
+	w.Start = max(0, w.Start)
 	return w, nil
 }
 
@@ -93,11 +93,11 @@ func (w *window) admit(round *stacks.Round) bool {
 		return true
 	}
 	w.last = max(w.last, round.Time)
-	if round.Time < w.start || round.Time >= w.end {
+	if round.Time < w.Start || round.Time >= w.end {
 		return false
 	}
-	round.Time -= w.start
-	w.count(*round)
+	round.Time -= w.Start
+	w.Count(*round)
 	return true
 }
 
@@ -106,11 +106,11 @@ func (w *window) clip(info stacks.Info, in formats.Inputs) stacks.Info {
 	if w == nil {
 		return info
 	}
-	info = w.span.clip(info)
+	info = w.Span.Clip(info)
 	info.Duration = 0
 	for _, file := range in { // they may overlap, or have gaps between them
 		start := file.Info.Start.Sub(w.origin)
-		info.Duration += max(0, min(w.end, start+file.Info.Duration)-max(w.start, start))
+		info.Duration += max(0, min(w.end, start+file.Info.Duration)-max(w.Start, start))
 	}
 	return info
 }

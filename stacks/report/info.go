@@ -64,6 +64,9 @@ func (r *Info) Write(w io.Writer, info stacks.Info) error {
 	if info.Duration > 0 {
 		field("duration", info.Duration.Round(time.Millisecond).String())
 	}
+	for _, incident := range info.Incidents {
+		field("incident", incident.Reason+", at "+incident.Time.In(info.Start.Location()).Format("15:04:05.000"))
+	}
 	field("ended", info.Ended)
 	field("rounds", roundsText(info))
 	field("samples", r.samplesText(info))

@@ -1,37 +1,42 @@
-package main
+package message
 
 import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
-
-	"pmprof/driver"
-	"pmprof/internal/message"
 )
 
-func showProgress(sampler *driver.Sampler) (stop func()) {
-	return showLine(func() string { return message.Progress(sampler.Info()) })
+const erase = "\r\x1b[K"
+
+// lineShown says that the cursor stands at the end of the line of ShowLine.
+var lineShown atomic.Bool
+
+// eraseLine returns what must be printed to make room for a message.
+func eraseLine() string {
+	if lineShown.Swap(false) {
+		return erase
+	}
+	return ""
 }
 
-// showLine keeps a line on stderr up to date, if that is a terminal and we are in its foreground.
-func showLine(text func() string) (stop func()) {
-	const period, erase = 250 * time.Millisecond, "\r\x1b[K"
+// ShowLine keeps a line on stderr up to date, if that is a terminal and we are in its foreground.
+func ShowLine(text func() string) (stop func()) {
+	const period = 250 * time.Millisecond
 	if !term.IsTerminal(int(os.Stderr.Fd())) {
 		return func() {}
 	}
 	done, erased := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(erased)
-		for shown := false; ; {
+		for {
 			select {
 			case <-done:
-				if shown {
-					fmt.Fprint(os.Stderr, erase)
-				}
+				fmt.Fprint(os.Stderr, eraseLine())
 				return
 			case <-time.After(period):
 			}
@@ -41,7 +46,7 @@ func showLine(text func() string) (stop func()) {
 					line = strings.ToValidUTF8(line[:width-1], "")
 				}
 				fmt.Fprint(os.Stderr, erase+line)
-				shown = true
+				lineShown.Store(true)
 			}
 		}
 	}()
