@@ -3,10 +3,14 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH
 GO_TEST := go test -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 export CGO_ENABLED := 0
 
-.PHONY: build demo test lint bench proof soak
+.PHONY: build demo dist test lint bench proof soak
 
 build:
 	go build -o build/pmprof ./cmd/pmprof
+
+# Tarballs and packages for amd64 and arm64, in build/dist.
+dist:
+	packaging/build
 
 # Profiles a bundled program, prints its hottest functions, and leaves a flame graph page.
 demo:
@@ -30,6 +34,7 @@ lint:
 	go build ./... && GOARCH=arm64 go build ./cmd/pmprof-bench ./driver/... && GOARCH=arm64 go build -o /dev/null ./cmd/pmprof
 	go vet ./...
 	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run
+	.ci/apidiff
 	npx --yes --package typescript@5.9.3 tsc -p stacks/page/assets
 
 # The figures of docs/performance.md. It takes about 15 minutes, on an idle machine.

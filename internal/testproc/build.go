@@ -77,6 +77,9 @@ func BuildWith(t testing.TB, compiler, source string, flags ...string) string {
 	}
 	if slices.Contains(flags, "-m32") {
 		SkipIfShort(t, "a 32-bit C library")
+		// Only Debian's gcc-multilib shows the kernel's headers to 32-bit code, and it cannot be
+		// installed beside a cross compiler.
+		flags = append(slices.Clip(flags), "-idirafter", "/usr/include/x86_64-linux-gnu")
 	}
 	name := strings.TrimSuffix(filepath.Base(source), filepath.Ext(source))
 	var args []string
