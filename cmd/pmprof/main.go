@@ -16,6 +16,9 @@ import (
 // release is the version that --version prints, before the commit if the build knows it.
 const release = "0.1.0"
 
+// commit is set by packaging/build. Other builds know their commit only if Go recorded it.
+var commit string
+
 // commands holds a constructor for each command; the command's own file adds it.
 var commands []func() *cobra.Command
 
@@ -77,6 +80,9 @@ func execute(root *cobra.Command) int {
 }
 
 func version() string {
+	if commit != "" {
+		return fmt.Sprintf("%s (%s)", release, commit)
+	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, setting := range info.Settings {
 			if setting.Key == "vcs.revision" {
