@@ -105,6 +105,10 @@ func once(t testing.TB, name, compiler string, args []string) string {
 	if folder == "" {
 		t.Fatal("testproc.Main must be called from TestMain")
 	}
+	// The arm64 guest has no Go, so its Go programs are built beforehand, without flags.
+	if prebuilt := os.Getenv("PMPROF_PREBUILT"); prebuilt != "" && compiler == "go" && len(args) == 1 {
+		return filepath.Join(prebuilt, name)
+	}
 	key := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, compiler, args)))[:12]
 	builtMu.Lock()
 	if built[key] == nil {
