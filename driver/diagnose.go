@@ -1,14 +1,11 @@
 package driver
 
 import (
-	"cmp"
 	"fmt"
-	"path"
-	"slices"
-	"strings"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/gdb"
-	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/ptrace"
 )
@@ -37,8 +34,12 @@ type Finding struct {
 // it reads PIDs, GDB and DebugDirs.
 func Diagnose(o Options) []Finding {
 	findings := []Finding{checkGDB(o), checkTracing(), checkPriority(), checkQuota(), checkSchedstat()}
+	findings = append(findings, checkKernelFeatures()...)
+	host, _ := checkEngine("this host", Options{})
+	findings = append(findings, host)
 	for _, pid := range o.PIDs {
-		findings = append(findings, checkProcess(pid, o.DebugDirs)...)
+		findings = append(findings, checkProcess(pid)...)
+		findings = append(findings, checkModules(pid, o.DebugDirs)...)
 	}
 	return findings
 }
@@ -70,7 +71,8 @@ func checkTracing() Finding {
 
 func checkPriority() Finding {
 	raised := false
-	if ptrace.OnOwnThread(func() { raised = ptrace.RaisePriority() }); raised {
+	osthread.Run(func() { raised = osthread.RaisePriority() })
+	if raised {
 		return Finding{Fine, "priority", "the sampling thread may go first"}
 	}
 	return Finding{Impairs, "priority", "the sampling thread must wait its turn, so on a busy host ticks come late; use sudo, or grant CAP_SYS_NICE"}
@@ -91,64 +93,70 @@ func checkSchedstat() Finding {
 	return Finding{Fine, "schedstat", "threads that sleep on cost next to nothing"}
 }
 
-func checkProcess(pid int, debugDirs []string) []Finding {
-	subject := fmt.Sprint("process ", pid)
-	finding := Finding{Fine, subject, "may be traced, and has no tracer; the snapshot engine serves it"}
-	if err := proc.Check(pid); err != nil {
-		finding = Finding{Prevents, subject, strings.TrimPrefix(err.Error(), fmt.Sprintf("attach to %d: ", pid))}
-	} else if obstacle := snapshotObstacle([]int{pid}); obstacle != "" {
-		finding = Finding{Impairs, subject, "only the gdb engine serves it, whose pauses are longer: " + obstacle + "; keep the rate low"}
-	}
-	findings := []Finding{finding}
-	library := module.NewLibrary()
-	defer library.Close()
-	tid, _ := proc.LiveThread(pid)
-	space := library.NewSpace(tid)
-	space.Reload()
-	for _, mapping := range space.Mappings() {
-		if finding := checkModule(mapping, space, debugDirs); finding.Subject != "" && !slices.Contains(findings, finding) {
-			findings = append(findings, finding)
+// checkKernelFeatures has a finding for each thing that the host lacks, or one that says it has all.
+func checkKernelFeatures() (findings []Finding) {
+	const subject = "kernel"
+	for _, check := range []struct {
+		severity Severity
+		lack     error
+		effect   string
+	}{
+		{Prevents, proc.CheckSyscallFile(), "no engine that stops threads can tell which of them sleep"},
+		{Impairs, proc.CheckMemoryAccess(), "only the gdb engine serves"},
+		{Impairs, ptrace.Check(), "the snapshot engine cannot serve"},
+		{Impairs, proc.CheckChildrenFile(), "--children cannot work"},
+	} {
+		if check.lack != nil {
+			findings = append(findings, Finding{check.severity, subject, check.effect + ": " + check.lack.Error()})
 		}
 	}
-	if slices.ContainsFunc(findings, func(f Finding) bool { return strings.HasPrefix(f.Text, stripped) }) {
-		findings = append(findings, Finding{Impairs, "debug files", "for the stripped modules in which the time goes, " +
-			"install their debug packages (-dbgsym, -dbg or -debuginfo), or use --debug-dir or --debuginfod"})
+	if findings == nil {
+		findings = append(findings, Finding{Fine, subject, "has the system calls and the files in /proc that pmprof reads"})
 	}
 	return findings
 }
 
-const stripped = "stripped, so only exported functions have names"
-
-// checkModule has no finding for the kernel's own code.
-func checkModule(mapping *module.Mapping, space *module.Space, debugDirs []string) Finding {
-	m, name := mapping.Module, mapping.Path()
-	switch {
-	case name == "[jit]" && space.HasPerfMap():
-		return Finding{Fine, name, "named from the perf map"}
-	case name == "[jit]":
-		return Finding{Impairs, name, "generated code has no names; have the runtime write /tmp/perf-PID.map, as node does with --perf-basic-prof"}
-	case strings.HasPrefix(name, "["):
-		return Finding{}
-	case m == nil:
-		return Finding{Impairs, path.Base(name), "it cannot be read, so stacks end there; use sudo"}
+// checkEngine tells which engine Auto picks, and what keeps it from a better one.
+func checkEngine(subject string, o Options) (Finding, localEngine) {
+	o.Engine = Auto
+	chosen, passedOver, err := chooseEngine(&o)
+	if err != nil {
+		return Finding{Prevents, subject, err.Error()}, chosen
 	}
-	separate := m.HasIndexedDebugFile(debugDirs)
-	if file := m.OpenDebugFile(debugDirs); file != nil {
-		separate = file.Close() == nil
-	}
-	finding := Finding{Fine, path.Base(name), "names, inlined frames and lines"}
-	switch {
-	case separate:
-		finding.Text += ", from a debug file"
-	case m.HasSection(".debug_info") || m.HasSection(".zdebug_info"):
-	case m.HasSection(".symtab") || m.HasSection(".gnu_debugdata"):
-		finding.Text = "names, but no inlined frames or lines"
-	default:
-		finding.Severity, finding.Text = Impairs, stripped+" (build id "+cmp.Or(m.BuildID, "none")+")"
-	}
-	if !m.HasCFI() && !separate {
+	finding := Finding{Fine, subject, fmt.Sprintf("the %s engine serves it", chosen.name)}
+	for _, obstacle := range passedOver {
 		finding.Severity = Impairs
-		finding.Text += "; it has next to no CFI, so some stacks end there; build it with -fasynchronous-unwind-tables, or get its debug file"
+		finding.Text += "; " + obstacle.Error()
 	}
-	return finding
+	return finding, chosen
+}
+
+func checkProcess(pid int) []Finding {
+	subject := fmt.Sprint("process ", pid)
+	if err := proc.CheckReadable(pid); err != nil {
+		return []Finding{{Prevents, subject, err.Error()}}
+	}
+	finding, chosen := checkEngine(subject, Options{PIDs: []int{pid}})
+	findings := []Finding{finding}
+	if err := proc.CheckUntraced(pid); err != nil && chosen.traces {
+		findings[0] = Finding{Prevents, subject, err.Error()}
+	} else if err != nil {
+		findings = append(findings, Finding{Impairs, "tracer", "only the kernel engine serves it, since it is " + err.Error()})
+	}
+	if proc.Sandboxed(pid) {
+		findings = append(findings, checkSandbox(chosen.name))
+	}
+	if group := proc.FrozenBy(pid); group != "" {
+		findings = append(findings, Finding{Impairs, "freezer", "its control group " + group + " is frozen, so its threads do not move, and the gdb engine cannot attach"})
+	}
+	return findings
+}
+
+func checkSandbox(chosen Engine) Finding {
+	const subject = "seccomp"
+	if chosen == GDB || chosen == Snapshot && arch.Host.Repeat == nil {
+		return Finding{Prevents, subject, fmt.Sprintf("it has a filter, which may kill it after a stop by the %s engine; "+
+			"use --ignore-seccomp if the filter allows restart_syscall, as Docker's and systemd's do", chosen)}
+	}
+	return Finding{Fine, subject, fmt.Sprintf("it has a filter; the %s engine allows for that, and the gdb engine refuses it", chosen)}
 }

@@ -1,6 +1,12 @@
 // Package driver samples processes: a process in, rounds of named stacks out. It keeps the schedule
-// and the pause budget, over one of two engines. It never writes to a process or runs code in it, and
-// however the program ends, the process runs on, untraced.
+// and the pause budget, over one of its engines. It runs no code in a process, and however the program
+// ends, the process runs on, untraced.
+//
+// # What it changes in the calling program
+//
+// The snapshot engine changes two of the signal handlers that Go has installed, for good. It adds
+// SA_NOCLDSTOP to that of SIGCHLD, so a child that stops raises no signal any more. It takes SA_RESTART
+// from that of signal 62, which it aims at its own thread to end a wait; do not use that signal.
 //
 // The gdb engine runs the calling program a second time, as a guard that outlives it. That happens
 // in an init function of this package, before main.
@@ -8,31 +14,34 @@ package driver
 
 import (
 	"cmp"
-	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 
-	"pmprof/driver/internal/attach"
+	"pmprof/driver/internal/engine"
+	"pmprof/driver/internal/engine/attach"
 	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/meter"
+	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
-	"pmprof/driver/internal/round"
-	"pmprof/driver/internal/snapshot"
+	"pmprof/driver/internal/symbols"
+	"pmprof/driver/internal/threads"
 )
 
 // Open makes every check that can be made without stopping a thread. Close the sampler afterwards.
 func Open(o Options) (*Sampler, error) {
-	o.Rate, o.MaxPause, o.Engine = cmp.Or(o.Rate, DefaultRate), cmp.Or(o.MaxPause, DefaultMaxPause), cmp.Or(o.Engine, Auto)
+	o.Rate = cmp.Or(o.Rate, DefaultRate)
+	o.MaxPause = cmp.Or(o.MaxPause, DefaultMaxPause)
+	o.Engine = cmp.Or(o.Engine, Auto)
 	if err := o.check(); err != nil {
 		return nil, optionsError{err}
 	}
 	o.PIDs = slices.Compact(slices.Sorted(slices.Values(o.PIDs)))
 	for _, pid := range o.PIDs {
-		if err := proc.Check(pid); err != nil {
-			return nil, err
+		if err := proc.CheckReadable(pid); err != nil {
+			return nil, fmt.Errorf("attach to %d: %w", pid, err)
 		}
 	}
 	if err := checkTIDs(o); err != nil {
@@ -42,25 +51,52 @@ func Open(o Options) (*Sampler, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sampler{options: o, meter: &round.Meter{}}
+	s := &Sampler{options: o, shared: engine.Shared{
+		Library: module.NewLibrary(), Namer: symbols.New(debugger), Meter: &meter.Meter{},
+		GDB: debugger, Captures: o.Captures, IgnoreSeccomp: o.IgnoreSeccomp,
+	}}
 	if o.foreign() {
-		if o.Core != "" {
-			s.options.Rounds = 1
-		}
-		s.options.Engine = GDB
-		s.source = attach.NewForeign(attach.Place{Core: o.Core, Executable: o.Executable, Remote: o.Remote}, o.Selection, debugger, o.Captures, s.meter)
-		return s, nil
-	}
-	if o.Command != nil {
-		if err := o.Command.Start(); err != nil {
-			return nil, fmt.Errorf("start the command: %w", err)
-		}
-		s.options.PIDs = []int{o.Command.Process.Pid}
-	}
-	if err := s.openLocal(debugger); err != nil {
+		s.openForeign()
+	} else if err := s.openLocal(); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+func (s *Sampler) openForeign() {
+	o := &s.options
+	if o.Core != "" {
+		o.Rounds = 1
+	}
+	o.Engine = GDB
+	s.engine = attach.NewForeign(s.shared, attach.Place{Core: o.Core, Executable: o.Executable, Remote: o.Remote}, o.Selection)
+}
+
+func (s *Sampler) openLocal() error {
+	o := &s.options
+	chosen, _, err := chooseEngine(o)
+	if err == nil && o.Command != nil {
+		if err := o.Command.Start(); err != nil {
+			return fmt.Errorf("start the command: %w", err)
+		}
+		o.PIDs = []int{o.Command.Process.Pid}
+		chosen, _, err = chooseEngine(o) // Only now is it known what kind of program that is.
+	}
+	if err != nil {
+		return err
+	}
+	for _, pid := range o.PIDs {
+		if err := proc.CheckUntraced(pid); err != nil && chosen.traces {
+			return fmt.Errorf("attach to %d: %w", pid, err)
+		}
+	}
+	o.Engine = chosen.name
+	targets := threads.Targets{PIDs: o.PIDs, Follow: o.Follow, Children: o.Children, Selection: o.Selection}
+	s.engine, err = chosen.open(s.shared, threads.NewRoster(targets, s.shared.Library, s.shared.Meter))
+	if err != nil {
+		s.Close()
+	}
+	return err
 }
 
 func checkTIDs(o Options) error {
@@ -85,47 +121,9 @@ func debuggerOptions(o Options) (gdb.Options, error) {
 		debugger.DebugDirs = append(debugger.DebugDirs, absolute)
 	}
 	var err error
-	if debugger.Program, err = gdb.Find(o.GDB); err == nil && o.Debuginfod && debugger.Program.Lacks("debuginfod") {
+	debugger.Program, err = gdb.Find(o.GDB)
+	if err == nil && o.Debuginfod && debugger.Program.Lacks("debuginfod") {
 		err = fmt.Errorf("use debuginfod: %s was built without it; name another gdb with --gdb", debugger.Program.Path)
 	}
 	return debugger, err
-}
-
-func (s *Sampler) openLocal(debugger gdb.Options) error {
-	o := &s.options
-	obstacle := snapshotObstacle(o.PIDs)
-	r := &roster{selection: o.Selection, children: o.Children, meter: s.meter, members: map[int]*member{}}
-	switch {
-	case o.Engine == Snapshot && obstacle != "":
-		return fmt.Errorf("the snapshot engine cannot serve: %s; use the gdb engine", obstacle)
-	case o.Engine == GDB || obstacle != "":
-		o.Engine, r.engine, r.traced = GDB, attach.New(debugger, o.Captures, s.meter), true
-	default:
-		o.Engine, r.engine = Snapshot, snapshot.New(debugger, o.Captures, s.meter)
-	}
-	for _, pid := range o.PIDs {
-		if err := r.add(pid); err != nil {
-			r.Close()
-			return fmt.Errorf("attach to %d: %w", pid, err)
-		}
-	}
-	r.addDescendants(o.PIDs)
-	s.source = r
-	return nil
-}
-
-// snapshotObstacle says why the snapshot engine cannot serve, or "".
-func snapshotObstacle(pids []int) string {
-	if runtime.GOARCH != "amd64" {
-		return "this machine is " + runtime.GOARCH + ", not x86-64"
-	}
-	for _, pid := range pids {
-		tid, _ := proc.LiveThread(pid)
-		if program, err := elf.Open(proc.Path(tid, "exe")); err == nil {
-			if _ = program.Close(); program.Class != elf.ELFCLASS64 {
-				return fmt.Sprintf("process %d is a 32-bit one", pid)
-			}
-		}
-	}
-	return ""
 }

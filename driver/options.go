@@ -21,7 +21,7 @@ type Engine string
 const (
 	// Auto, like "", is Snapshot where that can serve, and otherwise GDB.
 	Auto Engine = "auto"
-	// Snapshot stops a thread for microseconds, to copy its stack. It serves local x86-64 processes.
+	// Snapshot stops a thread for microseconds, to copy its stack. It serves local 64-bit processes.
 	Snapshot Engine = "snapshot"
 	// GDB keeps gdb attached, which stops a thread for milliseconds. It serves wherever gdb does.
 	GDB Engine = "gdb"
@@ -35,10 +35,13 @@ const (
 	MaxRate         = 10_000
 )
 
-// Options says what to sample, and how. Exactly one of PIDs, Command, Core and Remote is set;
-// any other field may be left zero.
+// Options says what to sample, and how. Exactly one of PIDs, Follow, Command, Core and Remote is
+// set; any other field may be left zero.
 type Options struct {
 	PIDs []int
+	// Follow is the name of a process, as for FindProcess. The sampler waits for it, and carries on through
+	// its restarts. While there is no such process, rounds have no samples.
+	Follow string
 	// Command is started by Open. Wait for it only after Close.
 	Command *exec.Cmd
 	// Core is a core file, which gives one round. Remote is the HOST:PORT of a gdbserver.
@@ -60,6 +63,9 @@ type Options struct {
 	MaxPause float64
 
 	Engine Engine
+	// IgnoreSeccomp lets an engine stop the threads of a process with a seccomp filter even where it cannot
+	// keep them from calling restart_syscall. A filter that does not allow that call kills the process.
+	IgnoreSeccomp bool
 	// GDB is the gdb to run, in place of $PMPROF_GDB or the one on PATH.
 	GDB string
 	// DebugDirs are searched for separate debug files.
@@ -83,7 +89,7 @@ func (o *Options) foreign() bool { return o.Core != "" || o.Remote != "" }
 
 func (o *Options) check() error {
 	targets := 0
-	for _, given := range []bool{len(o.PIDs) > 0, o.Command != nil, o.Core != "", o.Remote != ""} {
+	for _, given := range []bool{len(o.PIDs) > 0, o.Follow != "", o.Command != nil, o.Core != "", o.Remote != ""} {
 		if given {
 			targets++
 		}

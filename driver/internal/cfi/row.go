@@ -1,11 +1,13 @@
 package cfi
 
-// Columns is the number of registers that a row tracks: x86-64's sixteen, by their DWARF numbers,
+import "pmprof/driver/internal/arch"
+
+// Columns is the number of registers that a row tracks: the machine's own, by their DWARF numbers,
 // and the return address.
-const Columns = 17
+const Columns = arch.Columns
 
 // ReturnAddress is the column of the return address, on every architecture.
-const ReturnAddress = Columns - 1
+const ReturnAddress = arch.PC
 
 // Kind says how a value is found.
 type Kind uint8

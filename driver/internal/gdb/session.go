@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/mi"
 	"pmprof/stacks"
@@ -74,9 +75,9 @@ var settings = []string{
 // noCore keeps a gdb that fails an assertion from lifting its limit on core files.
 var noCore = []string{"-iex", "maint set internal-error corefile no", "-iex", "maint set internal-warning corefile no"}
 
-// AMD64Linux are the settings that say what a remote target is. A gdb that was built without XML
+// NativeTarget are the settings that say that a target is of our own kind. A gdb that was built without XML
 // cannot learn that from the target.
-var AMD64Linux = []string{"architecture i386:x86-64", "osabi GNU/Linux"}
+var NativeTarget = []string{"architecture " + arch.Host.GDBName, "osabi GNU/Linux"}
 
 // readOnly keeps gdb from planting its own breakpoint in the loader, which would kill the process
 // at its next dlopen if gdb died.

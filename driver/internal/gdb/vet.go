@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"pmprof/driver/internal/module"
-	"pmprof/driver/internal/round"
 	"pmprof/driver/internal/unwind"
+	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
 
@@ -36,7 +36,7 @@ type Backtrace struct {
 // A stack that is incomplete or very deep is first offered to elsewhere, unless that is nil. If it
 // returns true, gdb does not look for the root, which among 100,000 frames takes it many seconds.
 func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites, elsewhere func() bool) (*Backtrace, error) {
-	const whole = 2 * round.KeptFrames
+	const whole = 2 * walk.KeptFrames
 	b := &Backtrace{sites: sites}
 	frames, err := s.ListFrames(timeout, thread, 0, whole)
 	if err != nil {
@@ -63,7 +63,7 @@ func (s *Session) ListFrames(timeout time.Duration, thread string, first, last i
 
 // addRoot replaces the middle of a deep stack.
 func (s *Session) addRoot(timeout time.Duration, thread string, b *Backtrace) error {
-	b.Frames = b.Frames[:round.KeptFrames]
+	b.Frames = b.Frames[:walk.KeptFrames]
 	reply, err := s.Run(timeout, fmt.Sprintf("-stack-info-depth --thread %s %d", thread, MaxDepth))
 	depth := int(reply.Uint("depth"))
 	if Refused(err) || depth >= MaxDepth {
@@ -71,10 +71,10 @@ func (s *Session) addRoot(timeout time.Duration, thread string, b *Backtrace) er
 	} else if err != nil {
 		return err
 	}
-	frames, err := s.ListFrames(timeout, thread, depth-round.KeptFrames, depth)
+	frames, err := s.ListFrames(timeout, thread, depth-walk.KeptFrames, depth)
 	b.Frames = append(b.Frames, Frame{Frame: stacks.Frame{Name: stacks.Omitted}})
 	if b.add(frames, true); !b.Complete {
-		b.Frames = b.Frames[:round.KeptFrames]
+		b.Frames = b.Frames[:walk.KeptFrames]
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -17,12 +18,10 @@ const (
 	jit  = "[jit]"
 )
 
-// Library holds the modules of all processes, each once. It and its spaces belong to one goroutine;
-// the exported fields of modules and sites never change, and may be read by any.
+// Library holds the modules of all processes, each once. Any goroutine may use it and them, but each
+// Space belongs to one.
 type Library struct {
-	// Slow runs work that may take long, such as reading a file. It may be replaced.
-	Slow func(work func())
-
+	mu      sync.Mutex
 	modules map[fileKey]*Module
 	roots   map[rootKey]string
 	files   []*os.File
@@ -41,8 +40,12 @@ type rootKey struct {
 
 // NewLibrary returns an empty library.
 func NewLibrary() *Library {
-	return &Library{Slow: func(work func()) { work() }, modules: map[fileKey]*Module{}, roots: map[rootKey]string{}}
+	return &Library{modules: map[fileKey]*Module{}, roots: map[rootKey]string{}}
 }
+
+// TakeUnused returns the modules that no space has needed for a while, and forgets them. Whoever
+// names the stacks closes each, after the stacks that were walked before this call.
+func (l *Library) TakeUnused() []*Module { return nil }
 
 // Close closes all files.
 func (l *Library) Close() {
@@ -54,6 +57,8 @@ func (l *Library) Close() {
 // module returns the module of a mapping of code, or nil if it is none. first is the mapping of the
 // start of the same file, if there is one.
 func (l *Library) module(tid int, code proc.Mapping, first *proc.Mapping) *Module {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	key := fileKey{code.Device, code.Path, code.Inode}
 	if code.Path == vdso { // there is one for each word size
 		key.inode = min(code.Start>>32, 1)

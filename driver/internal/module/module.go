@@ -13,10 +13,12 @@ import (
 	"os"
 	"sync"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
 	"pmprof/driver/internal/unwind"
 )
 
+// pageSize is the smallest page of any machine, and so the part of a file's start that is always mapped.
 const pageSize = 4096
 
 // Module is an ELF file that processes have mapped. Addresses are the file's own, before the bias
@@ -41,7 +43,11 @@ type Module struct {
 	tables   func() []*cfi.Table
 	goRoots  func() []span
 	sizeless func() map[string]uint64
-	sites    map[unwind.PC]*Site
+
+	mu    sync.Mutex
+	sites map[unwind.PC]*Site
+	// snippets holds the few bytes of code that walks have asked for at an address.
+	snippets map[uint64][]byte
 }
 
 // newModule takes over the file.
@@ -50,7 +56,7 @@ func newModule(path string, file *os.File) (*Module, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	m := &Module{Path: path, file: file, elf: parsed, sites: map[unwind.PC]*Site{}}
+	m := &Module{Path: path, file: file, elf: parsed, sites: map[unwind.PC]*Site{}, snippets: map[uint64][]byte{}}
 	for _, prog := range parsed.Progs {
 		switch {
 		case prog.Type == elf.PT_LOAD:
@@ -111,6 +117,11 @@ func FilePath(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Ge
 // IsAMD64 says whether the code is 64-bit x86.
 func (m *Module) IsAMD64() bool {
 	return m.elf.Machine == elf.EM_X86_64 && m.elf.Class == elf.ELFCLASS64
+}
+
+// IsNative says whether the code is of the kind that the walk knows.
+func (m *Module) IsNative() bool {
+	return m.elf.Machine == arch.Host.ELF && m.elf.Class == elf.ELFCLASS64
 }
 
 // HasSection says whether the file has a section with content.

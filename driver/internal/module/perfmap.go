@@ -40,7 +40,7 @@ const maxJITSize = 64 << 20
 func (p *perfMap) site(s *Space, frame stacks.Frame, address uint64) *Site {
 	if p.period != s.period {
 		p.period = s.period
-		s.library.Slow(func() { p.update(s.TID) })
+		p.update(s.TID)
 	}
 	for _, function := range slices.Backward(p.pages[address/pageSize]) {
 		if address-function.start < function.size {

@@ -3,7 +3,9 @@ package module
 import (
 	"bytes"
 	"slices"
+	"sync/atomic"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/epilogue"
 	"pmprof/driver/internal/unwind"
 	"pmprof/stacks"
@@ -19,46 +21,97 @@ type Site struct {
 	Address uint64
 	// Frame holds what is known without gdb.
 	Frame stacks.Frame
+	// DeadEnds counts the times in a row that gdb, too, could not get past this site.
+	DeadEnds atomic.Int32
+
+	frameSize atomic.Pointer[frameSize]
 }
 
-// Code that is known by the instructions at a frame's address.
-var (
-	// signalReturn is "mov $15, %rax; syscall".
-	signalReturn = []byte{0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x00, 0x00, 0x0f, 0x05}
-	// contextStart is glibc's root of a makecontext coroutine: "mov %rbx, %rsp; mov (%rsp), %rdi".
-	contextStart = []byte{0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24}
-	// threadExit follows the call of a thread's function in musl's clone, which has no CFI.
-	threadExit   = []byte{0x89, 0xc7, 0x31, 0xc0, 0xb0, 0x3c, 0x0f, 0x05}
-	branchTarget = []byte{0xf3, 0x0f, 0x1e, 0xfa}
-)
+// site returns the one site of an address. With onlyKnown it reads no file, and may return nil.
+func (m *Module) site(pc unwind.PC, onlyKnown bool) *Site {
+	m.mu.Lock()
+	site := m.sites[pc]
+	m.mu.Unlock()
+	if site != nil || onlyKnown {
+		return site
+	}
+	site = m.Inspect(pc)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.sites[pc] = site
+	return site
+}
+
+// snippetSize is as much as a walk asks for in order to see whether an instruction is a call.
+const snippetSize = 8
+
+// snippet returns the code at an address. With onlyKnown it reads no file, and may not know it.
+func (m *Module) snippet(address uint64, onlyKnown bool) (code []byte, known bool) {
+	m.mu.Lock()
+	code, known = m.snippets[address]
+	m.mu.Unlock()
+	if known || onlyKnown {
+		return code, known
+	}
+	code = make([]byte, snippetSize)
+	for len(code) > 0 && !m.Read(address, code) {
+		code = code[:len(code)-1]
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.snippets[address] = code
+	return code, true
+}
+
+// frameSize is what a function's instructions say of its frame.
+type frameSize struct {
+	size  uint64
+	fixed bool
+}
+
+// measureFrame follows the site's function from its start to the PC, once.
+func (s *Site) measureFrame(pc uint64) *frameSize {
+	if s.frameSize.Load() == nil {
+		var measured frameSize
+		if s.Module.IsAMD64() && s.Row != nil {
+			measured.size, measured.fixed = epilogue.FrameSize(s.Module.Read, pc-s.IntoFunction, pc)
+		}
+		s.frameSize.Store(&measured)
+	}
+	return s.frameSize.Load()
+}
 
 // Inspect returns a new site for one of the module's addresses. Any goroutine may call it. It reads
 // the file, and at first all its CFI, so it can be slow.
 func (m *Module) Inspect(pc unwind.PC) *Site {
 	s := &Site{Module: m, Address: pc.Within(), Frame: stacks.Frame{Module: m.Path, BuildID: m.BuildID}}
-	var code [16]byte
-	if m.IsAMD64() {
-		m.Read(pc.Address, code[:])
-		const moveSize = 7 // a thread can also be between the trampoline's two instructions
-		if before := make([]byte, len(signalReturn)); !pc.Return && m.Read(pc.Address-moveSize, before) && bytes.Equal(before, signalReturn) {
-			copy(code[:], before)
-		}
+	host := &arch.Host
+	startsWith := func(address uint64, signature []byte) bool {
+		var code [16]byte
+		m.Read(address, code[:])
+		return m.IsNative() && len(signature) > 0 && bytes.HasPrefix(bytes.TrimPrefix(code[:], host.BranchTarget), signature)
 	}
-	switch start := bytes.TrimPrefix(code[:], branchTarget); {
-	case bytes.HasPrefix(start, signalReturn):
-		s.Row, s.Frame.Name = unwind.SignalRow, stacks.SignalHandler
+	switch {
+	// A thread can also be stopped between the trampoline's two instructions.
+	case startsWith(pc.Address, host.SignalReturn), !pc.Return && startsWith(pc.Address-host.SignalReturnCall, host.SignalReturn):
+		s.Row = unwind.SignalRow
+		s.Frame.Name = stacks.SignalHandler
 		return s
-	case bytes.HasPrefix(start, contextStart):
-		s.Root, s.Address, s.Frame.Offset = true, pc.Address, pc.Address
+	case startsWith(pc.Address, host.CoroutineRoot):
+		s.Root = true
+		s.Address = pc.Address
+		s.Frame.Offset = pc.Address
 		return s
-	case bytes.HasPrefix(start, threadExit):
-		s.Root, s.Frame.Offset = true, s.Address
+	case startsWith(pc.Address, host.ThreadExit):
+		s.Root = true
+		s.Frame.Offset = s.Address
 		return s
 	}
 	s.Frame.Offset = s.Address
 	for _, table := range m.tables() {
 		if s.Row = table.Row(s.Address); s.Row != nil {
 			s.Frame.Offset, _ = table.Function(s.Address)
+			s.IntoFunction = pc.Address - s.Frame.Offset
 			s.Root = s.Row.Root()
 			break
 		}

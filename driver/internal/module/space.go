@@ -1,7 +1,6 @@
 package module
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 	"sort"
@@ -45,10 +44,13 @@ func (m *Mapping) Inspect(pc unwind.PC) *Site {
 	return m.Module.Inspect(pc)
 }
 
-// Space is the code of one process. It implements unwind.Code.
+// Space is the code and the memory of one process.
 type Space struct {
-	// TID is a live thread of the process, through which it is read. Keep it current.
-	TID int
+	// Memory.TID is a live thread of the process, through which it is read. Keep it current.
+	// Memory is nil for a process that /proc does not show.
+	*proc.Memory
+	// foreign reads the memory of such a process.
+	foreign func(address uint64, into []byte) int
 
 	library *Library
 	// mappings is sorted by address, and replaced, not changed, so it may be handed out.
@@ -69,7 +71,35 @@ const (
 )
 
 // NewSpace returns the space of the process that has the thread. It is empty until Reload.
-func (l *Library) NewSpace(tid int) *Space { return &Space{TID: tid, library: l, period: 1} }
+func (l *Library) NewSpace(tid int) *Space {
+	return &Space{Memory: proc.NewMemory(tid), library: l, period: 1}
+}
+
+// NewForeignSpace returns the space of a process in a core file or on another host. It is empty until SetMappings.
+func (l *Library) NewForeignSpace(read func(address uint64, into []byte) int) *Space {
+	return &Space{foreign: read, library: l}
+}
+
+// SetMappings takes over a foreign process's mappings, which must be sorted by address.
+func (s *Space) SetMappings(mappings []*Mapping) { s.mappings = mappings }
+
+// Read copies those of the process's pages that can be had without waiting for it.
+//
+//go:nosplit
+//go:norace
+func (s *Space) Read(address uint64, into []byte) int {
+	if s.foreign != nil {
+		return s.foreign(address, into)
+	}
+	return s.Memory.Read(address, into)
+}
+
+// Close says that the process's modules are no longer needed for it.
+func (s *Space) Close() {
+	if s.Memory != nil {
+		s.Memory.Close()
+	}
+}
 
 // Mappings returns the mappings by address. The slice does not change.
 func (s *Space) Mappings() []*Mapping { return s.mappings }
@@ -81,14 +111,14 @@ func (s *Space) Tick() { s.period++ }
 func (s *Space) Reload() bool {
 	start := time.Now()
 	debt := max(0, s.reloadDebt-start.Sub(s.reloaded)/reloadShare)
-	if debt > reloadBurst {
+	if debt > reloadBurst || s.foreign != nil {
 		return false
 	}
-	s.library.Slow(func() {
-		all, _ := proc.ReadMaps(s.TID) // a process that has ended keeps its last mappings
-		s.reloaded, s.reloadDebt = start, debt+time.Since(start)
-		s.mappings = merge(s.code(all), s.mappings)
-	})
+	s.Reopen()
+	all, _ := proc.ReadMaps(s.TID) // A process that has ended keeps its last mappings.
+	s.reloaded = start
+	s.reloadDebt = debt + time.Since(start)
+	s.mappings = merge(s.code(all), s.mappings)
 	return true
 }
 
@@ -160,72 +190,11 @@ func Find(mappings []*Mapping, address uint64) *Mapping {
 	return mappings[i]
 }
 
-// InPlace says whether the mapping's module is what the process has there, since another library
-// can be loaded at the same address. It goes by the copy, if that was to hold the module's header, and
-// otherwise by the process's memory. Once the process has ended, nothing more is known.
-func (s *Space) InPlace(m *Mapping, copied unwind.Memory) bool {
-	if m.Module == nil {
-		return true
-	}
-	want := m.Module.Header
-	if header, ok := copied.At(m.HeaderAddress); ok {
-		return bytes.HasPrefix(header, want)
-	}
-	if m.checked != s.period {
-		header := s.header[:len(want)]
-		if proc.ReadMemory(s.TID, m.HeaderAddress, header) < len(want) || !bytes.Equal(header, want) {
-			status, err := proc.ReadStatus(s.TID)
-			return err != nil || status.Resident == 0
-		}
-		m.checked = s.period
-	}
-	return true
-}
-
-// Site returns the site of a frame, or nil where there is no code.
-func (s *Space) Site(pc unwind.PC) *Site {
-	m := Find(s.mappings, pc.Within())
-	switch {
-	case m == nil:
-		return nil
-	case m.Module == nil:
-		return s.jit.site(s, stacks.Frame{Module: m.path}, pc.Within())
-	}
-	pc.Address -= m.Bias
-	site := m.Module.sites[pc]
-	if site == nil {
-		site = s.addSite(m.Module, pc)
-	}
-	return site
-}
-
-func (s *Space) addSite(m *Module, pc unwind.PC) *Site {
-	s.library.Slow(func() { m.sites[pc] = m.Inspect(pc) })
-	return m.sites[pc]
-}
-
 // HasPerfMap says whether the process names its generated code.
 func (s *Space) HasPerfMap() bool {
 	s.jit.update(s.TID)
 	return len(s.jit.pages) > 0
 }
 
-// Place implements unwind.Code.
-func (s *Space) Place(pc unwind.PC) *unwind.Place {
-	if site := s.Site(pc); site != nil {
-		return &site.Place
-	}
-	return nil
-}
-
-// Bytes implements unwind.Code.
-func (s *Space) Bytes(address uint64, into []byte) bool {
-	switch m := Find(s.mappings, address); {
-	case m == nil:
-		return false
-	case m.Module == nil:
-		return proc.ReadMemory(s.TID, address, into) == len(into)
-	default:
-		return m.Module.Read(address-m.Bias, into)
-	}
-}
+// Site returns the site of a frame, or nil where there is no code.
+func (s *Space) Site(pc unwind.PC) *Site { return (&Lookup{Space: s}).Site(pc) }

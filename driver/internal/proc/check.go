@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,19 +14,31 @@ import (
 // Check returns nil if the process could be attached to now, and otherwise the cause and the
 // remedy. It stops nothing.
 func Check(pid int) error {
-	if err := check(pid); err != nil {
+	if err := cmp.Or(CheckReadable(pid), CheckUntraced(pid)); err != nil {
 		return fmt.Errorf("attach to %d: %w", pid, err)
 	}
 	return nil
 }
 
-func check(pid int) error {
+// CheckUntraced names the tracer of a process that has one.
+func CheckUntraced(pid int) error {
+	tid, _ := LiveThread(pid)
+	if status, _ := ReadStatus(tid); status.Tracer != 0 {
+		return TracedBy(status.Tracer)
+	}
+	return nil
+}
+
+// CheckReadable says why a process has no stacks that we may read, if it has none.
+func CheckReadable(pid int) error {
 	status, err := ReadStatus(pid)
 	switch {
+	case hidden(pid) && (Gone(err) || errors.Is(err, fs.ErrPermission)):
+		return errors.New("it exists, but /proc is mounted with hidepid, which hides other users' processes; use sudo")
 	case Gone(err):
 		return errors.New("no such process; find its pid with ps or pgrep, or use --name")
 	case err != nil:
-		return fmt.Errorf("%w; run as root", err)
+		return Explain(pid, err)
 	case status.TGID != pid:
 		return fmt.Errorf("it is a thread of process %d; use -p %[1]d --tid %d", status.TGID, pid)
 	case pid == os.Getpid():
@@ -38,10 +51,8 @@ func check(pid int) error {
 	if status, err = ReadStatus(tid); err != nil {
 		return err
 	}
-	if status.Tracer != 0 {
-		return TracedBy(status.Tracer)
-	}
-	if pid == 2 && status.Resident == 0 || status.Parent == 2 && status.Resident == 0 {
+	const kthreadd = 2
+	if (pid == kthreadd || status.Parent == kthreadd) && status.Resident == 0 {
 		return errors.New("it is a kernel thread, which has no user stack; use perf")
 	}
 	return CheckPermission(tid)
@@ -71,6 +82,14 @@ func CheckPermission(tid int) error {
 	return fmt.Errorf("permission denied: %s", denial(self, target, YamaScope()))
 }
 
+// Explain turns a failure to read a living thread into its cause and remedy.
+func Explain(tid int, err error) error {
+	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+		return errors.New("pmprof has run out of file descriptors; raise the limit with ulimit -n")
+	}
+	return cmp.Or(CheckPermission(tid), err)
+}
+
 // YamaScope returns kernel.yama.ptrace_scope, or "" on a kernel without Yama.
 func YamaScope() string {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
@@ -81,13 +100,16 @@ func YamaScope() string {
 func denial(self, target Status, yama string) string {
 	uid, gid := self.UIDs[1], self.GIDs[1]
 	capable := self.Capabilities&(1<<unix.CAP_SYS_PTRACE) != 0
+	readsAnyFile := self.Capabilities&(1<<unix.CAP_DAC_OVERRIDE|1<<unix.CAP_DAC_READ_SEARCH) != 0
 	sameOwner := target.UIDs == [3]int{uid, uid, uid} && target.GIDs == [3]int{gid, gid, gid}
 	switch {
 	case yama == "3":
 		return "Yama forbids all tracing (kernel.yama.ptrace_scope is 3); only a reboot with a lower value undoes that"
 	case uid == 0 && !capable:
 		return "root lacks the capability CAP_SYS_PTRACE here; in a container, start it with --cap-add SYS_PTRACE"
-	case !sameOwner && uid != 0:
+	case capable && !readsAnyFile && target.UIDs[1] != uid:
+		return "its files in /proc belong to another user, so CAP_SYS_PTRACE is not enough; also grant CAP_DAC_READ_SEARCH"
+	case !capable && !sameOwner:
 		return fmt.Sprintf("it has another owner (uid %d, gid %d; you are uid %d, gid %d); use sudo", target.UIDs[1], target.GIDs[1], uid, gid)
 	case capable:
 		return "a security module such as SELinux or AppArmor, or a user namespace, forbids it; see the audit log, or run on the host"

@@ -1,12 +1,16 @@
 package proc
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
+
+// ErrNoSuchName is in the chain of Find's error when nothing matches.
+var ErrNoSuchName = errors.New("no process has that name")
 
 // Find returns the live process whose short name, program or first argument is name. With tree
 // set, a match whose parent matches too does not count, so a master stands for its workers.
@@ -30,7 +34,7 @@ func Find(name string, tree bool) (int, error) {
 	slices.Sort(pids)
 	switch len(pids) {
 	case 0:
-		return 0, fmt.Errorf("find %q: no process has that name; check it with ps, or use -p", name)
+		return 0, fmt.Errorf("find %q: %w; check it with ps, or use -p", name, ErrNoSuchName)
 	case 1:
 		return pids[0], nil
 	}

@@ -21,7 +21,8 @@ func TestDenialNamesTheCause(t *testing.T) {
 		"ptrace_scope is 3":        denial(user(0, ptrace), user(1000, 0), "3"),
 		"another owner (uid 33":    denial(user(1000, 0), user(33, 0), "1"),
 		"--cap-add SYS_PTRACE":     denial(user(0, 0), user(33, 0), "0"),
-		"security module":          denial(user(0, ptrace), user(33, 0), "1"),
+		"security module":          denial(user(0, ptrace|1<<unix.CAP_DAC_OVERRIDE), user(33, 0), "1"),
+		"CAP_DAC_READ_SEARCH":      denial(user(1000, ptrace), user(33, 0), "1"),
 		"capability that you lack": denial(user(1000, 0), user(1000, 1<<unix.CAP_NET_RAW), ""),
 		"not dumpable":             denial(user(1000, 0), user(1000, 0), "0"),
 	} {
@@ -45,7 +46,7 @@ func TestParse(t *testing.T) {
 	if status.State != 't' || status.InnerPID != 1 || status.Tracer != 9 || !status.StopPending() {
 		t.Errorf("status %+v", status)
 	}
-	if wait, err := parseWait("232 0x3 0x4 0x1 0xffffffff 0x0 0x6 0x7ffd08 0x7f4c53\n"); err != nil || *wait != (Wait{232, [6]uint64{3, 4, 1, 0xffffffff, 0, 6}, 0x7ffd08, 0x7f4c53}) {
+	if wait, err := parseSyscall("232 0x3 0x4 0x1 0xffffffff 0x0 0x6 0x7ffd08 0x7f4c53\n"); err != nil || *wait != (Syscall{232, [6]uint64{3, 4, 1, 0xffffffff, 0, 6}, 0x7ffd08, 0x7f4c53}) {
 		t.Errorf("wait %+v, %v", wait, err)
 	}
 }
@@ -55,7 +56,7 @@ func FuzzParse(f *testing.F) {
 	f.Add("-1 0x7ffd08 0x7f4c53")
 	f.Fuzz(func(t *testing.T, text string) {
 		parseStatus(text)
-		if wait, err := parseWait(text); (wait == nil) == (err == nil) || len(parseMaps(text)) > strings.Count(text, "\n")+1 {
+		if wait, err := parseSyscall(text); (wait == nil) == (err == nil) || len(parseMaps(text)) > strings.Count(text, "\n")+1 {
 			t.Errorf("%q gave %v, %v", text, wait, err)
 		}
 	})

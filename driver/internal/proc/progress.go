@@ -19,7 +19,8 @@ func WatchProgress(pid int) *Progress { return &Progress{pid: pid, seen: time.No
 // Idle returns for how long no thread of the process has run, or waited for a CPU or a disk.
 func (p *Progress) Idle() time.Duration {
 	if work, active := activity(p.pid); active || work != p.work {
-		p.work, p.seen = work, time.Now()
+		p.work = work
+		p.seen = time.Now()
 	}
 	return time.Since(p.seen)
 }
@@ -39,7 +40,8 @@ func activity(pid int) (work uint64, active bool) {
 	defer process.Close()
 	for _, tid := range process.Threads() {
 		runs, state := process.Look(tid)
-		work, active = work+runs.Nanoseconds, active || state == 'R' || state == 'D'
+		work += runs.Nanoseconds
+		active = active || state == 'R' || state == 'D'
 	}
 	return work, active
 }

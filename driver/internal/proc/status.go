@@ -3,10 +3,12 @@ package proc
 
 import (
 	"bytes"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -32,6 +34,8 @@ type Status struct {
 	// Resident is in bytes.
 	Resident uint64
 	Threads  int
+	// Sandboxed says that a seccomp filter limits the thread's system calls.
+	Sandboxed bool
 }
 
 // ReadStatus reads the status of a process or thread.
@@ -56,7 +60,8 @@ func parseStatus(text string) Status {
 		case "State":
 			s.State = fields[0][0]
 		case "Tgid":
-			s.TGID, s.InnerPID = number, number
+			s.TGID = number
+			s.InnerPID = number
 		case "NStgid":
 			s.InnerPID, _ = strconv.Atoi(fields[len(fields)-1])
 		case "PPid":
@@ -79,6 +84,8 @@ func parseStatus(text string) Status {
 			s.Resident = uint64(number) << 10
 		case "Threads":
 			s.Threads = number
+		case "Seccomp":
+			s.Sandboxed = number == unix.SECCOMP_MODE_FILTER
 		}
 	}
 	return s
@@ -99,7 +106,8 @@ func Gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(e
 // Command returns the command line of a process, or nothing if it cannot be read.
 func Command(pid int) []string {
 	text, _ := os.ReadFile(Path(pid, "cmdline"))
-	if text = bytes.TrimRight(text, "\x00 "); len(text) == 0 {
+	text = bytes.TrimRight(text, "\x00 ")
+	if len(text) == 0 {
 		return nil
 	}
 	return strings.Split(string(text), "\x00")
@@ -117,15 +125,49 @@ func Children(pid, tid int) []int {
 // LiveThread returns a thread that has not exited: the main one, if it lives. Once the main thread
 // has exited, the process's maps, memory and root are reached only through another.
 func LiveThread(pid int) (tid int, ok bool) {
-	if status, err := ReadStatus(pid); err != nil || !status.Dead() {
-		return pid, err == nil
+	if Alive(pid) {
+		return pid, true
 	}
 	for _, tid := range ThreadIDs(pid) {
-		if status, err := ReadStatus(tid); err == nil && !status.Dead() {
+		if Alive(tid) {
 			return tid, true
 		}
 	}
-	return 0, false
+	return pid, false
+}
+
+// Alive is false only for a thread that is known to have exited. A failure of our own, such as
+// running out of descriptors, says nothing about the thread.
+func Alive(tid int) bool {
+	status, err := ReadStatus(tid)
+	if Gone(err) {
+		return hidden(tid)
+	}
+	return !status.Dead()
+}
+
+// hidden says that a process exists although /proc does not show it, as when that is mounted with hidepid.
+func hidden(pid int) bool { return pid > 0 && errors.Is(unix.Kill(pid, 0), unix.EPERM) }
+
+// Is32Bit says whether a process runs a 32-bit program.
+func Is32Bit(pid int) bool {
+	tid, _ := LiveThread(pid)
+	program, err := os.Open(Path(tid, "exe"))
+	if err != nil {
+		return false
+	}
+	defer program.Close()
+	var ident [elf.EI_NIDENT]byte
+	_, err = program.Read(ident[:])
+	return err == nil && elf.Class(ident[elf.EI_CLASS]) == elf.ELFCLASS32
+}
+
+// Sandboxed says whether any thread of a process has a seccomp filter.
+func Sandboxed(pid int) bool {
+	return slices.ContainsFunc(ThreadIDs(pid), func(tid int) bool {
+		status, _ := ReadStatus(tid)
+		return status.Sandboxed
+	})
 }
 
 func numbersIn(folder string) []int {

@@ -2,89 +2,28 @@ package proc
 
 import (
 	"bytes"
-	"fmt"
-	"os"
 	"strconv"
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// Process is an open process. It goes on meaning that process after its pid is reused.
-type Process struct {
-	PID   int
-	tasks *os.File
-	fd    int
-}
-
-// Open opens a process.
-func Open(pid int) (*Process, error) {
-	tasks, err := os.Open(Path(pid, "task"))
-	if err != nil {
-		return nil, err
-	}
-	return &Process{PID: pid, tasks: tasks, fd: int(tasks.Fd())}, nil
-}
-
-// Close releases the process. Close its threads first.
-func (p *Process) Close() { _ = p.tasks.Close() }
-
-// CountThreads is a much cheaper len(Threads()).
-func (p *Process) CountThreads() int {
-	var stat unix.Stat_t
-	if unix.Fstat(p.fd, &stat) != nil {
-		return 0
-	}
-	return int(stat.Nlink) - 2
-}
-
-// Threads lists the threads; there are none once the process is gone.
-func (p *Process) Threads() []int {
-	if _, err := p.tasks.Seek(0, 0); err != nil {
-		return nil
-	}
-	names, _ := p.tasks.Readdirnames(0)
-	return numbers(names)
-}
-
-// Name returns the process's short name.
-func (p *Process) Name() (string, error) {
-	main := p.Thread(p.PID)
-	defer main.Close()
-	return main.Name()
-}
-
-// Look reads a thread's runs and state once. Both are zero if it is gone.
-func (p *Process) Look(tid int) (Runs, byte) {
-	thread := p.Thread(tid)
-	defer thread.Close()
-	runs, _ := thread.Runs()
-	state, _ := thread.State()
-	return runs, state
-}
-
 // Thread is a thread of an open process. But for TID, it belongs to one goroutine.
 type Thread struct {
 	TID     int
 	process *Process
-	// These are kept open, because they are read in every round; syscall and comm from their first use
-	// on. Each is -1 while it is not.
+	// These files may be read in every round, so they are kept open from their first use on. Each is -1
+	// until then.
 	schedstat, syscall, comm int
 }
 
-// Thread opens a thread. One that is gone fails at its first use.
+// Thread returns a thread of the process. One that is gone fails at its first use.
 func (p *Process) Thread(tid int) *Thread {
-	t := &Thread{TID: tid, process: p, syscall: -1, comm: -1}
-	t.schedstat, _ = t.open("schedstat")
-	if t.schedstat > spareFilesFrom {
-		t.Close()
-	}
-	return t
+	return &Thread{TID: tid, process: p, schedstat: -1, syscall: -1, comm: -1}
 }
 
-// fewFiles is how many files may be open for syscall and comm to be kept too. Each takes a page of the
-// kernel's memory, and among many threads most are seldom read.
+// fewFiles is how many files may be open for others than schedstat to be kept too. Each takes a page
+// of the kernel's memory, and among many threads most are seldom read.
 const fewFiles = 256
 
 // spareFilesFrom leaves the last of the allowed file descriptors to everything else.
@@ -94,18 +33,18 @@ var spareFilesFrom = func() int {
 	return int(min(limit.Cur, 1<<30)) - 512
 }()
 
-// Close releases the thread.
+// Close closes the files that were kept. The thread may be read again afterwards.
 func (t *Thread) Close() {
-	for _, fd := range []*int{&t.schedstat, &t.syscall, &t.comm} {
-		if *fd >= 0 {
-			_ = unix.Close(*fd)
-			*fd = -1
-		}
-	}
+	closeKept(&t.schedstat)
+	closeKept(&t.syscall)
+	closeKept(&t.comm)
 }
 
-func (t *Thread) open(file string) (int, error) {
-	return unix.Openat(t.process.fd, strconv.Itoa(t.TID)+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func closeKept(fd *int) {
+	if *fd >= 0 {
+		_ = unix.Close(*fd)
+		*fd = -1
+	}
 }
 
 // read reads a file of the thread. kept, unless nil, is where its descriptor may stay.
@@ -115,10 +54,13 @@ func (t *Thread) read(file string, kept *int, buffer []byte) (text []byte, err e
 		fd = *kept
 	}
 	if fd < 0 {
-		if fd, err = t.open(file); err != nil {
+		if t.process.fd < 0 {
+			return nil, unix.ESRCH
+		}
+		if fd, err = unix.Openat(t.process.fd, strconv.Itoa(t.TID)+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
 			return nil, err
 		}
-		if kept != nil && fd < min(fewFiles, spareFilesFrom) {
+		if kept != nil && fd < spareFilesFrom && (fd < fewFiles || kept == &t.schedstat) {
 			*kept = fd
 		} else {
 			defer unix.Close(fd)
@@ -128,93 +70,47 @@ func (t *Thread) read(file string, kept *int, buffer []byte) (text []byte, err e
 	return buffer[:max(n, 0)], err
 }
 
-// Runs changes whenever a thread that was off the CPUs gets one. It is zero when the kernel
-// keeps no such counts.
+// Runs is the scheduler's account of a thread. It is zero when the kernel keeps none.
 type Runs struct {
-	Nanoseconds, Times uint64
+	// Nanoseconds is its time on a CPU, and Delay the time that it has waited for one. The kernel adds
+	// a wait to Delay only when it is over.
+	Nanoseconds, Delay uint64
+	// Times counts how often it got a CPU.
+	Times uint64
 }
 
 // Same says that a thread which was off the CPUs at the earlier reading has not run since.
-func (r Runs) Same(earlier Runs) bool { return r == earlier && r.Times != 0 }
+func (r Runs) Same(earlier Runs) bool {
+	return r.Times != 0 && r.Times == earlier.Times && r.Nanoseconds == earlier.Nanoseconds
+}
 
 // Runs reads the thread's schedstat, such as "127178 122740 2". Only an open one reports that the
 // thread is gone; a missing one gives zero.
 func (t *Thread) Runs() (Runs, error) {
 	var buffer [80]byte
-	var text []byte
 	if t.schedstat < 0 {
-		text, _ = t.read("schedstat", nil, buffer[:])
-	} else {
-		// This read never blocks, and is most of the cost of a round.
-		n, _, errno := unix.RawSyscall6(unix.SYS_PREAD64, uintptr(t.schedstat), uintptr(unsafe.Pointer(&buffer)), uintptr(len(buffer)), 0, 0, 0)
-		if errno != 0 {
-			return Runs{}, errno
-		}
-		text = buffer[:n]
+		text, _ := t.read("schedstat", &t.schedstat, buffer[:])
+		return parseRuns(text), nil
 	}
+	// This read never blocks, and is most of the cost of a round, so it bypasses Go's scheduler.
+	n, _, errno := unix.RawSyscall6(unix.SYS_PREAD64, uintptr(t.schedstat), uintptr(unsafe.Pointer(&buffer)), uintptr(len(buffer)), 0, 0, 0)
+	if errno != 0 {
+		return Runs{}, errno
+	}
+	return parseRuns(buffer[:n]), nil
+}
+
+func parseRuns(text []byte) Runs {
 	var fields [3]uint64
-	i := 0
+	field := 0
 	for _, c := range text {
-		if c >= '0' && c <= '9' {
-			fields[i] = fields[i]*10 + uint64(c-'0')
-		} else if i++; i == len(fields) {
-			break
+		if c < '0' || c > '9' {
+			field++
+		} else if field < len(fields) {
+			fields[field] = fields[field]*10 + uint64(c-'0')
 		}
 	}
-	return Runs{fields[0], fields[2]}, nil
-}
-
-// Wait is where a thread that is not runnable has left its user code.
-type Wait struct {
-	// Call is the number of the system call, or -1 outside one, as in a page fault.
-	Call   int64
-	Args   [6]uint64
-	SP, PC uint64
-}
-
-// Wait returns nil for a thread that is running or ready to. For one that has exited, it returns
-// an error for which Gone is true.
-func (t *Thread) Wait() (*Wait, error) {
-	var buffer [256]byte
-	text, err := t.read("syscall", &t.syscall, buffer[:])
-	if err != nil {
-		if state, stateErr := t.State(); stateErr != nil || state == 'Z' || state == 'X' {
-			return nil, unix.ESRCH // an exited thread's files belong to root
-		}
-		return nil, err
-	}
-	if bytes.HasPrefix(text, []byte("running")) {
-		return nil, nil
-	}
-	return parseWait(string(text))
-}
-
-// WaitOf is Wait for any goroutine. It returns nil for a thread that is not waiting, or is gone.
-func WaitOf(tid int) *Wait {
-	text, _ := os.ReadFile(Path(tid, "syscall"))
-	wait, _ := parseWait(string(text))
-	return wait
-}
-
-// parseWait reads "232 0x3 0x7ffd1c 0x1 0xffffffff 0x0 0x0 0x7ffd08 0x7f4c53" or "-1 0x7ffd08 0x7f4c53".
-func parseWait(text string) (*Wait, error) {
-	fields := strings.Fields(text)
-	if len(fields) != 3 && len(fields) != 9 {
-		return nil, fmt.Errorf("read a thread's system call: unknown form %q", text)
-	}
-	number := func(i int) uint64 {
-		n, _ := strconv.ParseUint(fields[i], 0, 64)
-		return n
-	}
-	w := &Wait{SP: number(len(fields) - 2), PC: number(len(fields) - 1)}
-	w.Call, _ = strconv.ParseInt(fields[0], 10, 64)
-	for i := range len(fields) - 3 {
-		w.Args[i] = number(i + 1)
-	}
-	if w.SP == 0 && w.PC == 0 && w.Call < 0 {
-		return nil, unix.ESRCH // it has given up its kernel stack
-	}
-	return w, nil
+	return Runs{Nanoseconds: fields[0], Delay: fields[1], Times: fields[2]}
 }
 
 // Name returns the thread's name.
@@ -227,25 +123,55 @@ func (t *Thread) Name() (string, error) {
 // State returns the letter of Status.State.
 func (t *Thread) State() (byte, error) {
 	var buffer [128]byte
-	text, err := t.read("stat", nil, buffer[:])
+	fields, err := t.stat(buffer[:])
 	if err != nil {
 		return 0, err
 	}
-	// The name before the state may hold anything, brackets too.
-	if i := bytes.LastIndexByte(text, ')') + 2; i > 1 && i < len(text) {
-		return text[i], nil
-	}
-	return 0, unix.ESRCH
+	return fields[0], nil
 }
 
-// ReadMemory copies from the process that has the thread, and returns how many bytes it got
-// before the first that cannot be read.
-func ReadMemory(tid int, address uint64, into []byte) int {
-	if len(into) == 0 {
-		return 0
+// IOWorkerFlag is the kernel's PF_IO_WORKER.
+const IOWorkerFlag = 0x10
+
+// IsIOWorker says whether io_uring started the thread. Such a thread runs only the kernel's code, so
+// it has no stack in the process, and a stop would cancel the request that it works on.
+func (t *Thread) IsIOWorker() bool {
+	const flagsField = 6
+	var buffer [192]byte
+	text, _ := t.stat(buffer[:])
+	fields := bytes.Fields(text)
+	if len(fields) <= flagsField {
+		return false
 	}
-	local := unix.Iovec{Base: &into[0]}
-	local.SetLen(len(into))
-	n, _ := unix.ProcessVMReadv(tid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(into)}}, 0)
-	return max(n, 0)
+	flags, _ := strconv.ParseUint(string(fields[flagsField]), 10, 32)
+	return flags&IOWorkerFlag != 0
+}
+
+// stat returns the fields of the file stat from the state on. The name before that may hold anything,
+// brackets too.
+func (t *Thread) stat(buffer []byte) ([]byte, error) {
+	text, err := t.read("stat", nil, buffer)
+	if err != nil {
+		return nil, err
+	}
+	start := bytes.LastIndexByte(text, ')') + 2
+	if start == 1 || start >= len(text) {
+		return nil, unix.ESRCH
+	}
+	return text[start:], nil
+}
+
+// HasIOWorkers says whether io_uring has started any thread in a process.
+func HasIOWorkers(pid int) bool {
+	process, err := Open(pid)
+	if err != nil {
+		return false
+	}
+	defer process.Close()
+	for _, tid := range process.Threads() {
+		if process.Thread(tid).IsIOWorker() {
+			return true
+		}
+	}
+	return false
 }

@@ -1,6 +1,9 @@
+// Package ptrace stops threads just long enough to copy their registers and stacks.
 package ptrace
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -9,15 +12,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
 )
 
 // slice is the longest single wait. It is a raw system call, which Go's collector has to wait out.
 const slice = time.Millisecond
 
-// Tracer stops threads of x86-64 processes. Many stops may be under way, and each thread is let go
+// Tracer stops threads. Many stops may be under way, and each thread is let go
 // as soon as it has stopped, so none is held while another is waited for. Use it only within the
-// OnOwnThread that made it.
+// osthread.Run that made it.
 type Tracer struct {
 	// pending are attached, or finished and not yet taken.
 	pending []*Stop
@@ -26,9 +30,23 @@ type Tracer struct {
 	reaped  time.Time
 }
 
+// Check says whether this host lets a tracer learn of a stop. If it did not, the first thread that
+// was asked to stop would stay stopped.
+func Check() error {
+	var info childInfo
+	_, _, errno := unix.RawSyscall6(unix.SYS_WAITID, unix.P_ALL, 0, uintptr(unsafe.Pointer(&info)), stopsOnly|unix.WNOHANG, 0, 0)
+	if errno != 0 && !errors.Is(errno, unix.ECHILD) {
+		return fmt.Errorf("waitid cannot wait for threads here (%w); that takes Linux 4.7 or newer", errno)
+	}
+	return nil
+}
+
 // NewTracer returns a tracer for the calling OS thread.
 func NewTracer() (*Tracer, error) {
-	// Else each stop would run Go's SIGCHLD handler on this thread, while the other waits.
+	if err := Check(); err != nil {
+		return nil, err
+	}
+	// Without this, each stop would run Go's SIGCHLD handler on this thread, while the other waits.
 	changeSignalFlags(uintptr(unix.SIGCHLD), saNoChildStop, 0)
 	a, err := newAlarm()
 	return &Tracer{alarm: a}, err
@@ -54,7 +72,8 @@ func (t *Tracer) Busy() bool { return len(t.pending) > 0 }
 
 // Poll serves the threads that have stopped.
 func (t *Tracer) Poll() {
-	for served := t.Busy(); served; {
+	served := t.Busy()
+	for served {
 		served, _ = t.serve(unix.WNOHANG)
 	}
 }
@@ -70,14 +89,19 @@ func (t *Tracer) Wait(until time.Time) {
 	}
 	if errno == unix.ECHILD || time.Since(t.reaped) > slice {
 		if !t.reap() && errno == unix.ECHILD {
-			Sleep(until)
+			osthread.Sleep(until)
 		}
 	}
 }
 
-// While runs work elsewhere, and serves threads meanwhile.
+// Expecting says whether a thread may stop at any moment, and would be held until it is served.
+func (t *Tracer) Expecting() bool {
+	return slices.ContainsFunc(t.pending, func(s *Stop) bool { return !s.finished })
+}
+
+// While runs work that may take long, and serves the threads that stop meanwhile.
 func (t *Tracer) While(work func()) {
-	if !slices.ContainsFunc(t.pending, func(s *Stop) bool { return !s.finished }) {
+	if !t.Expecting() {
 		work()
 		return
 	}
@@ -88,7 +112,7 @@ func (t *Tracer) While(work func()) {
 	}()
 	for !done.Load() {
 		t.Wait(time.Now().Add(200 * time.Microsecond))
-		Sleep(time.Now().Add(time.Microsecond)) // lets Go's scheduler in
+		osthread.Sleep(time.Now().Add(time.Microsecond)) // This lets Go's scheduler in.
 	}
 }
 
@@ -108,7 +132,7 @@ func (t *Tracer) Release(s *Stop) {
 	i := slices.Index(t.pending, s)
 	if detach(s) {
 		t.pending = slices.Delete(t.pending, i, i+1)
-	} else { // it was killed, and has to be reaped
+	} else { // It was killed, and has to be reaped.
 		t.pending[i] = &Stop{TID: s.TID}
 	}
 }
@@ -128,7 +152,9 @@ func (t *Tracer) reap() (found bool) {
 			t.waitExit(s.TID, 0)
 		}
 		if ended || errno == unix.ECHILD {
-			s.Gone, s.finished, found = true, true, true
+			s.Gone = true
+			s.finished = true
+			found = true
 		}
 	}
 	return found

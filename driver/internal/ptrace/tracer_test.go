@@ -4,6 +4,9 @@ import (
 	"testing"
 	"time"
 
+	"pmprof/driver/internal/osthread"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/walk"
 	"pmprof/internal/testproc"
 )
 
@@ -11,16 +14,19 @@ func TestMain(m *testing.M) { testproc.Main(m) }
 
 func TestAStopAllocatesNothing(t *testing.T) {
 	p := testproc.Start(t, testproc.Build(t, testproc.Source("split.c")))
-	OnOwnThread(func() {
+	osthread.Run(func() {
 		tracer, err := NewTracer()
 		if err != nil {
 			t.Error(err)
 			return
 		}
 		defer tracer.Close()
+		memory := proc.NewMemory(p.PID)
+		memory.Reopen()
+		defer memory.Close()
 		stop, room := new(Stop), make([]byte, 4096)
 		allocations := testing.AllocsPerRun(100, func() {
-			*stop = Stop{TID: p.PID, Plan: Plan{Stack: room}, Spin: true}
+			*stop = Stop{TID: p.PID, Plan: walk.Plan{Source: memory, Stack: room}, Spin: true}
 			if err := tracer.Start(stop); err != nil {
 				t.Error(err)
 				return
@@ -29,8 +35,8 @@ func TestAStopAllocatesNothing(t *testing.T) {
 				tracer.Wait(time.Now().Add(time.Second))
 			}
 		})
-		if allocations != 0 || len(stop.Copied.Data) == 0 || stop.Pause <= 0 {
-			t.Errorf("%v allocations, %d bytes, pause %v", allocations, len(stop.Copied.Data), stop.Pause)
+		if allocations != 0 || len(stop.Plan.Stack) == 0 || stop.Pause <= 0 {
+			t.Errorf("%v allocations, %d bytes, pause %v", allocations, len(stop.Plan.Stack), stop.Pause)
 		}
 	})
 }

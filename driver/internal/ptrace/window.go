@@ -10,6 +10,9 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/proc"
 )
 
 // spinTime is how long a thread that is on a CPU may take to stop, in nanoseconds.
@@ -34,21 +37,24 @@ const stopsOnly = unix.WSTOPPED | unix.WNOWAIT | unix.WCLONE | unix.WNOTHREAD
 //go:nosplit
 //go:norace
 func (t *Tracer) interrupt(s *Stop) {
-	if s.Spin && s.Top != 0 {
-		// After a sleep the caches are cold. A rehearsal costs us time, and saves the thread some.
-		size := min(len(s.Stack), rehearsalSize)
-		readMemory(s.TID, s.Top-uint64(size), s.Stack[:size])
-		if _, _ = t.serve(unix.WNOHANG); s.finished { // it has stopped for a signal
+	// After a sleep the caches are cold. A rehearsal costs us time, and saves the thread some. But it also
+	// gives the thread time to fall asleep, which in a sandbox is what must be avoided most.
+	if s.Spin && s.Plan.Top != 0 && !s.Sandboxed {
+		size := min(len(s.Plan.Stack), rehearsalSize)
+		s.Plan.Source.Read(s.Plan.Top-uint64(size), s.Plan.Stack[:size])
+		_, _ = t.serve(unix.WNOHANG)
+		if s.finished { // It has stopped for a signal.
 			return
 		}
 	}
 	began := now()
-	call(unix.PTRACE_INTERRUPT, s.TID, 0) // if it is dying, it is reaped later
+	call(unix.PTRACE_INTERRUPT, s.TID, 0) // If it is dying, it is reaped later.
 	for s.Spin && !s.finished && now()-began < spinTime {
 		s.began = began
 		_, _ = t.serve(unix.WNOHANG)
 	}
-	if s.Prompt = s.finished; !s.finished {
+	s.Prompt = s.finished
+	if !s.finished {
 		s.began = 0
 	}
 }
@@ -76,7 +82,7 @@ func (t *Tracer) serve(flags uintptr) (served bool, errno syscall.Errno) {
 			return t.copyFrom(s), 0
 		}
 	}
-	return call(unix.PTRACE_DETACH, tid, signal), 0 // exec has changed its id
+	return call(unix.PTRACE_DETACH, tid, signal), 0 // An exec has changed its id.
 }
 
 //go:nosplit
@@ -85,19 +91,43 @@ func (t *Tracer) copyFrom(s *Stop) bool {
 	if s.began == 0 {
 		s.began = now()
 	}
-	if _, _, errno := syscall.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_GETREGS, uintptr(s.TID), 0, uintptr(unsafe.Pointer(&s.registers)), 0, 0); errno != 0 {
-		return false // it was killed, and is reaped later
+	if !arch.Host.ReadContext(s.TID, &s.Context) {
+		return false // It was killed, and is reaped later.
 	}
-	s.Copied = s.Copy(s.TID, s.registers.rsp)
+	s.spareRestart()
+	s.Plan.Fill(s.Context[arch.Host.StackWord])
+	// The stop of a held thread must be reaped, or waitid would report it again and again. That would
+	// also take the signal that it stopped for, so a thread that has one is not held.
+	s.Hold = s.Hold && s.signal == 0
 	if s.Hold {
-		// Else waitid would report it again and again. It is taken with its signal, if any, which
-		// is why a thread that has one is not held.
-		if s.Hold = s.signal == 0; s.Hold {
-			_, _, _ = syscall.RawSyscall6(unix.SYS_WAITID, unix.P_PID, uintptr(s.TID), uintptr(unsafe.Pointer(&t.info)), stopsOnly&^unix.WNOWAIT|unix.WNOHANG, 0, 0)
-		}
+		_, _, _ = syscall.RawSyscall6(unix.SYS_WAITID, unix.P_PID, uintptr(s.TID), uintptr(unsafe.Pointer(&t.info)), stopsOnly&^unix.WNOWAIT|unix.WNOHANG, 0, 0)
 	}
 	s.finished = s.Hold || detach(s)
 	return s.finished
+}
+
+// spareRestart keeps a sandboxed thread from calling restart_syscall, which the kernel has it do after a
+// stop in a timed sleep, and which its filter may punish with death. The thread repeats its own call
+// instead. This is the one place where pmprof changes a register.
+//
+//go:nosplit
+//go:norace
+func (s *Stop) spareRestart() {
+	if arch.Host.Repeat == nil || !arch.Host.WillRestart(&s.Context) {
+		return
+	}
+	if !s.Sandboxed {
+		// A filter can be installed at any time. This look is slow, but the thread was going to sleep anyway.
+		s.Sandboxed = maybeSandboxed(s.TID)
+	}
+	if s.Sandboxed {
+		arch.Host.Repeat(s.TID)
+	}
+}
+
+func maybeSandboxed(tid int) bool {
+	status, err := proc.ReadStatus(tid)
+	return err != nil || status.Sandboxed
 }
 
 //go:nosplit
@@ -112,21 +142,6 @@ func detach(s *Stop) bool {
 func call(request uintptr, tid int, data uintptr) bool {
 	_, _, errno := syscall.RawSyscall6(unix.SYS_PTRACE, request, uintptr(tid), 0, data, 0, 0)
 	return errno == 0
-}
-
-//go:nosplit
-//go:norace
-func readMemory(tid int, address uint64, into []byte) int {
-	local := struct {
-		base *byte
-		size int
-	}{unsafe.SliceData(into), len(into)}
-	remote := [2]uint64{address, uint64(len(into))}
-	n, _, errno := syscall.RawSyscall6(unix.SYS_PROCESS_VM_READV, uintptr(tid), uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0)
-	if errno != 0 {
-		return 0
-	}
-	return int(n)
 }
 
 //go:nosplit

@@ -1,4 +1,4 @@
-// Package stub is a read-only target for gdb's remote protocol. It shows gdb one stopped x86-64
+// Package stub is a read-only target for gdb's remote protocol. It shows gdb one stopped
 // thread, whose registers and memory are whatever it is told, so gdb cannot touch any process.
 package stub
 
@@ -11,12 +11,12 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"pmprof/driver/internal/unwind"
+	"pmprof/driver/internal/arch"
 )
 
 // View is what gdb sees.
 type View struct {
-	Registers unwind.Registers
+	Registers arch.Registers
 	// Read copies memory, and returns how many bytes it could.
 	Read func(address uint64, into []byte) int
 }
@@ -80,16 +80,10 @@ func (s *Stub) answer(request string) string {
 	return ""
 }
 
-// gdbOrder lists the registers as gdb numbers them.
-var gdbOrder = []uint8{
-	unwind.RAX, unwind.RBX, unwind.RCX, unwind.RDX, unwind.RSI, unwind.RDI, unwind.RBP, unwind.RSP,
-	unwind.R8, unwind.R9, unwind.R10, unwind.R11, unwind.R12, unwind.R13, unwind.R14, unwind.R15, unwind.RIP,
-}
-
 func (s *Stub) registers() string {
 	var reply []byte
 	view := s.view.Load()
-	for _, number := range gdbOrder {
+	for _, number := range arch.Host.GDBRegisters {
 		if value, known := view.Registers.Get(number); known {
 			reply = hex.AppendEncode(reply, binary.LittleEndian.AppendUint64(nil, value))
 		} else {

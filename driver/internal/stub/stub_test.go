@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/unwind"
 )
 
@@ -14,7 +15,7 @@ func converse(requests string) string {
 	view := View{Read: func(address uint64, into []byte) int {
 		return copy(into, unwind.Memory{{Address: 0x10, Data: []byte("abc")}}.From(address))
 	}}
-	view.Registers.Set(unwind.RBX, 0x102)
+	view.Registers.Set(arch.Host.GDBRegisters[1], 0x102)
 	s.Show(view)
 	var replies bytes.Buffer
 	s.Serve(struct {

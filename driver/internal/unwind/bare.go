@@ -1,16 +1,24 @@
 package unwind
 
-import "pmprof/driver/internal/cfi"
+import (
+	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/cfi"
+)
 
 // maxFirstFrameSize is how large the frame of a thread's first function is taken to be.
 const maxFirstFrameSize = 512
 
 // rowWithoutCFI returns a row that the stack bears out, or nil.
 func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
-	if w.End = LacksRules; place.Inferred != nil {
+	w.End = LacksRules
+	if arch.Host.Link != arch.NoRegister { // The rows below are for machines whose calls push the return address.
+		return nil
+	}
+	if place.Inferred != nil {
 		if _, ok := w.leadsToCaller(place.Inferred); ok {
 			return place.Inferred
-		} else if w.End == LacksRegister || w.End == LacksMemory {
+		}
+		if w.End == LacksRegister || w.End == LacksMemory {
 			return nil
 		}
 	}
@@ -33,7 +41,8 @@ func (w *Walk) leadsToCaller(row *cfi.Row) (target uint64, ok bool) {
 	}
 	switch caller := w.code.Place(PC{address, true}); {
 	case caller == nil:
-		w.End, w.Missing = LacksCode, address
+		w.End = LacksCode
+		w.Missing = address
 		return 0, false
 	case caller.enteredWithoutCall():
 		return 0, true
@@ -56,7 +65,7 @@ func (w *Walk) firstFunctionRow() *cfi.Row {
 			continue
 		}
 		if _, called := callBefore(w.code, word); called && place.Root {
-			return pointerRow(RSP, offset+8, returnRule)
+			return pointerRow(arch.Host.SP, offset+8, returnRule)
 		} else if called || place.enteredWithoutCall() {
 			return nil
 		}

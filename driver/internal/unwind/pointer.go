@@ -3,6 +3,7 @@ package unwind
 import (
 	"bytes"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
 	"pmprof/driver/internal/epilogue"
 )
@@ -10,12 +11,12 @@ import (
 // The rows of a function that keeps a frame pointer: before its push of rbp, after it, and once
 // rbp is set.
 var (
-	entryRow  = pointerRow(RSP, 8, returnRule)
-	pushedRow = pointerRow(RSP, 16, pointerRule, returnRule)
-	bodyRow   = pointerRow(RBP, 16, pointerRule, returnRule)
+	entryRow  = pointerRow(arch.Host.SP, 8, returnRule)
+	pushedRow = pointerRow(arch.Host.SP, 16, pointerRule, returnRule)
+	bodyRow   = pointerRow(arch.Host.FP, 16, pointerRule, returnRule)
 
-	returnRule  = cfi.Rule{Kind: cfi.AtOffset, Column: RIP, Offset: -8}
-	pointerRule = cfi.Rule{Kind: cfi.AtOffset, Column: RBP, Offset: -16}
+	returnRule  = cfi.Rule{Kind: cfi.AtOffset, Column: arch.PC, Offset: -8}
+	pointerRule = cfi.Rule{Kind: cfi.AtOffset, Column: arch.Host.FP, Offset: -16}
 )
 
 func pointerRow(base uint8, offset int64, rules ...cfi.Rule) *cfi.Row {
@@ -58,7 +59,7 @@ func (w *Walk) pointerRowAt(pc PC, generated bool) *cfi.Row {
 func (w *Walk) ownedElsewhere(bp uint64) bool {
 	for address := w.registers.SP(); address < bp; address += 8 {
 		word, _ := w.memory.Word(address)
-		if place := w.code.Place(PC{word, true}); place != nil && place.Row != nil && (place.Row.CFA.Register == RBP || place.Row.CFA.Kind == cfi.IsExpression) {
+		if place := w.code.Place(PC{word, true}); place != nil && place.Row != nil && (place.Row.CFA.Register == arch.Host.FP || place.Row.CFA.Kind == cfi.IsExpression) {
 			if _, called := callBefore(w.code, word); called {
 				return true
 			}

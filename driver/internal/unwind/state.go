@@ -1,59 +1,13 @@
-// Package unwind turns a copy of an x86-64 thread's registers and stack into the addresses of its
+// Package unwind turns a copy of a thread's registers and stack into the addresses of its
 // frames. It does no I/O and knows no names: the code and the memory are handed to it.
 package unwind
 
 import (
 	"encoding/binary"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
 )
-
-// The registers, by their DWARF numbers.
-const (
-	RAX = iota
-	RDX
-	RCX
-	RBX
-	RSI
-	RDI
-	RBP
-	RSP
-	R8
-	R9
-	R10
-	R11
-	R12
-	R13
-	R14
-	R15
-	RIP
-)
-
-// Registers holds the registers whose values are known.
-type Registers struct {
-	values [cfi.Columns]uint64
-	known  uint32
-}
-
-// Get returns a register, and whether it is known.
-func (r *Registers) Get(number uint8) (uint64, bool) {
-	if r.known&(1<<number) == 0 {
-		return 0, false
-	}
-	return r.values[number], true
-}
-
-// Set makes a register known.
-func (r *Registers) Set(number uint8, value uint64) {
-	r.values[number] = value
-	r.known |= 1 << number
-}
-
-// SP returns the stack pointer, which is always known.
-func (r *Registers) SP() uint64 { return r.values[RSP] }
-
-// PC returns the instruction pointer, which is always known.
-func (r *Registers) PC() uint64 { return r.values[RIP] }
 
 // Region is a copy of the memory at an address.
 type Region struct {
@@ -74,15 +28,14 @@ func (m Memory) From(address uint64) []byte {
 	return nil
 }
 
-// At returns the region that starts at an address, however little of it could be copied, and whether
-// there is one.
-func (m Memory) At(address uint64) ([]byte, bool) {
+// At returns the region that starts at an address, or nothing.
+func (m Memory) At(address uint64) []byte {
 	for _, region := range m {
 		if region.Address == address {
-			return region.Data, true
+			return region.Data
 		}
 	}
-	return nil, false
+	return nil
 }
 
 // Word returns the eight bytes at an address, and whether they were copied.
@@ -118,6 +71,8 @@ type Place struct {
 	Root bool
 	// Generated says that the code comes from no file, as a JIT's does.
 	Generated bool
+	// IntoFunction is how far the PC lies past the start of its function. Only CFI tells that.
+	IntoFunction uint64
 }
 
 // Code is what a walk needs to know of a process's code.
@@ -126,20 +81,23 @@ type Code interface {
 	Place(pc PC) *Place
 	// Bytes fills the buffer with the code at an address, and reports whether it could.
 	Bytes(address uint64, into []byte) bool
+	// FrameSize returns how far the frame pointer lies above the stack pointer at a PC, if the function's
+	// instructions fix that.
+	FrameSize(pc PC) (size uint64, fixed bool)
 }
 
-// SignalRow is the row of a signal trampoline, for those that come without CFI. The stack pointer
-// is at the kernel's ucontext, whose registers start 40 bytes in.
+// SignalRow is the row of a signal trampoline, for those that come without CFI. It reads the interrupted
+// registers from the context that the kernel has left on the stack.
 var SignalRow = func() *cfi.Row {
-	const bregRSP, deref = 0x77, 0x06
+	const breg0, deref = 0x70, 0x06
 	at := func(index int) []byte {
-		offset := 40 + 8*index
-		return []byte{bregRSP, byte(offset) | 0x80, byte(offset >> 7)}
+		offset := arch.Host.SignalContextOffset + 8*index
+		return []byte{breg0 + arch.Host.SP, byte(offset) | 0x80, byte(offset >> 7)}
 	}
 	row := &cfi.Row{Signal: true}
-	for index, column := range []uint8{R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, RIP} {
+	for index, column := range arch.Host.SignalContext {
 		row.Rules = append(row.Rules, cfi.Rule{Kind: cfi.AtExpression, Column: column, Expression: at(index)})
-		if column == RSP {
+		if column == arch.Host.SP {
 			row.CFA = cfi.Rule{Kind: cfi.IsExpression, Expression: append(at(index), deref)}
 		}
 	}

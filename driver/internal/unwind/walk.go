@@ -1,6 +1,9 @@
 package unwind
 
-import "pmprof/driver/internal/cfi"
+import (
+	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/cfi"
+)
 
 // MaxFrames is the depth at which a walk gives up.
 const MaxFrames = 1_000_000
@@ -38,23 +41,39 @@ type Walk struct {
 	Frames  []Frame
 	End     End
 	Missing uint64
+	// NeedsRegisters says that the walk could get further if it were given all registers.
+	NeedsRegisters bool
 	// Base is the lowest stack pointer on the stack that the walk ended on, and Top the highest
 	// on the stack that it began on. Moves counts the changes of stack.
 	Base, Top uint64
 	Moves     int
 
-	registers Registers
+	registers arch.Registers
 	memory    Memory
 	code      Code
 }
 
 // Run walks from the registers to the root, or as far as it can.
-func (w *Walk) Run(registers Registers, memory Memory, code Code) {
+func (w *Walk) Run(registers arch.Registers, memory Memory, code Code) {
 	*w = Walk{Frames: w.Frames[:0], Base: registers.SP(), Top: registers.SP(), registers: registers, memory: memory, code: code}
-	for frame := (Frame{PC: PC{Address: registers.PC()}}); ; {
-		place := code.Place(frame.PC)
+	w.climb(Frame{PC: PC{Address: registers.PC()}})
+	if w.End != LacksRegister {
+		return
+	}
+	if _, known := w.registers.Get(arch.Host.FP); !known {
+		w.findFramePointer()
+	}
+	_, hadAll := registers.Get(arch.Host.FP)
+	w.NeedsRegisters = !hadAll && w.End != Complete
+}
+
+// climb adds a frame, whose registers the walk has, and then its callers.
+func (w *Walk) climb(frame Frame) {
+	for found := true; found; {
+		place := w.code.Place(frame.PC)
 		if place == nil {
-			w.End, w.Missing = LacksCode, frame.Address
+			w.End = LacksCode
+			w.Missing = frame.Address
 			return
 		}
 		w.Frames = append(w.Frames, frame)
@@ -62,16 +81,14 @@ func (w *Walk) Run(registers Registers, memory Memory, code Code) {
 			w.End = Complete
 			return
 		}
-		var ok bool
-		if frame, ok = w.caller(frame.PC, place); !ok {
-			return
-		}
+		frame, found = w.caller(frame.PC, place)
 	}
 }
 
 // caller moves the registers to the caller's frame.
 func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
-	row, sp := place.Row, w.registers.SP()
+	row := place.Row
+	sp := w.registers.SP()
 	if row == nil {
 		if row = w.rowWithoutCFI(pc, place); row == nil {
 			return Frame{}, false
@@ -82,11 +99,13 @@ func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
 		return Frame{}, false
 	}
 	next := w.registers.SP()
-	// Only a frame that has popped its return address, as vfork does, is empty.
+	// A frame is empty only if its return address is in a register, as in vfork or in a leaf on arm64.
 	climbs := next > sp || next == sp && !pc.Return && slot == 0
 	const nearby = 64 << 10 // a signal frame with every vector register is smaller
 	if row.Signal && (!climbs || next-sp > nearby) {
-		w.Moves, w.Base, climbs = w.Moves+1, next, true
+		w.Moves++
+		w.Base = next
+		climbs = true
 	}
 	if !climbs || w.Moves > maxStacks || len(w.Frames) >= MaxFrames {
 		w.End = LacksRules
@@ -107,25 +126,34 @@ func (w *Walk) apply(row *cfi.Row) (slot uint64, ok bool) {
 		return 0, false
 	}
 	next := w.registers
-	next.known &^= 1 << RIP
-	next.Set(RSP, cfa)
+	next.Forget(arch.PC)
+	next.Set(arch.Host.SP, cfa)
 	for i := range row.Rules {
 		rule := &row.Rules[i]
 		value, from, ok := w.value(rule, []uint64{cfa})
 		switch {
 		case ok:
 			next.Set(rule.Column, value)
-		case rule.Column == RIP || rule.Column == RSP:
+		case rule.Column == arch.PC || rule.Column == arch.Host.SP:
 			return 0, false
 		default:
-			next.known &^= 1 << rule.Column
+			next.Forget(rule.Column)
 		}
-		if rule.Column == RIP {
+		if rule.Column == arch.PC {
 			slot = from
 		}
 	}
-	w.registers = next
-	_, ok = next.Get(RIP)
+	address, ok := next.Get(arch.PC)
+	if link := arch.Host.Link; link != arch.NoRegister && !row.Signal {
+		if !ok { // The function has left its return address where the call put it.
+			address, ok = w.Register(link)
+		}
+		next.Forget(link)
+	}
+	if ok {
+		next.Set(arch.PC, address&^arch.Host.SignatureBits)
+		w.registers = next
+	}
 	return slot, ok
 }
 
@@ -165,7 +193,8 @@ func (w *Walk) Register(number uint8) (uint64, bool) {
 func (w *Walk) Word(address uint64) (uint64, bool) {
 	value, ok := w.memory.Word(address)
 	if !ok {
-		w.End, w.Missing = LacksMemory, address
+		w.End = LacksMemory
+		w.Missing = address
 	}
 	return value, ok
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
 )
 
@@ -24,8 +25,8 @@ type program struct{}
 
 func (program) Place(pc PC) *Place {
 	return map[uint64]*Place{
-		root >> 8: {Root: true}, plain >> 8: {Row: pointerRow(RSP, 16, returnRule)}, pointered >> 8: {Row: bodyRow},
-		signal >> 8: {Row: SignalRow}, ruleless >> 8: {}, inferred >> 8: {Inferred: pointerRow(RSP, 24, returnRule)},
+		root >> 8: {Root: true}, plain >> 8: {Row: pointerRow(arch.Host.SP, 16, returnRule)}, pointered >> 8: {Row: bodyRow},
+		signal >> 8: {Row: SignalRow}, ruleless >> 8: {}, inferred >> 8: {Inferred: pointerRow(arch.Host.SP, 24, returnRule)},
 	}[pc.Within()>>8]
 }
 
@@ -36,11 +37,14 @@ func (p program) Bytes(address uint64, into []byte) bool {
 	return p.Place(PC{Address: address}) != nil
 }
 
+func (program) FrameSize(PC) (uint64, bool) { return 0, false }
+
 func walk(pc, bp uint64, words ...uint64) *Walk {
-	var registers Registers
-	registers.Set(RSP, stackAt)
-	if registers.Set(RIP, pc); bp != 0 {
-		registers.Set(RBP, bp)
+	var registers arch.Registers
+	registers.Set(arch.Host.SP, stackAt)
+	registers.Set(arch.PC, pc)
+	if bp != 0 {
+		registers.Set(arch.Host.FP, bp)
 	}
 	data, _ := binary.Append(nil, binary.LittleEndian, words)
 	w := &Walk{}

@@ -1,0 +1,112 @@
+package attach
+
+import (
+	"regexp"
+	"strconv"
+	"sync"
+	"time"
+
+	"pmprof/driver/internal/gdb"
+	"pmprof/driver/mi"
+)
+
+// patience is the deadline of a command while gdb is attached and working. One that does nothing is
+// given up on much sooner.
+const patience = time.Minute
+
+// debugger is a gdb that attaches, and its news of threads that have stopped.
+type debugger struct {
+	*gdb.Session
+	// news is rung when there are stops.
+	news chan struct{}
+	// threads holds gdb's threads by their ids in the kernel.
+	threads map[int]threadInfo
+
+	mu    sync.Mutex
+	stops []mi.Record
+}
+
+type threadInfo struct {
+	// id is gdb's own number.
+	id, name string
+	stopped  bool
+}
+
+func startDebugger(options gdb.Options, nonStop bool) (*debugger, error) {
+	d := &debugger{news: make(chan struct{}, 1)}
+	options.Notify = d.notify
+	var err error
+	if d.Session, err = gdb.Start(options); err != nil {
+		return nil, err
+	}
+	if nonStop {
+		// In all-stop mode gdb would interrupt with a SIGINT, which a thread in sigwait takes for real.
+		// The other two shorten a stop: no source line is printed for it, and the stack is read by pages.
+		err = d.Set("mi-async on", "non-stop on", "print frame-info short-location", "dcache line-size 4096")
+	}
+	if err == nil {
+		err = d.PassSignals()
+	}
+	if err == nil {
+		err = d.PrepareEvaluation()
+	}
+	if err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *debugger) notify(record mi.Record) {
+	if record.Kind != mi.Exec || record.Class != "stopped" {
+		return
+	}
+	d.mu.Lock()
+	d.stops = append(d.stops, record)
+	d.mu.Unlock()
+	select {
+	case d.news <- struct{}{}:
+	default:
+	}
+}
+
+func (d *debugger) takeStops() []mi.Record {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	stops := d.stops
+	d.stops = nil
+	return stops
+}
+
+// kernelID matches "LWP 7", "process 7", "Thread 5.7" and "Thread 0x7f31c0 (LWP 7)".
+var kernelID = regexp.MustCompile(`(?:LWP |process |Thread \d+\.|Thread )(\d+)\b`)
+
+// listThreads asks gdb for its threads.
+func (d *debugger) listThreads() error {
+	reply, err := d.Run(patience, "-thread-info")
+	d.threads = map[int]threadInfo{}
+	for _, item := range reply.Get("threads").Items {
+		if match := kernelID.FindStringSubmatch(item.Str("target-id")); match != nil {
+			tid, _ := strconv.Atoi(match[1])
+			d.threads[tid] = threadInfo{item.Str("id"), item.Str("name"), item.Str("state") == "stopped"}
+		}
+	}
+	return unlessRefused(err)
+}
+
+// do runs a command that gdb may refuse, as it does when the thread has just ended.
+func (d *debugger) do(command string) error {
+	_, err := d.Run(patience, command)
+	return unlessRefused(err)
+}
+
+func unlessRefused(err error) error {
+	if gdb.Refused(err) {
+		return nil
+	}
+	return err
+}
+
+// ping finds out that gdb hangs even when nothing is wanted of it: the process's signals and new
+// threads wait for gdb all the same.
+func (d *debugger) ping() error { return d.do("-gdb-show confirm") }

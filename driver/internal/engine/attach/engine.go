@@ -1,0 +1,210 @@
+// Package attach is the gdb engine: a gdb stays attached in non-stop mode, and stops one thread at a
+// time for its backtrace. It also reads core files and gdbserver.
+package attach
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"pmprof/driver/internal/engine"
+	"pmprof/driver/internal/osthread"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/threads"
+)
+
+const (
+	// MaxProcesses is how many processes the engine takes. Each has a gdb, with its own symbols.
+	MaxProcesses = 8
+	// promptly is how long a thread may take to stop before the next one is asked too.
+	promptly = 3 * time.Millisecond
+)
+
+// Engine belongs to the sampling goroutine, but for Abandon and Helpers.
+type Engine struct {
+	engine.Shared
+	poller threads.Poller
+	// requests are those that may be unfinished, and last is the latest.
+	requests map[*threads.Thread]*request
+	last     *request
+	// leaving counts the processes that were removed and are still being let go.
+	leaving sync.WaitGroup
+
+	mu        sync.Mutex
+	processes map[int]*process
+	failure   error
+	abandoned bool
+}
+
+// Check says what this host lacks for the engine, if anything.
+func Check() error { return proc.CheckSyscallFile() }
+
+// Open returns an engine for the roster's processes. It stops nothing yet.
+func Open(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
+	e := &Engine{Shared: shared, requests: map[*threads.Thread]*request{}, processes: map[int]*process{}}
+	e.poller = threads.Poller{Roster: roster, Reader: e, Traced: true}
+	return e, roster.Open(e)
+}
+
+// ProcessAdded prepares a gdb for a process, which is sampled once that has its symbols and has attached.
+func (e *Engine) ProcessAdded(p *threads.Process) error {
+	if err := e.CheckSandbox(p.PID); err != nil {
+		return err
+	}
+	if group := proc.FrozenBy(p.PID); group != "" {
+		return fmt.Errorf("its control group %s is frozen, and gdb can attach only to threads that may run; thaw it, or use another engine", group)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.processes) >= MaxProcesses {
+		return fmt.Errorf("the gdb engine samples at most %d processes at a time; use --engine snapshot for more", MaxProcesses)
+	}
+	e.processes[p.PID] = startProcess(p.PID, e.Shared, e.fail)
+	return nil
+}
+
+// ProcessRemoved ends a process's gdb, without waiting for it.
+func (e *Engine) ProcessRemoved(p *threads.Process) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.leaving.Go(e.processes[p.PID].close)
+	delete(e.processes, p.PID)
+}
+
+// ThreadRemoved forgets a thread that has ended.
+func (e *Engine) ThreadRemoved(t *threads.Thread) {
+	delete(e.requests, t)
+	e.processes[t.Process.PID].known.forget(t.TID)
+}
+
+func (e *Engine) fail(err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.failure == nil && !e.abandoned {
+		e.failure = err
+	}
+}
+
+func (e *Engine) err() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.failure
+}
+
+func (e *Engine) all() []*process {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Collect(maps.Values(e.processes))
+}
+
+// Start waits until every process can be sampled.
+func (e *Engine) Start(ctx context.Context) error {
+	for _, p := range e.all() {
+		select {
+		case <-p.connect():
+		case <-ctx.Done():
+			p.abandon()
+		}
+	}
+	return e.err()
+}
+
+// Round first waits for what gdb still owes of the last round. A stack counts once for each round that its
+// reading is under way, which is right only while the thread itself is the cause.
+func (e *Engine) Round(tick engine.Tick) ([]rounds.Change, error) {
+	for t, r := range e.requests {
+		e.awaitOwnDelay(r)
+		if r.reading.IsFinished() {
+			delete(e.requests, t)
+		}
+	}
+	if err := e.err(); err != nil {
+		return nil, err
+	}
+	changes, err := e.poller.Round(tick.Time)
+	e.awaitOwnDelay(e.last)
+	return changes, err
+}
+
+// awaitOwnDelay waits for a request, unless its thread is slow to stop. Waiting for that would cost ticks
+// just when the thread is in a long call, and so skew its counts.
+func (e *Engine) awaitOwnDelay(r *request) {
+	for r != nil && !r.process.abandoned() {
+		select {
+		case <-r.reading.Done():
+			return
+		case <-time.After(promptly - min(time.Since(r.made), promptly/2)):
+		}
+		if status, _ := proc.ReadStatus(r.thread.TID); status.State != 't' && status.StopPending() {
+			return
+		}
+	}
+}
+
+// Serve has nothing to do, since each process has a goroutine that serves its threads.
+func (e *Engine) Serve() {}
+
+// Idle waits. It may return early.
+func (e *Engine) Idle(until time.Time) { osthread.Sleep(until) }
+
+// Read implements threads.Reader.
+func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Reading, volatile bool) {
+	// Only a stack that was recalled is reused, so that one with a captured function never is.
+	volatile = len(e.Captures) > 0
+	if r := e.requests[t]; r != nil && !r.reading.IsFinished() {
+		return r.reading, volatile
+	}
+	p := e.processes[t.Process.PID]
+	if sleep != nil {
+		if result, known := p.known.recall(t.TID, &sleep.Syscall); known {
+			if !t.StillIn(sleep) {
+				return nil, false
+			}
+			return rounds.Finished(result), false
+		}
+	}
+	e.awaitOwnDelay(e.last)
+	e.last = p.request(t, sleep)
+	e.requests[t] = e.last
+	return e.last.reading, volatile
+}
+
+// Stop finishes every reading and detaches.
+func (e *Engine) Stop() {
+	var released sync.WaitGroup
+	for _, p := range e.all() {
+		released.Go(p.release)
+	}
+	released.Wait()
+	e.leaving.Wait()
+}
+
+// Abandon stops waiting for symbols.
+func (e *Engine) Abandon() {
+	e.mu.Lock()
+	e.abandoned = true
+	e.mu.Unlock()
+	for _, p := range e.all() {
+		p.abandon()
+	}
+}
+
+// Helpers returns the pids of the gdbs.
+func (e *Engine) Helpers() (pids []int) {
+	for _, p := range e.all() {
+		if d := p.debugger.Load(); d != nil {
+			pids = append(pids, d.PID)
+		}
+	}
+	return pids
+}
+
+// Close ends every gdb.
+func (e *Engine) Close() {
+	e.poller.Roster.Close()
+	e.leaving.Wait()
+}

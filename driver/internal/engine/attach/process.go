@@ -1,0 +1,167 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"pmprof/driver/internal/engine"
+	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/guard"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/threads"
+	"pmprof/driver/internal/walk"
+)
+
+// patrolPeriod is how often a process's goroutine looks after gdb and after threads that are late.
+const patrolPeriod = 100 * time.Millisecond
+
+// process is a local process with the goroutine that drives its gdb. That goroutine lets a thread
+// go as soon as it has stopped, whatever the sampling goroutine is doing.
+type process struct {
+	engine.Shared
+	pid   int
+	fail  func(error)
+	known knownStacks
+	// jobs run on the goroutine, in order.
+	jobs chan func() error
+	// debugger is nil without a gdb. listening says that samples can be asked for.
+	debugger  atomic.Pointer[debugger]
+	listening atomic.Bool
+	// wanted ends with abandon, after which no gdb is started and no sample taken.
+	wanted  context.Context
+	abandon context.CancelFunc
+
+	// connected is closed when the latest connect is over, and stopLoading cuts that short if gdb has
+	// not reached the process yet. Both are the sampling goroutine's.
+	connected   <-chan struct{}
+	stopLoading context.CancelFunc
+
+	// The rest is the goroutine's own.
+	finisher
+	layout *gdb.Layout
+	// guard is set while gdb is attached.
+	guard *guard.Guard
+	// attachPerThread says that gdb attaches to a thread for each sample, and to nothing in between.
+	attachPerThread bool
+	// stopping says that the process has been passed a job stop.
+	stopping bool
+	// asked holds the threads that were asked to stop, by gdb's numbers.
+	asked  map[string]*request
+	broken bool
+}
+
+func startProcess(pid int, shared engine.Shared, fail func(error)) *process {
+	p := &process{Shared: shared, pid: pid, fail: fail, jobs: make(chan func() error, 1024), asked: map[string]*request{}}
+	p.wanted, p.abandon = context.WithCancel(context.Background())
+	p.code = walk.NewProcess(shared.Library.NewSpace(pid))
+	go p.serve()
+	return p
+}
+
+func (p *process) serve() {
+	patrol := time.NewTicker(patrolPeriod)
+	defer patrol.Stop()
+	for {
+		var news <-chan struct{}
+		if d := p.debugger.Load(); d != nil {
+			news = d.news
+		}
+		select {
+		case job, open := <-p.jobs:
+			if !open {
+				return
+			}
+			p.check(errors.Join(p.serveStops(), job()))
+		case <-news:
+			p.check(p.serveStops())
+		case <-patrol.C:
+			p.check(p.patrol())
+		}
+	}
+}
+
+// check frees the process after a failure, which ends the run unless the process has ended too.
+func (p *process) check(err error) {
+	if err == nil {
+		return
+	}
+	if d := p.debugger.Load(); d != nil {
+		d.Kill()
+	}
+	p.broken = true
+	p.disconnect()
+	if _, alive := proc.LiveThread(p.pid); alive && !p.abandoned() {
+		p.fail(fmt.Errorf("sample process %d: %w", p.pid, err))
+	}
+}
+
+// run queues a job. The channel is closed when it is done, and a failure dealt with.
+func (p *process) run(job func() error) <-chan struct{} {
+	done := make(chan struct{})
+	p.jobs <- func() error {
+		defer close(done)
+		p.check(job())
+		return nil
+	}
+	return done
+}
+
+func (p *process) abandoned() bool { return p.wanted.Err() != nil }
+
+// connect starts gdb and attaches, unless that is done or under way.
+func (p *process) connect() <-chan struct{} {
+	if p.connected != nil {
+		select {
+		case <-p.connected:
+		default:
+			return p.connected
+		}
+	}
+	ctx, cancel := context.WithCancel(p.wanted)
+	p.stopLoading = cancel
+	p.connected = p.run(func() error {
+		defer cancel()
+		if p.broken || p.guard != nil || ctx.Err() != nil {
+			return nil
+		}
+		return p.attach(ctx)
+	})
+	return p.connected
+}
+
+// request has the goroutine read a thread. Until gdb has attached, there is no sample.
+func (p *process) request(t *threads.Thread, sleep *proc.Sleep) *request {
+	r := &request{process: p, thread: t, sleep: sleep, reading: rounds.Pending(), made: time.Now()}
+	switch {
+	case p.abandoned(): // A round of many threads takes long, and need not be finished.
+		r.giveUp()
+	case !p.listening.Load():
+		p.connect()
+		r.giveUp()
+	default:
+		p.jobs <- func() error { return p.ask(r) }
+	}
+	return r
+}
+
+// release finishes every reading and ends gdb.
+func (p *process) release() {
+	if p.stopLoading != nil {
+		p.stopLoading()
+	}
+	<-p.run(func() error {
+		defer p.disconnect()
+		return p.drain()
+	})
+}
+
+func (p *process) close() {
+	p.release()
+	p.abandon()
+	close(p.jobs)
+	p.code.Close()
+}

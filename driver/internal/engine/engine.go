@@ -1,0 +1,56 @@
+// Package engine says what a way to read stacks must do. Each engine is a package below this one.
+package engine
+
+import (
+	"context"
+	"time"
+
+	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/meter"
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/symbols"
+	"pmprof/stacks"
+)
+
+// Engine takes rounds. It may ask about each thread when a round is due, or be handed samples in between.
+// Start, Round, Idle and Stop are called from one OS thread, which ends after Stop. After a hold, another
+// calls Start again.
+type Engine interface {
+	// Start does all that must not count as time sampled. Stop is called even if it fails.
+	Start(ctx context.Context) error
+	// Round returns how the threads differ from the round before. With an error there is no round.
+	Round(tick Tick) ([]rounds.Change, error)
+	// Idle waits for the next round. It may return early.
+	Idle(until time.Time)
+	// Stop finishes every reading and lets go of every thread.
+	Stop()
+	// Close frees all that is left.
+	Close()
+}
+
+// Tick is the moment of a round.
+type Tick struct {
+	Time time.Time
+	// Period is the average time between rounds at present.
+	Period time.Duration
+}
+
+// Debugger is an engine that runs gdbs of its own. Any goroutine may call these methods.
+type Debugger interface {
+	// Helpers returns the pids of the gdbs.
+	Helpers() []int
+	// Abandon stops waiting for them to load symbols.
+	Abandon()
+}
+
+// Shared is what all engines of a run work with. It outlives the processes that are sampled.
+type Shared struct {
+	Library  *module.Library
+	Namer    *symbols.Namer
+	Meter    *meter.Meter
+	GDB      gdb.Options
+	Captures []stacks.Capture
+	// IgnoreSeccomp lets an engine stop the threads of a sandboxed process even where that could kill it.
+	IgnoreSeccomp bool
+}

@@ -1,0 +1,50 @@
+package snapshot
+
+import (
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/walk"
+)
+
+// readSleeper reads a thread without stopping it, and returns false if it woke meanwhile. It leaves the
+// reading unfinished only if the walk needs a register that /proc does not show, and the thread would
+// never learn of a stop.
+func (e *Engine) readSleeper(th *thread, sleep *proc.Sleep) bool {
+	still := walk.Still{
+		Process: th.Process.Code, Extent: &th.Extent, Registers: sleep.Registers(),
+		Unmoved: func() bool { return th.StillIn(sleep) },
+	}
+	outcome := e.walker.TryRead(still)
+	if outcome == walk.NeedsFiles {
+		e.slowly(func() { outcome = e.walker.Read(still) })
+	}
+	if outcome == walk.Moved {
+		return false
+	}
+	addresses := e.walker.Addresses()
+	if !e.walker.NeedsRegisters {
+		e.finish(th, addresses, sleep)
+		return true
+	}
+	if known, found := th.sleeps.Recognise(&sleep.Syscall, th.Process.Code); found {
+		if !th.StillIn(sleep) {
+			return false
+		}
+		e.finish(th, known, sleep)
+		return true
+	}
+	th.partial = addresses
+	// In a sandbox, a stop would make a timeout start over.
+	th.learnSandbox()
+	if th.sandboxed || !sleep.SurvivesStop() {
+		e.Meter.Note("some stacks of sleeping threads are truncated, because finishing them takes a stop that the thread would notice; --engine kernel needs none")
+		th.giveUp()
+	}
+	return true
+}
+
+func (th *thread) learnSandbox() {
+	if !th.sandboxed {
+		status, _ := proc.ReadStatus(th.TID)
+		th.sandboxed = status.Sandboxed
+	}
+}

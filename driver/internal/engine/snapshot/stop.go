@@ -1,0 +1,127 @@
+package snapshot
+
+import (
+	"cmp"
+
+	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/ptrace"
+	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/walk"
+)
+
+// startStop asks a thread to stop, for its unfinished reading.
+func (e *Engine) startStop(th *thread) {
+	th.tries++
+	stop, err := e.request(th, false)
+	if err != nil {
+		e.refused(th, err)
+		return
+	}
+	e.expect(th, stop)
+}
+
+// expect notes that a stop is under way.
+func (e *Engine) expect(th *thread, stop *ptrace.Stop) {
+	th.stop = stop
+	e.stopping[th] = struct{}{}
+}
+
+func (e *Engine) request(th *thread, hold bool) (*ptrace.Stop, error) {
+	stop := &ptrace.Stop{
+		TID: th.TID, Plan: e.walker.Plan(th.Process.Code, &th.Extent),
+		Spin: th.skipSpins == 0, Hold: hold, Sandboxed: th.sandboxed, Owner: th,
+	}
+	if err := e.tracer.Start(stop); err != nil {
+		e.walker.Recycle(stop.Plan)
+		return nil, err
+	}
+	// A thread that waits for a CPU does not stop sooner for our spinning, least of all on that CPU.
+	const retryAfter = 2
+	th.skipSpins = max(th.skipSpins-1, 0)
+	if stop.Spin && !stop.Prompt {
+		th.skipSpins = retryAfter
+	}
+	if stop.Prompt {
+		e.prompt++
+	} else {
+		e.slow++
+	}
+	return stop, nil
+}
+
+// refused finishes the reading of a thread that could not be attached to.
+func (e *Engine) refused(th *thread, err error) {
+	if proc.Gone(err) || !proc.Alive(th.TID) {
+		th.reading.Finish(rounds.Result{})
+		return
+	}
+	err = cmp.Or(proc.CheckUntraced(th.TID), proc.Explain(th.TID, err))
+	e.Meter.Note("some stacks of process %d are truncated, because its threads could not be stopped: %v", th.Process.PID, err)
+	th.giveUp()
+}
+
+// giveUp finishes the reading with what is known without a stop.
+func (th *thread) giveUp() {
+	th.reading.Finish(rounds.Result{Addresses: cmp.Or(th.partial, walk.Unknown)})
+}
+
+// stopped takes the result of a stop. The thread is running again.
+func (e *Engine) stopped(stop *ptrace.Stop) {
+	th, ours := stop.Owner.(*thread)
+	if !ours {
+		return
+	}
+	defer e.walker.Recycle(stop.Plan)
+	th.stop = nil
+	th.sandboxed = stop.Sandboxed
+	delete(e.stopping, th)
+	if !stop.Gone {
+		e.Meter.Stopped(&th.Pauses, stop.Pause, stop.Interrupted())
+	}
+	switch {
+	case th.reading.IsFinished():
+	case stop.Gone || e.threads[th.Thread] == nil:
+		th.reading.Finish(rounds.Result{})
+	case arch.Host.Is32Bit(&stop.Context):
+		e.Meter.Note("process %d runs 32-bit code, whose stacks are truncated; use --engine gdb", th.Process.PID)
+		th.giveUp()
+	default:
+		e.readStopped(th, stop)
+	}
+}
+
+func (e *Engine) readStopped(th *thread, stop *ptrace.Stop) {
+	c := stop.Copy()
+	if e.walk(th, c) && th.tries < walk.MaxCopies {
+		e.retake(th)
+		return
+	}
+	addresses := e.walker.Addresses()
+	if th.partial != nil {
+		th.sleeps.Learn(c.Registers.PC(), c.Registers.SP(), e.walker.Slots(), addresses)
+	}
+	e.finish(th, addresses, nil)
+}
+
+// retake gets a better copy of a thread. One that has gone to sleep since is not stopped again.
+func (e *Engine) retake(th *thread) {
+	if th.partial == nil {
+		runs, _ := th.Runs()
+		if call, _ := th.Syscall(); call != nil {
+			e.readSleeper(th, &proc.Sleep{Syscall: *call, Runs: runs})
+		}
+	}
+	if !th.reading.IsFinished() {
+		e.startStop(th)
+	}
+}
+
+// walk leaves its result in e.walker, and says whether a new copy would be better.
+func (e *Engine) walk(th *thread, c walk.Copy) (again bool) {
+	if !e.walker.TryRun(th.Process.Code, c) {
+		e.slowly(func() { e.walker.Run(th.Process.Code, c) })
+	}
+	// The modules on a sleeper's stack cannot have been replaced, so it is not stopped again for their headers.
+	return e.walker.Teach(&th.Extent) || e.walker.Unsure && th.partial == nil
+}

@@ -1,0 +1,100 @@
+package meter
+
+import (
+	"fmt"
+	"slices"
+)
+
+const (
+	// maxOfAKind keeps a process tree that goes on making the same kind of trouble from filling the screen.
+	maxOfAKind = 3
+	// maxReasons bounds the reasons of a capture that are told apart, since one may hold an address.
+	maxReasons = 4
+)
+
+// notes are the warnings of a run. Their formats tell their kinds, so none can crowd out another kind.
+type notes struct {
+	kinds []*kind
+	// misses counts the samples without a value, by capture and reason.
+	misses map[string]map[string]int
+}
+
+type kind struct {
+	format    string
+	sentences []string
+	more      bool
+}
+
+func (n *notes) kind(format string) *kind {
+	for _, known := range n.kinds {
+		if known.format == format {
+			return known
+		}
+	}
+	added := &kind{format: format}
+	n.kinds = append(n.kinds, added)
+	return added
+}
+
+// Note records a warning, once.
+func (m *Meter) Note(format string, args ...any) {
+	sentence := fmt.Sprintf(format, args...)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch k := m.notes.kind(format); {
+	case slices.Contains(k.sentences, sentence):
+	case len(k.sentences) < maxOfAKind:
+		k.sentences = append(k.sentences, sentence)
+	default:
+		k.more = true
+	}
+}
+
+// NoteIf records a warning whose figures change during the run. It replaces the last one of its format,
+// or withdraws that if it no longer holds.
+func (m *Meter) NoteIf(holds bool, format string, args ...any) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	k := m.notes.kind(format)
+	k.sentences = nil
+	if holds {
+		k.sentences = []string{fmt.Sprintf(format, args...)}
+	}
+}
+
+// Missed records that captures gave no value: the reasons, by name.
+func (m *Meter) Missed(reasons map[string]string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.notes.misses == nil {
+		m.notes.misses = map[string]map[string]int{}
+	}
+	for capture, reason := range reasons {
+		counts := m.notes.misses[capture]
+		if counts == nil {
+			counts = map[string]int{}
+			m.notes.misses[capture] = counts
+		}
+		if counts[reason] == 0 && len(counts) >= maxReasons {
+			reason = "other reasons"
+		}
+		counts[reason]++
+	}
+}
+
+func (n *notes) sentences() (all []string) {
+	for _, k := range n.kinds {
+		all = append(all, k.sentences...)
+		if k.more {
+			all[len(all)-1] += " (and more of this kind)"
+		}
+	}
+	var missed []string
+	for capture, counts := range n.misses {
+		for reason, count := range counts {
+			missed = append(missed, fmt.Sprintf("capture %s had no value in %d of its samples: %s", capture, count, reason))
+		}
+	}
+	slices.Sort(missed)
+	return append(all, missed...)
+}

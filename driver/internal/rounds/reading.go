@@ -1,0 +1,88 @@
+// Package rounds carries what the engines have read from the sampling goroutine to the one that has it
+// named, and there puts whole rounds together. Only what changed is carried, so sleeping threads cost nothing.
+package rounds
+
+import (
+	"pmprof/driver/internal/walk"
+	"pmprof/stacks"
+)
+
+// Result is what was read of a thread. With neither Addresses nor Named there is no sample, as when the
+// thread ended first.
+type Result struct {
+	Addresses *walk.Addresses
+	// Named takes the place of Addresses for a stack that an attached gdb has read. It is leaf first too.
+	Named []stacks.Frame
+	// Kernel holds the addresses of the kernel's frames, leaf first.
+	Kernel []uint64
+	// Values are the captured ones, by name.
+	Values map[string]string
+}
+
+// Reading is one reading of a thread's stack, which may still be under way. It stands for the thread in
+// every round until it is replaced. So a thread that is slow to stop is credited for each round that it
+// kept us waiting.
+type Reading struct {
+	done   chan struct{}
+	result Result
+	// named belongs to the goroutine that puts the rounds together.
+	named *namedResult
+}
+
+// Pending returns a reading that is still under way.
+func Pending() *Reading { return &Reading{done: make(chan struct{})} }
+
+var alreadyDone = func() chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()
+
+// Finished returns a reading that has its result.
+func Finished(result Result) *Reading { return &Reading{done: alreadyDone, result: result} }
+
+// Finish gives a pending reading its result, unless it has one. Only one goroutine may call it.
+func (r *Reading) Finish(result Result) {
+	if !r.IsFinished() {
+		r.result = result
+		close(r.done)
+	}
+}
+
+// Done is closed once the reading is finished.
+func (r *Reading) Done() <-chan struct{} { return r.done }
+
+// IsFinished says whether the reading has its result.
+func (r *Reading) IsFinished() bool {
+	select {
+	case <-r.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// IsEmpty says that the reading is finished, and has no sample.
+func (r *Reading) IsEmpty() bool {
+	return r.IsFinished() && r.result.Addresses == nil && r.result.Named == nil
+}
+
+// Change says how a thread differs from the round before. Without a Reading, it leaves the rounds.
+type Change struct {
+	// Key is the same in all changes of one thread, and never that of another.
+	Key      int
+	Thread   *stacks.Thread
+	State    stacks.State
+	Activity stacks.Activity
+	Wait     *stacks.Wait
+	Reading  *Reading
+}
+
+// size returns about how many bytes the change keeps in memory.
+func (c *Change) size() int {
+	const overhead = 256
+	if c.Reading != nil && c.Reading.IsFinished() && c.Reading.result.Addresses != nil {
+		return overhead + c.Reading.result.Addresses.Size()
+	}
+	return overhead
+}

@@ -1,0 +1,135 @@
+package symbols
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/stub"
+	"pmprof/stacks"
+)
+
+// thread is gdb's number for the stub's one thread.
+const thread = "1"
+
+// backend is a gdb that is connected to a stub.
+type backend struct {
+	*gdb.Session
+	layout *gdb.Layout
+	stub   stub.Stub
+}
+
+func startBackend(options gdb.Options) (*backend, error) {
+	session, err := gdb.Start(options)
+	if err != nil {
+		return nil, err
+	}
+	b := &backend{Session: session}
+	if b.layout, err = gdb.NewLayout(session); err != nil {
+		session.Close()
+		return nil, err
+	}
+	if err = b.Set(gdb.NativeTarget...); err == nil {
+		// Without its caches gdb reads just the bytes that it needs, so the edge of a copy is no trouble.
+		err = b.Set("stack-cache off", "code-cache off", "remotetimeout 3600")
+	}
+	if err == nil {
+		err = b.PrepareEvaluation()
+	}
+	if err == nil {
+		err = b.connect()
+	}
+	if err != nil {
+		b.close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *backend) close() {
+	b.Close()
+	b.layout.Close()
+}
+
+// connect serves the stub on a socket in a folder that only we can enter, and removes both once gdb
+// is through.
+func (b *backend) connect() error {
+	path, err := os.MkdirTemp("", "pmprof-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(path)
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	socket := module.FilePath(folder) + "/stub" // short enough for a socket, whatever TMPDIR is
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	b.stub.Show(blank(0))
+	go func() {
+		if connection, err := listener.Accept(); err == nil {
+			defer connection.Close()
+			b.stub.Serve(connection)
+		}
+	}()
+	if _, err := b.Run(time.Minute, "-target-select remote "+socket); err != nil {
+		return fmt.Errorf("connect gdb to the stub: %w", err)
+	}
+	return nil
+}
+
+// blank is a thread at pc whose other registers and memory are all zero: gdb finds the frames at
+// pc, and then a return address of 0.
+func blank(pc uint64) stub.View {
+	view := stub.View{Read: func(_ uint64, into []byte) int { return len(into) }}
+	for number := range uint8(arch.PC) {
+		view.Registers.Set(number, 0x10000)
+	}
+	view.Registers.Set(arch.PC, pc)
+	return view
+}
+
+// show has gdb look at another thread. Unlike a resume and a stop, this does not make gdb hide an
+// inlined function whose first instruction is next.
+func (b *backend) show(view stub.View) {
+	b.stub.Show(view)
+	b.Send(gdb.CLI("maintenance flush register-cache"))
+}
+
+// maxInlined is how deep inlining is followed.
+const maxInlined = 256
+
+// frames names a site: the functions inlined there, innermost first, and the one they are in.
+func (b *backend) frames(site *module.Site) ([]stacks.Frame, error) {
+	bias, err := b.layout.Somewhere(site.Module)
+	if err != nil {
+		return nil, err
+	}
+	pc := bias + site.Address
+	b.show(blank(pc))
+	listed, err := b.ListFrames(gdb.Patience, thread, 0, maxInlined)
+	if err != nil {
+		return nil, err
+	}
+	var frames []gdb.Frame
+	for _, f := range listed {
+		if f.Address == pc {
+			f.Inlined = true
+			frames = append(frames, gdb.Frame{Frame: gdb.Merge(site, f.Frame), Address: pc})
+		}
+	}
+	if len(frames) == 0 {
+		return []stacks.Frame{site.Frame}, nil
+	}
+	frames[len(frames)-1].Inlined = false
+	return b.Named(frames)
+}

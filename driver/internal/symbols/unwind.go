@@ -1,0 +1,50 @@
+package symbols
+
+import (
+	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/stub"
+	"pmprof/driver/internal/unwind"
+	"pmprof/driver/internal/walk"
+	"pmprof/stacks"
+)
+
+// finish has gdb unwind a copy that the walk could not. It returns nil unless gdb reaches the root.
+// mu must be held.
+func (n *Namer) finish(unfinished *walk.Unfinished) (stack *stacks.Stack) {
+	if unfinished == nil || !unfinished.Promising() {
+		return nil
+	}
+	n.use(func(b *backend) error {
+		backtrace, err := b.backtrace(unfinished)
+		if err != nil || !backtrace.Complete {
+			return err
+		}
+		frames, err := b.Named(backtrace.Frames)
+		if err == nil {
+			stack = n.intern(frames)
+		}
+		return err
+	})
+	unfinished.Tried(stack != nil)
+	return stack
+}
+
+func (b *backend) backtrace(unfinished *walk.Unfinished) (*gdb.Backtrace, error) {
+	if err := b.layout.Match(unfinished.Mappings); err != nil {
+		return nil, err
+	}
+	b.show(viewOf(unfinished.Copy))
+	return b.Backtrace(gdb.Patience, thread, func(pc unwind.PC) *module.Site {
+		if m := module.Find(unfinished.Mappings, pc.Within()); m != nil {
+			return m.Inspect(pc)
+		}
+		return nil
+	}, nil)
+}
+
+func viewOf(c walk.Copy) stub.View {
+	return stub.View{Registers: c.Registers, Read: func(address uint64, into []byte) int {
+		return copy(into, c.Memory.From(address))
+	}}
+}

@@ -1,0 +1,83 @@
+package threads
+
+import (
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/walk"
+	"pmprof/stacks"
+)
+
+// Process is a process on the roster.
+type Process struct {
+	*proc.Process
+	Name string
+	// Code is empty until an engine has it read the mappings.
+	Code *walk.Process
+
+	threads map[int]*Thread
+	// readerGone says that the thread through which Code reads has ended, and that there is no other yet.
+	readerGone bool
+	listed     *stacks.Process
+	identities map[stacks.Thread]*stacks.Thread
+
+	title string
+	// titleRead and titleChanged are the rounds in which the title was last read, and last found changed.
+	titleRead, titleChanged int
+
+	// order holds the threads as a Poller found them, and count is their number when it last listed them.
+	order []*Thread
+	count int
+}
+
+// Find returns the process's thread with an id, or nil.
+func (p *Process) Find(tid int) *Thread { return p.threads[tid] }
+
+// intern keeps a server that switches between a few titles from making a new identity at each switch.
+func (p *Process) intern(identity stacks.Thread) *stacks.Thread {
+	const maxIdentities = 64
+	if p.identities[identity] == nil {
+		if len(p.identities) >= maxIdentities {
+			clear(p.identities)
+		}
+		p.identities[identity] = &identity
+	}
+	return p.identities[identity]
+}
+
+// Describe notes a process's name, and its command line, which changes with that at an exec.
+func (r *Roster) Describe(p *Process, name string) {
+	p.Name = name
+	p.listed = r.meter.List(p.listed, stacks.Process{PID: p.PID, Name: name, Command: proc.Command(p.PID)})
+	r.readTitle(p)
+	r.showAgain(p)
+}
+
+// Ran says that a thread of the process has run since the last round, and so may have changed its title.
+// A title that has long stayed the same is read less often.
+func (r *Roster) Ran(p *Process) {
+	const long, roundsApart = 500, 16
+	wait := 1
+	if r.round-p.titleChanged > long {
+		wait = roundsApart
+	}
+	if r.round-p.titleRead >= wait && r.readTitle(p) {
+		r.showAgain(p)
+	}
+}
+
+func (r *Roster) readTitle(p *Process) (changed bool) {
+	title := p.Title()
+	p.titleRead = r.round
+	if title == p.title || title == "" { // A process that is exiting has none.
+		return false
+	}
+	p.title = title
+	p.titleChanged = r.round
+	return true
+}
+
+// showAgain passes a change of the process's name or title on to all its threads.
+func (r *Roster) showAgain(p *Process) {
+	for _, t := range p.threads {
+		r.Show(t, t.shown)
+	}
+}

@@ -1,0 +1,217 @@
+// Package threads knows which processes and threads there are, and what the rounds say of each at present.
+// Its Poller also finds out which of them have run, for the engines that are not told so by the kernel.
+package threads
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"pmprof/driver/internal/meter"
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/walk"
+	"pmprof/stacks"
+)
+
+// ErrExited ends a run whose processes have all exited.
+var ErrExited = errors.New("the process exited")
+
+// Targets says what to sample.
+type Targets struct {
+	PIDs []int
+	// Follow is the name of a process that is looked for whenever there is none.
+	Follow string
+	// Children adds the descendants.
+	Children  bool
+	Selection stacks.Selection
+}
+
+// Listener is an engine, as far as it must know who comes and goes.
+type Listener interface {
+	// ProcessAdded may refuse the process.
+	ProcessAdded(p *Process) error
+	ProcessRemoved(p *Process)
+	ThreadRemoved(t *Thread)
+}
+
+// Roster belongs to the sampling goroutine.
+type Roster struct {
+	targets  Targets
+	listener Listener
+	library  *module.Library
+	meter    *meter.Meter
+
+	processes map[int]*Process
+	// order holds the processes as they came.
+	order   []*Process
+	lastKey int
+	// round counts the rounds, and changes is the one being taken.
+	round   int
+	changes []rounds.Change
+	// failure is why the last process that left could no longer be sampled, or nil if it exited.
+	failure error
+
+	// followed is the process of Targets.Follow, and nextSearch is when to look for it if there is none.
+	followed   *Process
+	nextSearch time.Time
+}
+
+// NewRoster returns an empty roster.
+func NewRoster(targets Targets, library *module.Library, meter *meter.Meter) *Roster {
+	return &Roster{targets: targets, library: library, meter: meter, processes: map[int]*Process{}}
+}
+
+// Open adds the targets that exist now, and from then on tells the listener of every change.
+func (r *Roster) Open(listener Listener) error {
+	r.listener = listener
+	for _, pid := range r.targets.PIDs {
+		if _, err := r.open(pid); err != nil {
+			return fmt.Errorf("attach to %d: %w", pid, err)
+		}
+	}
+	r.AddDescendants()
+	r.follow()
+	return nil
+}
+
+// Processes returns the processes as they came. The slice must not be changed.
+func (r *Roster) Processes() []*Process { return r.order }
+
+// Find returns the process with a pid, or nil.
+func (r *Roster) Find(pid int) *Process { return r.processes[pid] }
+
+// WantsChildren says whether descendants are sampled too.
+func (r *Roster) WantsChildren() bool { return r.targets.Children }
+
+func (r *Roster) open(pid int) (*Process, error) {
+	files, err := proc.Open(pid)
+	if err != nil {
+		return nil, err
+	}
+	name, _ := files.Name()
+	tid, _ := proc.LiveThread(pid)
+	return r.admit(files, name, r.library.NewSpace(tid))
+}
+
+func (r *Roster) admit(files *proc.Process, name string, space *module.Space) (*Process, error) {
+	p := &Process{
+		Process: files, Code: walk.NewProcess(space),
+		threads: map[int]*Thread{}, identities: map[stacks.Thread]*stacks.Thread{},
+	}
+	if err := r.listener.ProcessAdded(p); err != nil {
+		space.Close()
+		files.Close()
+		return nil, err
+	}
+	r.processes[p.PID] = p
+	r.order = append(r.order, p)
+	r.Describe(p, name)
+	return p, nil
+}
+
+// AddDescendants adds the present descendants of all processes, if those are wanted.
+func (r *Roster) AddDescendants() {
+	for i := 0; r.targets.Children && i < len(r.order); i++ { // The children join it meanwhile.
+		pid := r.order[i].PID
+		for _, tid := range proc.ThreadIDs(pid) {
+			r.addChildren(pid, tid)
+		}
+	}
+}
+
+// addChildren adds a thread's new children, if those are wanted. pmprof itself may be among them.
+func (r *Roster) addChildren(pid, tid int) {
+	if !r.targets.Children {
+		return
+	}
+	for _, child := range proc.Children(pid, tid) {
+		if r.processes[child] != nil || child == os.Getpid() {
+			continue
+		}
+		if _, alive := proc.LiveThread(child); !alive {
+			continue
+		}
+		if _, err := r.open(child); err != nil && !proc.Gone(err) {
+			r.meter.Note("some children were left out: %v", err)
+		}
+	}
+}
+
+// follow looks for the process that is followed, now and then while there is none.
+func (r *Roster) follow() {
+	// A search reads every process's status, so on a large host it is done less often.
+	const leastWait, share = 200 * time.Millisecond, 50
+	start := time.Now()
+	if r.targets.Follow == "" || r.followed != nil || start.Before(r.nextSearch) {
+		return
+	}
+	pid, err := proc.Find(r.targets.Follow, r.targets.Children)
+	r.nextSearch = start.Add(max(leastWait, share*time.Since(start)))
+	if err == nil && r.processes[pid] == nil {
+		if err = proc.CheckReadable(pid); err == nil {
+			r.followed, err = r.open(pid)
+		}
+		r.AddDescendants()
+	}
+	if err != nil && !errors.Is(err, proc.ErrNoSuchName) && !proc.Gone(err) {
+		r.meter.Note("the process could not be followed for a while: %v", err)
+	}
+}
+
+// RemoveProcess takes a process off the roster. failure is why it cannot be sampled, or nil if it has exited.
+func (r *Roster) RemoveProcess(p *Process, failure error) {
+	r.failure = nil
+	if failure != nil {
+		r.failure = fmt.Errorf("process %d can no longer be sampled: %w", p.PID, failure)
+	}
+	for _, t := range p.threads {
+		r.Remove(t)
+	}
+	r.listener.ProcessRemoved(p)
+	p.Code.Close()
+	p.Close()
+	delete(r.processes, p.PID)
+	r.order = slices.DeleteFunc(r.order, func(other *Process) bool { return other == p })
+	if p == r.followed {
+		r.followed = nil
+	}
+	if failure != nil && !r.ended() {
+		r.meter.Note("process %d can no longer be sampled: %v", p.PID, failure)
+	}
+}
+
+func (r *Roster) ended() bool { return len(r.order) == 0 && r.targets.Follow == "" }
+
+// BeginRound starts a round.
+func (r *Roster) BeginRound() {
+	r.round++
+	r.follow()
+	for _, p := range r.order {
+		p.Code.Tick()
+	}
+}
+
+// EndRound returns how the threads differ from the round before. Once no process is left there is no
+// round, but ErrExited or the failure that took the last one away.
+func (r *Roster) EndRound() ([]rounds.Change, error) {
+	changes := r.changes
+	r.changes = nil
+	switch {
+	case !r.ended():
+		return changes, nil
+	case r.failure != nil:
+		return nil, r.failure
+	}
+	return nil, ErrExited
+}
+
+// Close takes every process off the roster.
+func (r *Roster) Close() {
+	for len(r.order) > 0 {
+		r.RemoveProcess(r.order[len(r.order)-1], nil)
+	}
+}

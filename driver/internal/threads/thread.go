@@ -1,0 +1,109 @@
+package threads
+
+import (
+	"pmprof/driver/internal/meter"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/walk"
+	"pmprof/stacks"
+)
+
+// Thread is a thread on the roster.
+type Thread struct {
+	*proc.Thread
+	Process *Process
+	Name    string
+	// Pauses is what its stops have cost it, and Extent is how much of its stack a copy must hold.
+	Pauses meter.Account
+	Extent walk.Extent
+
+	key int
+	// shown is its sample in the rounds at present, and identity says there whose sample that is.
+	shown    Sample
+	identity *stacks.Thread
+	// polled is what a Poller knows of it.
+	polled polled
+}
+
+// Sample is what a round says of a thread. Without a Reading, the thread is not in the round.
+type Sample struct {
+	Reading  *rounds.Reading
+	State    stacks.State
+	Activity stacks.Activity
+	// Sleep is where a waiting thread is, if that is known. Each sleep has one of its own.
+	Sleep *proc.Sleep
+}
+
+// Shown returns the thread's sample in the rounds at present.
+func (t *Thread) Shown() Sample { return t.shown }
+
+// Selects says whether a thread is wanted, whatever its state.
+func (r *Roster) Selects(t *Thread) bool {
+	return r.targets.Selection.Thread(&stacks.Thread{TID: t.TID, Name: t.Name})
+}
+
+// SelectsState says whether samples in a state are wanted.
+func (r *Roster) SelectsState(state stacks.State) bool {
+	wanted := r.targets.Selection.State
+	return wanted == stacks.Unknown || wanted == state
+}
+
+// Show makes a sample the thread's own, in this round and until it is shown another. Every sample of
+// every engine for local processes passes here.
+func (r *Roster) Show(t *Thread, sample Sample) {
+	if !r.SelectsState(sample.State) {
+		sample.Reading = nil
+	}
+	renamed := t.identify()
+	unchanged := sample == t.shown && !renamed
+	absent := sample.Reading == nil && t.shown.Reading == nil
+	t.shown = sample
+	if !unchanged && !absent {
+		r.changes = append(r.changes, t.change())
+	}
+}
+
+func (t *Thread) change() rounds.Change {
+	return rounds.Change{Key: t.key, Thread: t.identity, State: t.shown.State, Activity: t.shown.Activity, Reading: t.shown.Reading}
+}
+
+// identify brings the thread's identity up to date, and says whether that has changed.
+func (t *Thread) identify() (changed bool) {
+	p := t.Process
+	now := stacks.Thread{PID: p.PID, TID: t.TID, Name: t.Name, Process: p.Name, Title: p.title}
+	if t.identity != nil && *t.identity == now {
+		return false
+	}
+	t.identity = p.intern(now)
+	return true
+}
+
+// Add puts a thread on the roster. It is in no round until it is shown.
+func (r *Roster) Add(p *Process, tid int) *Thread {
+	r.lastKey++
+	t := &Thread{Thread: p.Process.Thread(tid), Process: p, key: r.lastKey}
+	p.threads[tid] = t
+	if p.readerGone {
+		p.Code.TID = tid
+		p.readerGone = false
+	}
+	return t
+}
+
+// Remove takes a thread that has ended off the roster, and out of this round.
+func (r *Roster) Remove(t *Thread) {
+	r.Show(t, Sample{})
+	r.listener.ThreadRemoved(t)
+	t.Close()
+	p := t.Process
+	delete(p.threads, t.TID)
+	if p.Code.TID != t.TID {
+		return
+	}
+	p.readerGone = true
+	for tid := range p.threads {
+		p.Code.TID = tid
+		p.readerGone = false
+		break
+	}
+}
