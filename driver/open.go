@@ -91,7 +91,7 @@ func (s *Sampler) openLocal() error {
 		}
 	}
 	o.Engine = chosen.name
-	targets := threads.Targets{PIDs: o.PIDs, Follow: o.Follow, Children: o.Children, Selection: o.Selection}
+	targets := threads.Targets{PIDs: o.PIDs, Follow: o.Follow, Children: o.Children, Selection: o.Selection, Exited: o.Exited}
 	s.engine, err = chosen.open(s.shared, threads.NewRoster(targets, s.shared.Library, s.shared.Meter))
 	if err != nil {
 		s.Close()

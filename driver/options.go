@@ -48,6 +48,9 @@ type Options struct {
 	Core, Remote string
 	// Executable is the program of Core or Remote, if that is not at the path that it ran from.
 	Executable string
+	// Exited, unless it is nil, is told when one of PIDs, the command or the followed process ends. It is
+	// called between two rounds, and must not block.
+	Exited func(stacks.Process)
 	// Children adds the processes' descendants, present and future.
 	Children bool
 

@@ -6,7 +6,7 @@ import "os"
 // wakes that thread. It would poll every 20 µs until the round is over, and preempt the sampling thread
 // halfway, which together is a fifth of the cost of a round.
 //
-// It suits only the snapshot engine: the gdb engine blocks in system calls, and needs the monitor to notice.
+// It does not suit the gdb engine, which blocks in system calls, and needs the monitor to notice.
 func calmMonitor() {
 	tasks, err := os.Open("/proc/self/task")
 	if err != nil {

@@ -49,6 +49,7 @@ func (f *samplingFlags) registerTarget(cmd *cobra.Command) {
 	flags.BoolVar(&o.Children, "children", false, "sample all descendants too, present and future")
 	flags.StringVar(&o.Remote, "remote", "", "sample the process of the gdbserver at `HOST:PORT`")
 	flags.StringVar((*string)(&o.Engine), "engine", string(driver.Auto), "`ENGINE` that reads the stacks: auto, snapshot or gdb")
+	flags.BoolVar(&o.IgnoreSeccomp, "ignore-seccomp", false, "let the gdb engine stop a process with a seccomp filter, which must allow restart_syscall")
 	registerSymbolFlags(cmd, o)
 	flags.BoolVar(&o.Debuginfod, "debuginfod", false, "fetch missing debug files from the servers in $DEBUGINFOD_URLS")
 	_ = cmd.RegisterFlagCompletionFunc("engine", cobra.FixedCompletions([]string{"auto", "snapshot", "gdb"}, cobra.ShellCompDirectiveNoFileComp))
@@ -83,7 +84,7 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	if errors.Is(err, driver.ErrOptions) {
 		return nil, message.Misuse("%w", err)
 	}
-	if err == nil && sampler.Info().Engine == string(driver.Snapshot) {
+	if err == nil && sampler.Info().Engine != string(driver.GDB) {
 		calmMonitor()
 	}
 	// Short of memory, the kernel should end us before any target. A launched command has been

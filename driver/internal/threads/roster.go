@@ -28,6 +28,8 @@ type Targets struct {
 	// Children adds the descendants.
 	Children  bool
 	Selection stacks.Selection
+	// Exited may be set, and is told of the end of each process that is not just a descendant.
+	Exited func(stacks.Process)
 }
 
 // Listener is an engine, as far as it must know who comes and goes.
@@ -176,6 +178,10 @@ func (r *Roster) RemoveProcess(p *Process, failure error) {
 	p.Close()
 	delete(r.processes, p.PID)
 	r.order = slices.DeleteFunc(r.order, func(other *Process) bool { return other == p })
+	named := p == r.followed || slices.Contains(r.targets.PIDs, p.PID)
+	if named && failure == nil && r.targets.Exited != nil {
+		r.targets.Exited(*p.listed)
+	}
 	if p == r.followed {
 		r.followed = nil
 	}
@@ -211,6 +217,7 @@ func (r *Roster) EndRound() ([]rounds.Change, error) {
 
 // Close takes every process off the roster.
 func (r *Roster) Close() {
+	r.targets.Exited = nil
 	for len(r.order) > 0 {
 		r.RemoveProcess(r.order[len(r.order)-1], nil)
 	}

@@ -64,7 +64,7 @@ func TestWalk(t *testing.T) {
 		"by CFI":              {walk(plain, 0, 0, plain, 0, root), Complete, []uint64{plain, plain, root}},
 		"by frame pointer":    {walk(ruleless, stackAt+8, 0, stackAt+24, ruleless, 0, root), Complete, []uint64{ruleless, ruleless, root}},
 		"through a signal":    {walk(signal, 0, append(context(stackAt+176, plain), 0, root)...), Complete, []uint64{signal, plain, root}},
-		"without rbp":         {walk(plain, 0, 0, pointered), LacksRegister, []uint64{plain, pointered}},
+		"without rbp":         {walk(plain, 0, 0, pointered, 0, root, 0), LacksRegister, []uint64{plain, pointered}},
 		"off the copy":        {walk(plain, 0, 0, plain), LacksMemory, []uint64{plain, plain}},
 		"smashed":             {walk(plain, 0, 0, 0x4141414141), LacksCode, []uint64{plain}},
 		"smashed with zeros":  {walk(plain, 0, 0, 0), LacksCode, []uint64{plain}},
