@@ -2,8 +2,13 @@ package formats
 
 import (
 	"bytes"
+	"errors"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
+
+	"pmprof/stacks"
 )
 
 func TestUnpackedSizeIsBounded(t *testing.T) {
@@ -25,6 +30,31 @@ func TestEveryFormatEitherGathersOrStreams(t *testing.T) {
 	for _, f := range formats {
 		if (f.Open == nil) == (f.Stream == nil) {
 			t.Errorf("%s needs one of Open and Stream", f.Name)
+		}
+	}
+}
+
+func TestEveryWriterShowsUnlabelledFramesByTheirDefaultLabels(t *testing.T) {
+	stack := new(stacks.Table).Stack(&stacks.Frame{Name: "main"}, &stacks.Frame{Module: "/lib/libz.so.1"}, &stacks.Frame{Name: "A::serve(int)"})
+	for _, f := range formats {
+		if f.Open == nil {
+			continue
+		}
+		var outputs [2]strings.Builder
+		for i, stage := range []stacks.Stage{new(stacks.Labeler), stacks.Selection{}} {
+			sample := stacks.Sample{Thread: &stacks.Thread{PID: 1, TID: 1}, Stack: stack, State: stacks.Waiting, Count: 1, Wait: &stacks.Wait{Kind: stacks.WaitLock}}
+			round := stacks.Round{Samples: []stacks.Sample{sample}}
+			w, err := f.Open(Options{Focus: regexp.MustCompile("serve")})
+			if err = errors.Join(err, stage.Apply(&round)); err != nil {
+				t.Fatal(err)
+			}
+			w.Add(round)
+			if err := w.Write(&outputs[i], stacks.Info{Start: time.Unix(1, 0)}); err != nil {
+				t.Errorf("%s: %v", f.Name, err)
+			}
+		}
+		if outputs[0].String() != outputs[1].String() {
+			t.Errorf("%s with labels:\n%.1000s\nand without:\n%.1000s", f.Name, &outputs[0], &outputs[1])
 		}
 	}
 }

@@ -138,7 +138,7 @@ func (e entry) describe(captures []stacks.Capture) string {
 			values = append(values, c.Name+"="+value)
 		}
 	}
-	text := e.leaf.Label
+	text := e.leaf.Text()
 	if len(values) > 0 {
 		text += "(" + strings.Join(values, ", ") + ")"
 	}

@@ -54,9 +54,9 @@ func functions(before, after *Side) []*function {
 		lastSeen := map[*function]*stacks.Stack{}
 		for _, sum := range side.sums {
 			for s := sum.Stack; s != nil; s = s.Parent() {
-				f := all[s.Leaf().Label]
+				f := all[s.Leaf().Text()]
 				if f == nil {
-					f = &function{label: s.Leaf().Label}
+					f = &function{label: s.Leaf().Text()}
 					all[f.label] = f
 				}
 				if s == sum.Stack {

@@ -74,7 +74,7 @@ func (t *tree) place(stack *stacks.Stack) int32 {
 		return at
 	}
 	parent, frame := t.place(stack.Parent()), stack.Leaf()
-	key := edge{t.places[parent].node, t.labels.number(frame.Label)}
+	key := edge{t.places[parent].node, t.labels.number(frame.Text())}
 	id, ok := t.edges[key]
 	if !ok {
 		id = int32(len(t.nodes))

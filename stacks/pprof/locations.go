@@ -59,9 +59,9 @@ func (l *locations) location(inlines *stacks.Stack) *profile.Location {
 }
 
 func (l *locations) function(f *stacks.Frame) *profile.Function {
-	key := profile.Function{Name: valid(f.Label), Filename: valid(f.File)}
+	key := profile.Function{Name: valid(f.Text()), Filename: valid(f.File)}
 	// pprof shortens a name that equals its system name, which would merge distinct templates.
-	if f.Name != f.Label {
+	if f.Name != f.Text() {
 		key.SystemName = valid(f.Name)
 	}
 	if l.functions[key] == nil {

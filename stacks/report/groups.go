@@ -167,7 +167,7 @@ func statusText(p page, status string) string {
 func stackKey(s *stacks.Stack) string {
 	var key strings.Builder
 	for _, f := range s.Frames() {
-		key.WriteString(stacks.Printable(f.Label) + "\t" + place(f) + "\n")
+		key.WriteString(stacks.Printable(f.Text()) + "\t" + place(f) + "\n")
 	}
 	return key.String()
 }
@@ -175,7 +175,7 @@ func stackKey(s *stacks.Stack) string {
 // place says where a frame is, unless its label already does.
 func place(f *stacks.Frame) string {
 	where := cmp.Or(f.Source(), f.ModuleName())
-	if strings.HasSuffix(f.Label, "("+where+")") || f.Name == "" && strings.Contains(f.Label, where) {
+	if strings.HasSuffix(f.Text(), "("+where+")") || f.Name == "" && strings.Contains(f.Text(), where) {
 		where = ""
 	}
 	if f.Inlined {
@@ -187,12 +187,12 @@ func place(f *stacks.Frame) string {
 func writeFrames(p page, frames []*stacks.Frame) {
 	width := 0
 	for _, f := range frames {
-		if n := utf8.RuneCountInString(f.Label); n <= maxLabelColumn {
+		if n := utf8.RuneCountInString(f.Text()); n <= maxLabelColumn {
 			width = max(width, n)
 		}
 	}
 	for i, f := range frames {
-		label, where := stacks.Printable(f.Label), place(f)
+		label, where := stacks.Printable(f.Text()), place(f)
 		if where != "" {
 			where = strings.Repeat(" ", 2+max(0, width-utf8.RuneCountInString(label))) + p.paint(where, color.Faint)
 		}

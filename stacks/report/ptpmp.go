@@ -60,7 +60,7 @@ func (r *PtPmp) Write(w io.Writer, _ stacks.Info) error {
 
 // ptPmpName returns a frame's label, with its place if gdb would give that as an absolute path.
 func ptPmpName(f *stacks.Frame) string {
-	name, module := strings.TrimSuffix(f.Label, " ("+f.Source()+")"), f.ModuleName()
+	name, module := strings.TrimSuffix(f.Text(), " ("+f.Source()+")"), f.ModuleName()
 	switch {
 	case f.Name == stacks.SignalHandler:
 		return "<signal handler called>"

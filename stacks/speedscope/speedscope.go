@@ -77,11 +77,11 @@ func (s *shared) indexes(stack *stacks.Stack) []int {
 	}
 	indexes := make([]int, 0, stack.Depth())
 	for _, f := range stack.Frames() {
-		at, ok := s.byLabel[f.Label]
+		at, ok := s.byLabel[f.Text()]
 		if !ok {
 			at = len(s.Frames)
-			s.byLabel[f.Label] = at
-			s.Frames = append(s.Frames, frame{Name: f.Label, File: f.File})
+			s.byLabel[f.Text()] = at
+			s.Frames = append(s.Frames, frame{Name: f.Text(), File: f.File})
 		}
 		indexes = append(indexes, at)
 	}

@@ -49,13 +49,13 @@ func sampleEvents(spans []span) []event {
 		now = max(s.end, start+2)
 		frames := visibleFrames(s.stack)
 		shared := 0
-		for shared < min(len(open), len(frames)) && events[open[shared]].Name == frames[shared].Label {
+		for shared < min(len(open), len(frames)) && events[open[shared]].Name == frames[shared].Text() {
 			shared++
 		}
 		open = open[:shared]
 		for _, f := range frames[shared:] {
 			open = append(open, len(events))
-			events = append(events, event{Name: f.Label, Category: category(f), Phase: complete, Start: start, Duration: new(int64)})
+			events = append(events, event{Name: f.Text(), Category: category(f), Phase: complete, Start: start, Duration: new(int64)})
 		}
 		for _, at := range open {
 			*events[at].Duration = now - 1 - events[at].Start
@@ -101,7 +101,7 @@ func leafEvent(stack *stacks.Stack, count float64, at time.Duration) event {
 	frames := visibleFrames(stack)
 	leaf := frames[len(frames)-1]
 	return event{
-		Name: leaf.Label, Category: category(leaf), Phase: instant, Start: at.Microseconds(),
+		Name: leaf.Text(), Category: category(leaf), Phase: instant, Start: at.Microseconds(),
 		Args: args{Samples: count, Stack: stack.Labels()},
 	}
 }
