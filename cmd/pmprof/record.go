@@ -33,6 +33,7 @@ func newRecord() *cobra.Command {
 		},
 	}
 	sampling.register(cmd)
+	cmd.Flags().BoolVar(&sampling.follow, "follow", false, "with --name, wait for the process, and carry on after its restarts")
 	registerPipeline(cmd, &options, "folded", true)
 	registerPush(cmd, &options)
 	cmd.Flag("every").Usage += "; also the period of --push (default 10s)"

@@ -23,6 +23,7 @@ type samplingFlags struct {
 	selectionFlags
 	options   driver.Options
 	name      string
+	follow    bool
 	maxMemory pipeline.MemoryLimit
 	command   *cobra.Command
 }
@@ -71,7 +72,9 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	if err := f.check(); err != nil {
 		return nil, err
 	}
-	if f.name != "" {
+	if f.follow {
+		o.Follow = f.name
+	} else if f.name != "" {
 		pid, err := driver.FindProcess(f.name, o.Children)
 		if err != nil {
 			return nil, err
@@ -86,6 +89,9 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	}
 	if err == nil && sampler.Info().Engine != string(driver.GDB) {
 		calmMonitor()
+	}
+	if err == nil && f.follow && len(sampler.Info().Processes) == 0 {
+		message.Warnf("waiting for a process called %s", f.name)
 	}
 	// Short of memory, the kernel should end us before any target. A launched command has been
 	// started by now, and so does not inherit this.
@@ -102,6 +108,8 @@ func (f *samplingFlags) check() error {
 		return message.Misuse("name a process, with -p PID or --name NAME")
 	case len(o.PIDs) > 0 && f.name != "":
 		return message.Misuse("-p and --name both name the process; give one of them")
+	case f.follow && f.name == "":
+		return message.Misuse("--follow finds the process again by its name; give --name")
 	case given("rate") && o.Rate == 0:
 		return message.Misuse("a rate of 0 Hz makes no sense; give one such as %d", driver.DefaultRate)
 	case given("rounds") && o.Rounds <= 0:

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -12,6 +13,7 @@ import (
 	"pmprof/internal/message"
 	"pmprof/internal/pipeline"
 	"pmprof/internal/watch"
+	"pmprof/stacks"
 )
 
 func init() { commands = append(commands, newWatch) }
@@ -39,9 +41,11 @@ func newWatch() *cobra.Command {
 	}
 	f.sampling.register(cmd)
 	registerStages(cmd, &f.pipeline.StageOptions)
+	cmd.Flag("reverse").Hidden = true
 	registerPush(cmd, &f.pipeline)
 	flags, o := cmd.Flags(), &f.watch
 	o.Before, o.After = time.Minute, 10*time.Second
+	flags.BoolVar(&f.sampling.follow, "follow", false, "changes nothing, since watch always follows --name")
 	flags.StringVar(&o.Dir, "dir", ".", "save incidents in `FOLDER`")
 	flags.IntVar(&o.Keep, "keep", 50, "keep the last `N` incidents in the folder; 0 keeps all")
 	flags.StringVar(&o.When, "when", "", "start an incident when a Lua `CONDITION` holds, over the counts threads, cpu, runnable, disk, locked and deadlocked")
@@ -62,6 +66,9 @@ func (f *watchFlags) run() error {
 	if f.pipeline.Every > 0 && f.pipeline.Push == "" {
 		return message.Misuse("--every is the period of --push; give that too")
 	}
+	if f.pipeline.Reverse {
+		return message.Misuse("--reverse would make the page count roots as self; leave it out, and choose Inverted on the page")
+	}
 	w, err := f.watch.Open()
 	if err != nil {
 		return err
@@ -72,6 +79,8 @@ func (f *watchFlags) run() error {
 			w.Trigger("pmprof got SIGUSR1")
 		}
 	}()
+	f.sampling.follow = f.sampling.name != ""
+	f.sampling.options.Exited = func(p stacks.Process) { w.Trigger(fmt.Sprintf("%s (%d) exited", p.Name, p.PID)) }
 	f.pipeline.Watcher = w
 	return sampleInto(&f.sampling, &f.pipeline)
 }

@@ -4,6 +4,8 @@ package watch
 
 import (
 	"errors"
+	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,7 +31,8 @@ const (
 	maxMarks  = 20
 	maxReason = 200
 	// maxUnsaved bounds the incidents that wait for a slow disk.
-	maxUnsaved = 2
+	maxUnsaved    = 2
+	notesInterval = 5 * time.Second
 )
 
 // Watch is a pipeline.Watcher. The pipeline's goroutine uses it, but for Trigger.
@@ -40,6 +43,9 @@ type Watch struct {
 	run      func() stacks.Info
 	// start is when the run began. It is zero before the first round.
 	start time.Time
+	// notes are those that have been logged, and nextNotes is when to look for more.
+	notes     []string
+	nextNotes time.Duration
 
 	// The rounds as they were sampled become the recording, and those after the stages the page.
 	sampled, shown past
@@ -102,9 +108,28 @@ func (s sampledSink) Add(round stacks.Round) error {
 		s.start = s.run().Start
 		message.Warnf("watching; incidents go to %s", s.options.Dir)
 	}
+	if round.Time >= s.nextNotes {
+		s.nextNotes = round.Time + notesInterval
+		s.logNewNotes()
+	}
 	s.triggers.judge(round)
 	return s.keep(&s.sampled, round)
 }
+
+// logNewNotes tells the run's warnings as they come, since its summary may be weeks away.
+func (w *Watch) logNewNotes() {
+	known := w.notes
+	w.notes = nil
+	for _, note := range w.run().Notes {
+		wording := numbers.ReplaceAllString(note, "") // a note whose count has grown is not new
+		if !slices.Contains(known, wording) {
+			message.Warnf("%s", note)
+		}
+		w.notes = append(w.notes, wording)
+	}
+}
+
+var numbers = regexp.MustCompile(`[\d.]+`)
 
 // Finish saves the incident that is under way, with as much as there is of its time after.
 func (s sampledSink) Finish(run stacks.Info) func() error {
