@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 )
 
 func init() { commands = append(commands, newWatch) }
+
+// watchRate is lower than that of record, since a watch costs its CPU time day and night.
+const watchRate = 19
 
 type watchFlags struct {
 	sampling samplingFlags
@@ -40,6 +44,8 @@ func newWatch() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error { return f.run() },
 	}
 	f.sampling.register(cmd)
+	f.sampling.options.Rate = watchRate
+	cmd.Flag("rate").DefValue = strconv.Itoa(watchRate)
 	registerStages(cmd, &f.pipeline.StageOptions)
 	cmd.Flag("reverse").Hidden = true
 	registerPush(cmd, &f.pipeline)
