@@ -28,6 +28,7 @@ test:
 	@.ci/install demo test
 	$(GO_TEST) $(filter-out $(shell go list $(ALONE)),$(shell go list ./...))
 	$(GO_TEST) -p 1 $(ALONE)
+	cd internal/push/collectortest && $(GO_TEST) .
 
 lint:
 	@.ci/install test
@@ -49,7 +50,8 @@ proof:
 	$(GO_TEST) -v ./driver/internal/names -proof 10000
 	$(GO_TEST) -v -timeout 1h -run TestKills ./cmd/pmprof -kills
 
-# Ten minutes of mixed faults under both engines.
+# Ten minutes of mixed faults under both engines, then watch: its cost, and 20 minutes of restarts.
 soak:
 	@.ci/install demo test
 	$(GO_TEST) -v -timeout 1h -parallel 2 -run TestSoak ./cmd/pmprof -soak 10m
+	$(GO_TEST) -v -timeout 1h -run 'TestWatch(Costs|StaysFlat)' ./cmd/pmprof -watch-soak 20m

@@ -93,7 +93,8 @@ type boundedReader struct {
 
 func (b *boundedReader) Read(p []byte) (int, error) {
 	n, err := b.r.Read(p)
-	if b.left -= int64(n); b.left < 0 {
+	b.left -= int64(n)
+	if b.left < 0 {
 		return 0, fmt.Errorf("it unpacks to more than the limit of %d GiB; if that is right, pipe it through zcat", maxUnpacked>>30)
 	}
 	return n, err
