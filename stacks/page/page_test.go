@@ -1,16 +1,14 @@
 package page
 
 import (
-	"bytes"
+	"flag"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"pmprof/internal/testproc"
 	"pmprof/stacks"
 	"pmprof/stacks/internal/stacktest"
 )
@@ -34,30 +32,73 @@ func serverPage(t *testing.T) string {
 
 const wholeGraph = "all 100 / main 100 / parse 25, poll 50, sort 25 / sort 25"
 
-func TestPageInChromium(t *testing.T) {
-	b := startBrowser(t)
-	for _, c := range []struct {
-		name string
-		page func(*testing.T) string
-		test func(tab)
-	}{
-		{"zoom", serverPage, testZoom},
-		{"search", serverPage, testSearch},
-		{"filters", serverPage, testFilters},
-		{"range", serverPage, testRange},
-		{"table", serverPage, testTable},
-		{"keys", serverPage, testKeys},
-		{"address", serverPage, testAddress},
-		{"hostile names", hostilePage, testHostileNames},
-		{"fractions", randomPage, testFractions},
-		{"activities", stallPage, testActivities},
-		{"waits", stallPage, testWaits},
-		{"incidents", stallPage, testIncidents},
-		{"empty", emptyPage, testEmpty},
-		{"comparison", comparisonPage, testComparison},
-	} {
+// pageTests are what a reader does with a page. Those marked as main also run in Firefox.
+var pageTests = []struct {
+	name string
+	page func(*testing.T) string
+	test func(tab)
+	main bool
+}{
+	{"zoom", serverPage, testZoom, true},
+	{"filters", serverPage, testFilters, true},
+	{"table", serverPage, testTable, true},
+	{"keys", serverPage, testKeys, true},
+	{"keys after a click", serverPage, testKeysAfterClick, true},
+	{"keys after Tab", serverPage, testKeysAfterTab, false},
+	{"back", serverPage, testBack, true},
+	{"zoom filtered away", serverPage, testZoomFilteredAway, false},
+	{"address", serverPage, testAddress, false},
+	{"tap", serverPage, testTap, false},
+	{"double click and scroll", deepPage, testDoubleClickAndScroll, true},
+	{"hostile names", hostilePage, testHostileNames, true},
+	{"fractions", randomPage, testFractions, false},
+	{"empty", emptyPage, testEmpty, false},
+
+	{"search", serverPage, testSearch, true},
+	{"search for names", namesPage, testSearchForNames, false},
+	{"slow pattern", namesPage, testSlowPattern, false},
+	{"narrow match", namesPage, testNarrowMatch, false},
+
+	{"range", serverPage, testRange, true},
+	{"range by keys", serverPage, testRangeByKeys, true},
+	{"marks follow the state", serverPage, testMarksFollowState, false},
+	{"activities", stallPage, testActivities, true},
+	{"waits", stallPage, testWaits, false},
+	{"incidents", stallPage, testIncidents, false},
+	{"overlap", overlapPage, testOverlap, false},
+	{"gap", gapPage, testGap, false},
+	{"trace", tracePage, testTrace, false},
+	{"chosen lane", crowdedPage, testChosenLane, false},
+
+	{"comparison", comparisonPage, testComparison, true},
+	{"growth", growthPage, testGrowth, false},
+
+	{"help", serverPage, testHelp, false},
+	{"layout", crowdedPage, testLayout, true},
+	{"layout of a comparison", growthPage, testLayout, false},
+	{"contrast", crowdedPage, testContrast, false},
+	{"contrast of a comparison", comparisonPage, testContrast, false},
+}
+
+var everyTestInFirefox = flag.Bool("firefox-all", false, "run every test of the page in Firefox, and not only the main ones")
+
+func TestPageInChromium(t *testing.T) { runPageTests(t, startChromium, true) }
+
+func TestPageInFirefox(t *testing.T) { runPageTests(t, startFirefox, *everyTestInFirefox) }
+
+// runPageTests shares one browser among the tests.
+func runPageTests(t *testing.T, start func(testing.TB) browser, all bool) {
+	testproc.SkipIfShort(t, "a browser")
+	b := start(t)
+	for _, c := range pageTests {
+		if !all && !c.main {
+			continue
+		}
 		t.Run(c.name, func(t *testing.T) {
-			p := b.open(t, c.page(t))
+			p := tab{b, t}
+			p.must(b.resize(1280, 800))
+			p.mouse(point{1, 1})
+			p.open(c.page(t))
 			c.test(p)
 			p.assertClean()
 		})
@@ -69,63 +110,34 @@ func testZoom(p tab) {
 	p.expectText("status", "200 samples")
 	p.hover("parse")
 	p.expectText("tooltip", "parse (inlined) Total 25.0% · 50 samples Self 25.0% · 50 samples Module /bin/app Source parse.c:15")
-	p.do(chromedp.MouseClickXY(p.box("sort")))
+	p.zoom("sort")
 	p.expectGraph("all 100 / main 100 / sort 100 / sort 100")
-	p.eval(`new Promise((done) => { addEventListener("hashchange", done); history.back() })`)
+	p.back()
 	p.expectGraph(wholeGraph)
 	p.click(`#direction [value=inverted]`)
 	p.expectGraph("all 100 / poll 50, parse 25, sort 25 / main 50, main 25, sort 25 / main 25")
 }
 
-func testSearch(p tab) {
-	// A copy is read, since Chromium warns of reading a canvas that is being drawn on.
-	const corner = `((pen) => { pen.drawImage(app.graph.surface.canvas, 0, 0); return pen.getImageData(app.graph.width - 9, 50, 1, 1).data })(
-		new OffscreenCanvas(2000, 100).getContext("2d", {willReadFrequently: true}))`
-	plain := p.eval(corner)
-	p.search("so.t|^parse$")
-	p.expectText("matched", "50.0% match") // sort is twice on its stack, and counts once
-	if painted := p.eval(corner); painted == plain || !strings.HasSuffix(painted, ",255") {
-		p.t.Errorf("a match is painted %s, and was %s", painted, plain)
-	}
-	p.press("(")
-	p.expectText("matched", "not a regular expression")
-	p.expectGraph(wholeGraph)
-}
-
 func testFilters(p tab) {
 	p.click(`#state [value=running]`)
 	p.expectGraph("all 100 / main 100 / parse 50, sort 50 / sort 50")
-	p.do(chromedp.MouseClickXY(p.point("timeline", "[20, LANES_TOP + 1.5 * LANE_HEIGHT]")))
+	p.mouse(p.onCanvas("timeline", "[20, LANES_TOP + 1.5 * LANE_HEIGHT]"), buttonDown, buttonUp)
 	p.expect(`byId("thread").value`, "worker-1 (1)")
 	p.expectText("empty", "No samples here.")
-	p.expect(`byId("empty").hidden`, "false")
+	p.expectText("no-rows", "No samples pass the filters.")
 	p.click(`#state [value=waiting]`)
 	p.expectGraph("all 100 / main 100 / poll 100")
 	p.click("#reset")
 	p.expectGraph(wholeGraph)
 }
 
-func testRange(p tab) {
-	left, y := p.point("timeline", "[app.timeline.xOf(595000), LANES_TOP + 5]")
-	right, _ := p.point("timeline", "[app.timeline.xOf(795000), 0]")
-	p.do(chromedp.MouseEvent("mouseMoved", left, y))
-	p.expect(`byId("tooltip").querySelector("dd:nth-of-type(3)").textContent`, "sort")
-	p.do(chromedp.DragAndDropXY(right, y, left, y))
-	p.expectGraph("all 100 / main 100 / poll 50, sort 50 / sort 50")
-	p.expectText("status", "40 of 200 samples")
-	p.press(strings.Repeat(kb.ArrowLeft, 8))
-	p.expectGraph("all 100 / main 100 / parse 50, poll 50")
-	p.click("#clear-range")
-	p.expectGraph(wholeGraph)
-}
-
 func testTable(p tab) {
 	p.expectText("rows", "50.0% 50.0% poll 25.0% 25.0% parse 25.0% 25.0% sort – 100.0% main")
 	p.click("th:nth-child(2) button")
-	p.expect(`[...document.querySelectorAll("td:last-child")].map((cell) => cell.textContent)`, "main,poll,parse,sort")
+	p.expectFunctions("main,poll,parse,sort")
 	p.click("th:nth-child(3) button")
 	p.click("th:nth-child(3) button")
-	p.expect(`[...document.querySelectorAll("td:last-child")].map((cell) => cell.textContent)`, "sort,poll,parse,main")
+	p.expectFunctions("sort,poll,parse,main")
 	p.click("#rows tr")
 	p.expectText("matched", "25.0% match")
 }
@@ -141,19 +153,116 @@ func testKeys(p tab) {
 	p.expect("getComputedStyle(document.body).backgroundColor", "rgb(21, 23, 27)")
 }
 
+func testKeysAfterClick(p tab) {
+	useKeys := func() {
+		p.t.Helper()
+		p.press(kb.ArrowDown + kb.Enter)
+		p.expect("app.scene.zoomed.depth", "1")
+		p.press(kb.Escape)
+		p.expect("app.scene.zoomed.depth", "0")
+	}
+	for _, control := range []string{"#state [value=running]", "#reset", "#show-table"} {
+		p.click(control)
+		useKeys()
+	}
+	p.expectText("functions", "hidden") // Enter did not press the button again.
+
+	// The menu's list is a window of the system's. This leaves the page as a choice in that list does.
+	const choose = `(byId("thread").focus(), byId("thread").value = "worker-2 (2)", byId("thread").dispatchEvent(new Event("change")))`
+	p.eval(choose)
+	useKeys()
+	p.expect("app.view.thread", "worker-2 (2)")
+	p.eval(choose)
+	p.press("/")
+	p.expect("document.activeElement.id", "search")
+}
+
+func testKeysAfterTab(p tab) {
+	p.press("/" + kb.Tab + kb.Tab + kb.Enter)
+	p.expect("app.view.direction", "inverted")
+	p.press(strings.Repeat(kb.Tab, 4) + kb.ArrowDown)
+	p.expect("app.view.thread", "worker-2 (2)")
+	p.press("/")
+	p.expect("document.activeElement.id", "search")
+}
+
+func testBack(p tab) {
+	p.zoom("sort")
+	p.search("poll")
+	p.press(kb.Enter + "t")
+	p.back()
+	p.expectGraph(wholeGraph)
+	p.expect("location.hash", "#search=poll&theme=dark")
+
+	// Back does bring back a search that a step has cleared.
+	p.click("#reset")
+	p.expectText("matched", "")
+	p.back()
+	p.expectText("matched", "50.0% match")
+
+	p.eval(`new Promise((done) => { addEventListener("hashchange", done); location.hash = "search=sort" })`)
+	p.expectText("matched", "25.0% match")
+}
+
+func testZoomFilteredAway(p tab) {
+	p.press("i")
+	p.search("main")
+	p.zoom("sort")
+	p.click("#state [value=waiting]")
+	p.expect("location.hash", "#search=main&state=waiting&direction=inverted")
+	p.press(kb.Escape)
+	p.expect("location.hash", "#state=waiting&direction=inverted")
+	p.press("r")
+	p.expectText("status", "200 samples")
+}
+
 func testAddress(p tab) {
-	p.do(chromedp.MouseClickXY(p.box("sort")))
+	p.zoom("sort")
 	p.press("r")
 	p.search("main")
 	address := p.eval("location.href")
-	p.do(chromedp.Navigate("about:blank"))
-	p = p.open(p.t, address)
+	p.reopen(address)
 	p.expectText("status", "100 of 200 samples · zoomed to 50.0%, sort")
 	p.expectText("matched", "100.0% match")
 
-	p.do(chromedp.Navigate("about:blank"))
 	file, _, _ := strings.Cut(address, "#")
-	p.open(p.t, file+"#zoom=99.x&range=9-1&thread=none&state=x&sort=%&search=[").expectGraph(wholeGraph)
+	p.reopen(file + "#zoom=99.x&range=9-1&thread=none&state=x&sort=%&search=[")
+	p.expectGraph(wholeGraph)
+}
+
+func testTap(p tab) {
+	p.must(p.browser.tap(p.box("poll")))
+	p.waitFor(`!byId("tooltip").hidden`)
+	p.expectTip("poll Total 50.0% · 100 samples Self 50.0% · 100 samples")
+	p.expectGraph(wholeGraph)
+	p.must(p.browser.tap(p.box("poll")))
+	p.waitFor("app.scene.zoomed.depth === 2")
+	p.expectTip("hidden")
+
+	p.must(p.browser.tap(p.onCanvas("timeline", onTimeline(0, 0.7))))
+	p.waitFor(`!byId("tooltip").hidden`)
+	p.expectTip("worker-2 (2) State running In sort from sort from main")
+}
+
+// deepPage has one stack of the functions f1 to f100.
+func deepPage(t *testing.T) string {
+	var names []string
+	for i := range 100 {
+		names = append(names, fmt.Sprint("f", i+1))
+	}
+	return save(t, stacktest.Write(t, NewWriter(), stacks.Info{}, stacktest.Lines(strings.Join(names, ";"))))
+}
+
+func testDoubleClickAndScroll(p tab) {
+	const title = `byId("tooltip").checkVisibility() && byId("tooltip").firstChild.textContent`
+	p.hover("f5")
+	p.eval(`byId("graph").scrollTop = 3 * BOX_HEIGHT`)
+	p.expect(title, "f8")
+
+	lowest := "f" + p.eval("Math.floor((app.graph.surface.top + app.graph.surface.height) / BOX_HEIGHT) - 1")
+	p.mouse(p.box(lowest), buttonDown, buttonUp, buttonDown, buttonUp)
+	p.expectText("status", "1 sample · zoomed to 100.0%, "+lowest)
+	p.expect("app.graph.surface.top > 3 * BOX_HEIGHT", "true")
 }
 
 const hostile = `</script><img src=x onerror=console.error(1)><!--{{data}}"'&amp`
@@ -203,92 +312,8 @@ func emptyPage(t *testing.T) string { return save(t, stacktest.Write(t, NewWrite
 func testEmpty(p tab) {
 	p.press(kb.ArrowDown + kb.Enter + "i")
 	p.expectText("status", "0 samples")
-	p.expect(`[byId("empty").hidden, byId("timeline").hidden, byId("state").hidden]`, "false,true,true")
-}
-
-func comparisonPage(t *testing.T) string {
-	var m stacktest.Maker
-	sum := func(stack string, count float64) stacks.Sample {
-		return stacks.Sample{Stack: m.Parse(stack), Count: count}
+	p.expectText("empty", "No samples here.")
+	for _, id := range []string{"timeline", "state", "search"} {
+		p.expectText(id, "hidden")
 	}
-	var out bytes.Buffer
-	if err := WriteComparison(&out,
-		Side{"old", []stacks.Sample{sum("gone", 100), sum("grew", 200), sum("same", 300), sum("shrank", 400)}},
-		Side{"new", []stacks.Sample{sum("grew", 1000), sum("same", 620), sum("shrank", 380)}}, 3); err != nil {
-		t.Fatal(err)
-	}
-	return save(t, out.Bytes())
-}
-
-func testComparison(p tab) {
-	p.expectGraph("all 100 / grew 50, same 31, shrank 19")
-	p.expect(`app.graph.rows[1].map(({box}) => app.graph.colour(box).split(" ")[0])`, "hsl(4,hsl(220,hsl(214") // red, grey, blue
-	p.expectText("rows", "+30.0 +30.0 grew −21.0 −21.0 shrank −10.0 −10.0 gone ~ +1.0 ~ +1.0 same")
-	p.press("bi")
-	p.search("gone")
-	p.expectGraph("all 100 / shrank 40, same 30, grew 20, gone 10")
-	p.expectText("matched", "10.0% → 0.0% match")
-}
-
-// largeProfile has 100,000 distinct stacks of 10 to 30 frames from 20,000 functions, in 50 threads.
-func largeProfile() []stacks.Round {
-	var m stacktest.Maker
-	random := rand.New(rand.NewPCG(1, 0))
-	frames := make([]*stacks.Frame, 20_000)
-	for i := range frames {
-		frames[i] = m.Frame(stacks.Frame{Label: fmt.Sprint("engine::Stage::step_", i), Module: fmt.Sprintf("lib%d.so", i%5), File: "stage.cc", Line: i})
-	}
-	seen := map[*stacks.Stack]bool{}
-	rounds := make([]stacks.Round, 2000)
-	for n := range rounds {
-		rounds[n] = stacktest.Round(n)
-		for len(rounds[n].Samples) < 50 {
-			sample := m.Sample(1+len(rounds[n].Samples), stacks.Running, "main")
-			for at, depth := 0, 10+random.IntN(21); sample.Stack.Depth() < depth; {
-				at = (at*7 + 1 + int(random.ExpFloat64()*0.8)) % len(frames)
-				sample.Stack = m.Push(sample.Stack, frames[at])
-			}
-			if !seen[sample.Stack] {
-				seen[sample.Stack] = true
-				rounds[n].Samples = append(rounds[n].Samples, sample)
-			}
-		}
-	}
-	return rounds
-}
-
-// BenchmarkLargePage reports how long each action takes until its frame is drawn.
-func BenchmarkLargePage(b *testing.B) {
-	rounds := largeProfile()
-	start := time.Now()
-	page := stacktest.Write(b, NewWriter(), stacktest.Timed, rounds...)
-	written := time.Since(start)
-	chromium, url := startBrowser(b), save(b, page)
-	chromium.open(b, url) // the browser's own start is not the page's
-	spent := map[string]time.Duration{}
-	for b.Loop() {
-		tab{chromium, b}.do(chromedp.Navigate("about:blank"))
-		start := time.Now()
-		p := chromium.open(b, url)
-		spent["open"] += time.Since(start)
-		p.expectText("status", "100,000 samples")
-		for _, action := range [][2]string{
-			{"zoom", `app.graph.zoom(app.graph.rows[3][0].box)`},
-			{"search", `app.change({search: "step_1.*7"})`},
-			{"range", `app.change({zoom: "", search: "", range: "2-18"})`},
-			{"invert", `app.change({direction: "inverted"})`},
-		} {
-			took, err := time.ParseDuration(p.eval(`(async (start) => { ` + action[1] +
-				`; await new Promise((drawn) => setTimeout(drawn)); return performance.now() - start + "ms" })(performance.now())`))
-			if err != nil {
-				b.Fatal(err)
-			}
-			spent[action[0]] += took
-		}
-	}
-	for name, total := range spent {
-		b.ReportMetric(total.Seconds()*1000/float64(b.N), name+"-ms")
-	}
-	b.ReportMetric(written.Seconds()*1000, "write-ms")
-	b.ReportMetric(float64(len(page))/1e6, "MB")
 }

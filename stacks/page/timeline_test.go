@@ -2,10 +2,11 @@ package page
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
-	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	"pmprof/stacks"
 	"pmprof/stacks/internal/stacktest"
@@ -21,33 +22,123 @@ func onTimeline(lane int, seconds float64) string {
 
 func (p tab) hoverTimeline(lane int, seconds float64) {
 	p.t.Helper()
-	x, y := p.point("timeline", onTimeline(lane, seconds))
-	p.do(chromedp.MouseEvent("mouseMoved", x, y))
+	p.mouse(p.onCanvas("timeline", onTimeline(lane, seconds)))
 }
 
-// expectTip takes the tooltip's text without its time, which depends on the pixel.
-func (p tab) expectTip(want string) {
-	p.t.Helper()
-	p.expect(`byId("tooltip").checkVisibility() ? byId("tooltip").innerText.trim().replace(/\s+/g, " ").replace(/ At \S+ s/, "") : "hidden"`, want)
-}
-
-// pixel returns an expression for the colour at a point on the canvas of app.graph or app.timeline,
-// as #rrggbb or "blank". A copy is read, since Chromium warns of reading a canvas that is being drawn on.
-func pixel(part, point string) string {
-	return fmt.Sprintf(`((pen, [x, y]) => {
-		pen.drawImage(app.%s.surface.canvas, -Math.floor(x), -Math.floor(y));
-		const [r, g, b, alpha] = pen.getImageData(0, 0, 1, 1).data;
-		return alpha ? "#" + [r, g, b].map((part) => part.toString(16).padStart(2, "0")).join("") : "blank";
-	})(new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true}), %s)`, part, point)
-}
-
-// expectLane takes the name of a colour in the style sheet, or "blank".
 func (p tab) expectLane(lane int, seconds float64, colour string) {
 	p.t.Helper()
-	want := p.eval(fmt.Sprintf(`app.scene.palette.named(%q) || "blank"`, colour))
-	if got := p.eval(pixel("timeline", onTimeline(lane, seconds))); got != want {
-		p.t.Errorf("lane %d at %v s is %s, want %s (%s)", lane, seconds, got, want, colour)
+	p.expectPixel("timeline", onTimeline(lane, seconds), colour)
+}
+
+func (p tab) dragRange(from, to float64) {
+	p.t.Helper()
+	p.mouse(p.onCanvas("timeline", onTimeline(0, from)), buttonDown)
+	end := p.onCanvas("timeline", onTimeline(0, to))
+	p.mouse(end)
+	p.mouse(end, buttonUp)
+}
+
+func testRange(p tab) {
+	p.dragRange(0.795, 0.595)
+	p.expectGraph("all 100 / main 100 / poll 50, sort 50 / sort 50")
+	p.expectText("status", "40 of 200 samples")
+	p.press(strings.Repeat(kb.ArrowLeft, 4))
+	p.expectGraph("all 100 / main 100 / parse 50, poll 50")
+	p.click("#clear-range")
+	p.expectGraph(wholeGraph)
+}
+
+func testRangeByKeys(p tab) {
+	const length = "app.scene.range[1] - app.scene.range[0]"
+	p.dragRange(0.5, 0.516) // a sixtieth of the time
+	dragged := p.eval("app.view.range")
+	draggedLength := p.eval(length)
+	p.press(kb.ArrowRight)
+	p.expect(fmt.Sprintf("[app.view.range !== %q, %s]", dragged, length), "true,"+draggedLength)
+	p.press(kb.ArrowLeft)
+	p.expect("app.view.range", dragged)
+	p.pressWithShift(kb.ArrowLeft)
+	p.expect(length+" < "+draggedLength, "true")
+	p.back()
+	p.expect("app.view.range", dragged)
+}
+
+func testMarksFollowState(p tab) {
+	p.search("main")
+	p.expectLane(0, 0.5, "match")
+	p.expectLane(1, 0.5, "match")
+	p.click("#state [value=running]")
+	p.expectLane(0, 0.5, "match")
+	p.expectLane(1, 0.5, "waiting")
+}
+
+// recording returns the rounds of one of several merged files, in which a thread runs all the time.
+func recording(source, tid int, stack string, start, length time.Duration) []stacks.Round {
+	var m stacktest.Maker
+	var rounds []stacks.Round
+	for at := start; at < start+length; at += 10 * time.Millisecond {
+		rounds = append(rounds, stacks.Round{Time: at, Source: source, Samples: []stacks.Sample{m.Sample(tid, stacks.Running, stack)}})
 	}
+	return rounds
+}
+
+func overlapPage(t *testing.T) string {
+	rounds := append(recording(0, 1, "first", 0, time.Second), recording(1, 2, "second", 503*time.Millisecond, time.Second)...)
+	return save(t, stacktest.Write(t, NewWriter(), stacktest.Timed, rounds...))
+}
+
+func testOverlap(p tab) {
+	for lane := range 2 {
+		top := fmt.Sprintf("[app.timeline.xOf(750000), LANES_TOP + %d * LANE_HEIGHT + 1]", lane)
+		p.expectPixel("timeline", top, "running")
+	}
+	p.hoverTimeline(summary, 0.75)
+	p.expectTip("2 threads running 2")
+	p.hoverTimeline(summary, 1.25)
+	p.expectTip("2 threads running 1")
+	p.hoverTimeline(1, 0.75)
+	p.expectTip("worker-2 (2) State running In second")
+}
+
+// gapPage has one thread, which therefore has no lane but the summary.
+func gapPage(t *testing.T) string {
+	rounds := append(recording(0, 1, "first", 0, time.Second), recording(1, 1, "second", 1100*time.Millisecond, time.Second)...)
+	return save(t, stacktest.Write(t, NewWriter(), stacktest.Timed, rounds...))
+}
+
+func testGap(p tab) {
+	p.expectLane(summary, 0.95, "running")
+	p.expectLane(summary, 1.05, "blank")
+	p.hoverTimeline(summary, 1.05)
+	p.expectTip("worker-1 (1) In no samples here")
+	p.hoverTimeline(summary, 1.15)
+	p.expectTip("worker-1 (1) State running In second")
+}
+
+func tracePage(t *testing.T) string {
+	var m stacktest.Maker
+	info := stacktest.Timed
+	info.Engine = "trace"
+	return save(t, stacktest.Write(t, NewWriter(), info,
+		stacktest.Round(0, m.Sample(1, stacks.Running, "main;open")),
+		stacktest.Round(50, m.Sample(2, stacks.Running, "flush;fsync")),
+		stacktest.Round(100, m.Sample(1, stacks.Running, "main;close"))))
+}
+
+func testTrace(p tab) {
+	for _, lane := range []int{1, summary} {
+		p.hoverTimeline(lane, 0.502)
+		p.expectTip("worker-2 (2) State running In fsync from flush")
+	}
+	p.hoverTimeline(0, 0.5)
+	p.expectTip("worker-1 (1) In no hits here")
+	p.expectText("state", "hidden")
+}
+
+func testChosenLane(p tab) {
+	p.eval(`app.change({thread: app.profile.data.threads[30].title})`)
+	p.mouse(p.onCanvas("timeline", "[20, LANES_TOP + 30.5 * LANE_HEIGHT - app.timeline.surface.top]"))
+	p.expectTip(p.eval("app.view.thread"))
 }
 
 // stallPage has a thread that goes through the five activities, a fifth of a second each, and one

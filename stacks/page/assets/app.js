@@ -9,6 +9,7 @@
  * @property {Counts | null} other in a comparison, the profile that is not shown
  * @property {Comparison | null} comparison
  * @property {Box} root
+ * @property {Box} zoomed
  * @property {Search | null} search
  * @property {Palette} palette
  */
@@ -25,18 +26,21 @@ class App {
     /** @type {Map<string, {key: string, value: unknown}>} */
     this.remembered = new Map();
     this.previewing = false;
+    /** What was adjusted, and stays as it is when the reader goes Back. @type {Partial<View>} */
+    this.adjusted = {};
+    /** The gesture that made the last step, if it can be carried on. */
+    this.gesture = "";
+    this.searcher = new Searcher(profile, () => this.draw());
     this.scene = this.makeScene();
     this.graph = new Graph(this);
     this.table = new FunctionTable(this);
     this.timeline = profile.data.starts.length ? new Timeline(this) : null;
 
     setUpControls(this);
+    setUpKeys(this);
     for (const query of [this.prefersDark, this.wide]) query.addEventListener("change", () => this.draw());
-    addEventListener("hashchange", () => {
-      this.view = readView();
-      this.draw();
-    });
-    this.draw();
+    addEventListener("popstate", (event) => this.restore(event.state === null));
+    this.restore(true);
   }
 
   get dark() {
@@ -47,11 +51,38 @@ class App {
     return this.view.table ? this.view.table === "on" : this.wide.matches;
   }
 
-  /** @param {Partial<View>} changes @param {boolean} step whether Back should undo them */
-  change(changes, step = true) {
+  /**
+   * Takes a step that Back undoes. Changes in a row that name the same gesture are one step.
+   * @param {Partial<View>} changes
+   */
+  change(changes, gesture = "") {
     const turned = changes.direction !== undefined && changes.direction !== this.view.direction;
-    this.view = { ...this.view, ...changes, ...(turned && { zoom: "" }) };
-    saveView(this.view, step);
+    this.show({ ...this.view, ...changes, ...(turned && { zoom: "" }) });
+    if (fragmentOf(this.view) === fragmentOf(readView())) return;
+    for (const key of Object.keys(changes)) delete this.adjusted[/** @type {keyof View} */ (key)];
+    saveView(this.view, !gesture || gesture !== this.gesture);
+    this.gesture = gesture;
+  }
+
+  /** Makes changes that Back leaves alone, such as typing a search. @param {Partial<View>} changes */
+  adjust(changes) {
+    Object.assign(this.adjusted, changes);
+    this.show({ ...this.view, ...changes });
+    saveView(this.view, false);
+  }
+
+  /** Shows the view in the address. @param {boolean} entered whether the reader entered it, and did not go Back */
+  restore(entered) {
+    if (entered) this.adjusted = {};
+    this.gesture = "";
+    this.show({ ...readView(), ...this.adjusted });
+    saveView(this.view, false);
+  }
+
+  /** Keeps only as much of the zoom as the filters have left, so that none is hidden. @param {View} view */
+  show(view) {
+    this.view = view;
+    this.view.zoom = this.makeScene().zoomed.path.join(".");
     this.draw();
   }
 
@@ -87,10 +118,13 @@ class App {
     const counts = this.remember("counts", this.filters, () => (profile.isDiff ? this.compare() : this.filter()));
     const source = { profile, shown: counts.shown, other: counts.other };
     const makeRoot = () => (view.direction === "inverted" ? InvertedBox.root(source) : new TopDownBox(source, null, 0));
+    const root = this.remember("root", [this.filters, view.direction], makeRoot);
+    this.searcher.find(view.search);
     return {
       ...counts,
-      root: this.remember("root", [this.filters, view.direction], makeRoot),
-      search: this.remember("search", [view.search], () => this.search()),
+      root,
+      zoomed: follow(root, view.zoom ? view.zoom.split(".").map(Number) : []),
+      search: this.searcher.result,
       palette: this.remember("palette", [this.dark], () => new Palette(profile, this.dark)),
     };
   }
@@ -105,32 +139,23 @@ class App {
   }
 
   compare() {
-    const { threads, noise } = this.profile.data;
+    const { threads } = this.profile.data;
     const showsBefore = this.view.side === "before";
     const [before, after] = threads.map((thread) => this.profile.count({ threads: [thread], state: "", range: [] }));
     const [shown, other] = showsBefore ? [before, after] : [after, before];
-    return { threads, state: "", range: [], shown, other, comparison: new Comparison(shown, other, showsBefore, noise) };
-  }
-
-  search() {
-    try {
-      return this.view.search ? new Search(this.profile, this.view.search) : null;
-    } catch (error) {
-      if (error instanceof SyntaxError) return null;
-      throw error;
-    }
+    return { threads, state: "", range: [], shown, other, comparison: new Comparison(this.profile, shown, other, showsBefore) };
   }
 
   draw() {
     const { view } = this;
     document.documentElement.dataset.theme = this.dark ? "dark" : "light";
     this.scene = this.makeScene();
-    const zoomed = follow(this.scene.root, view.zoom ? view.zoom.split(".").map(Number) : []);
-    updateControls(this, zoomed);
+    updateControls(this);
     byId("functions").hidden = !this.showsTable;
-    if (this.showsTable) this.remember("table", [this.filters, view.search, view.sort, this.dark], () => this.table.draw());
+    const tableInputs = [this.filters, this.searcher.text, view.sort, this.dark];
+    if (this.showsTable) this.remember("table", tableInputs, () => this.table.draw());
     this.timeline?.draw();
-    this.graph.show(zoomed);
+    this.graph.show();
   }
 }
 

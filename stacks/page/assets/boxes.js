@@ -8,8 +8,8 @@
 class BaseBox {
   total = 0;
   self = 0;
-  /** In a comparison, the total in the profile that is not shown. */
-  other = 0;
+  /** In a comparison, the counts in the profile that is not shown. */
+  other = { total: 0, self: 0 };
 
   /** @param {Source} source @param {Box | null} parent @param {number} node */
   constructor(source, parent, node) {
@@ -50,7 +50,7 @@ class TopDownBox extends BaseBox {
     super(source, parent, node);
     this.total = source.shown.total[node];
     this.self = source.shown.self[node];
-    this.other = source.other?.total[node] ?? 0;
+    if (source.other) this.other = { total: source.other.total[node], self: source.other.self[node] };
   }
 
   /** @returns {Box[]} */
@@ -67,6 +67,15 @@ class TopDownBox extends BaseBox {
   /** Whether the box counts the samples that end in a node. @param {number} leaf */
   holds(leaf) {
     return this.node <= leaf && leaf < this.source.profile.end[this.node];
+  }
+
+  /** Whether this box or any below it is a match. @param {Search} search */
+  leadsToMatch(search) {
+    const { profile, shown } = this.source;
+    for (let node = this.node; node < profile.end[this.node]; node++) {
+      if (shown.total[node] > 0 && search.functions[profile.label[node]]) return true;
+    }
+    return false;
   }
 }
 
@@ -91,7 +100,7 @@ class InvertedBox extends BaseBox {
     }
     root.nextNodes = root.leaves;
     root.total = shown.sum;
-    root.other = other?.sum ?? 0;
+    root.other.total = other?.sum ?? 0;
     return root;
   }
 
@@ -115,8 +124,11 @@ class InvertedBox extends BaseBox {
     const { profile, shown, other } = this.source;
     const count = shown.self[leaf];
     this.total += count;
-    this.other += other?.self[leaf] ?? 0;
-    if (node === leaf) this.self += count;
+    this.other.total += other?.self[leaf] ?? 0;
+    if (node === leaf) {
+      this.self = this.total;
+      this.other.self = this.other.total;
+    }
     if (count > this.heaviest) {
       this.heaviest = count;
       this.node = node;
@@ -129,5 +141,11 @@ class InvertedBox extends BaseBox {
   holds(leaf) {
     this.leafSet ??= new Set(this.leaves);
     return this.leafSet.has(leaf);
+  }
+
+  /** Whether this box or any below it is a match. @param {Search} search */
+  leadsToMatch(search) {
+    const { self } = this.source.shown;
+    return search.functions[this.label] || this.nextNodes.some((node, at) => search.stacks[node] && self[this.leaves[at]] > 0);
   }
 }

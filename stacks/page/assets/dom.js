@@ -66,18 +66,40 @@ function clamp(value, low, high) {
   return Math.max(low, Math.min(value, high));
 }
 
+/**
+ * What draws on a surface. hover shows the tooltip for a place, or is given null when the pointer has left.
+ * @typedef {{draw: () => void, hover: (event: MouseEvent | null) => void}} Drawing
+ */
+
 /** A tall drawing in a scrolled element, of which only the part in sight is on a canvas. */
 class Surface {
-  /** @param {HTMLElement} scroller @param {() => void} redraw */
-  constructor(scroller, redraw) {
+  /** @param {HTMLElement} scroller @param {Drawing} drawing */
+  constructor(scroller, drawing) {
     this.scroller = scroller;
     this.spacer = /** @type {HTMLElement} */ (scroller.firstElementChild);
     this.canvas = /** @type {HTMLCanvasElement} */ (this.spacer.firstElementChild);
     this.pen = /** @type {CanvasRenderingContext2D} */ (this.canvas.getContext("2d"));
     this.height = 0;
-    scroller.addEventListener("scroll", redraw);
-    new ResizeObserver(() => requestAnimationFrame(redraw)).observe(scroller);
-    this.canvas.addEventListener("pointerleave", hideTip);
+    /** Where the mouse rests on the canvas, if the tooltip follows it. @type {MouseEvent | null} */
+    this.mouse = null;
+    /** Whether the last press was by a finger. A finger cannot hover, so its tap shows the tooltip. */
+    this.touched = false;
+
+    /** @param {PointerEvent} event */
+    const track = (event) => {
+      if (event.pointerType === "touch") return;
+      this.mouse = event.type === "pointerleave" ? null : event;
+      drawing.hover(this.mouse);
+    };
+    this.canvas.addEventListener("pointermove", track);
+    this.canvas.addEventListener("pointerleave", track);
+    this.canvas.addEventListener("pointerdown", (event) => (this.touched = event.pointerType === "touch"));
+    scroller.addEventListener("blur", hideTip);
+    scroller.addEventListener("scroll", () => {
+      drawing.draw();
+      if (this.mouse || this.touched) drawing.hover(this.mouse);
+    });
+    new ResizeObserver(() => requestAnimationFrame(() => drawing.draw())).observe(scroller);
   }
 
   get width() {

@@ -3,32 +3,36 @@
 const BOX_HEIGHT = 20;
 /** Boxes narrower than this, in pixels, are drawn together as a stub and not followed further. */
 const NARROWEST = 1;
+/** The width of the mark that stands for a match in a stub. */
+const MARK_WIDTH = 2;
 
-/** @typedef {{box: Box | null, x: number, width: number}} Placed a box, or null for a stub */
+/**
+ * A box, or a stub. A stub has no box, and has marks where it hides a match.
+ * @typedef {{box: Box | null, x: number, width: number, marks?: number[]}} Placed
+ */
 
 class Graph {
   /** @param {App} app */
   constructor(app) {
     this.app = app;
-    this.surface = new Surface(byId("graph"), () => this.draw());
+    this.surface = new Surface(byId("graph"), this);
     /** Each row's boxes from left to right. @type {Placed[][]} */
     this.rows = [];
     /** @type {Box | null} */
     this.zoomed = null;
     /** The box under the pointer or the arrow keys. @type {Box | null} */
     this.current = null;
+    /** The width and the search that the rows were laid out for. */
     this.width = 0;
+    /** @type {Search | null} */
+    this.search = null;
     this.largestChange = 1;
-
-    const { canvas, scroller } = this.surface;
-    canvas.addEventListener("pointermove", (event) => this.hover(event));
-    canvas.addEventListener("pointerleave", () => this.select(null));
-    canvas.addEventListener("click", (event) => this.zoom(this.boxAt(event)));
-    scroller.addEventListener("blur", hideTip);
+    this.surface.canvas.addEventListener("click", (event) => this.click(event));
   }
 
-  /** @param {Box} zoomed */
-  show(zoomed) {
+  /** Draws the scene, and starts afresh if its zoom or its counts are new. */
+  show() {
+    const { zoomed } = this.app.scene;
     if (zoomed === this.zoomed) return this.draw();
     this.zoomed = zoomed;
     this.current = null;
@@ -46,6 +50,7 @@ class Graph {
   /** @param {Box} zoomed */
   layOut(zoomed) {
     this.width = this.surface.width;
+    this.search = this.app.scene.search;
     this.rows = [];
     if (!zoomed.total) return;
     for (let box = /** @type {Box | null} */ (zoomed); box; box = box.parent) {
@@ -57,7 +62,7 @@ class Graph {
     }
     const { comparison } = this.app.scene;
     if (!comparison) return;
-    const changeOf = (/** @type {Placed} */ { box }) => (box ? Math.abs(comparison.change(box.total, box.other).delta) : 0);
+    const changeOf = (/** @type {Placed} */ { box }) => (box ? Math.abs(comparison.notableDelta(box)) : 0);
     this.largestChange = this.rows.flat().reduce((most, placed) => Math.max(most, changeOf(placed)), 0.01);
   }
 
@@ -73,10 +78,13 @@ class Graph {
         if (width >= NARROWEST) {
           row.push({ box, x, width });
           stub = null;
-        } else if (stub) {
-          stub.width += width;
         } else {
-          row.push((stub = { box: null, x, width }));
+          if (!stub) {
+            stub = { box: null, x, width: 0, marks: [] };
+            row.push(stub);
+          }
+          stub.width += width;
+          if (this.search && box.leadsToMatch(this.search)) stub.marks?.push(x);
         }
         x += width;
       }
@@ -87,13 +95,19 @@ class Graph {
   draw() {
     const { surface, zoomed } = this;
     if (!zoomed) return;
-    if (this.width !== surface.width) this.layOut(zoomed);
+    if (this.width !== surface.width || this.search !== this.app.scene.search) this.layOut(zoomed);
     const pen = surface.clear(this.rows.length * BOX_HEIGHT + 8);
     const { top } = surface;
     const ink = this.app.scene.palette.named("text");
+    const mark = this.app.scene.palette.named("match");
     const last = Math.min(this.rows.length, Math.ceil((top + surface.height) / BOX_HEIGHT));
     for (let depth = Math.floor(top / BOX_HEIGHT); depth < last; depth++) {
-      for (const placed of this.rows[depth]) this.drawBox(pen, placed, depth * BOX_HEIGHT - top, depth < zoomed.depth, ink);
+      const y = depth * BOX_HEIGHT - top;
+      for (const placed of this.rows[depth]) this.drawBox(pen, placed, y, depth < zoomed.depth, ink);
+      pen.fillStyle = mark;
+      for (const x of this.rows[depth].flatMap(({ marks }) => marks ?? [])) {
+        pen.fillRect(Math.min(Math.floor(x), this.width - MARK_WIDTH), y, MARK_WIDTH, BOX_HEIGHT - 1);
+      }
     }
   }
 
@@ -101,7 +115,6 @@ class Graph {
   drawBox(pen, { box, x, width }, y, faded, ink) {
     const { profile, scene } = this.app;
     if (!box) {
-      pen.globalAlpha = 1;
       pen.fillStyle = scene.palette.grey;
       return pen.fillRect(x, y, width, BOX_HEIGHT / 3);
     }
@@ -111,7 +124,7 @@ class Graph {
     pen.beginPath();
     pen.roundRect(x, y, width - gap, BOX_HEIGHT - 1, width > 8 ? 2.5 : 0);
     pen.fill();
-    pen.globalAlpha = Math.min(1, pen.globalAlpha + 0.3);
+    pen.globalAlpha = 1;
     pen.fillStyle = pen.strokeStyle = ink;
     if (box === this.current) pen.stroke();
     if (width < 24) return;
@@ -123,7 +136,7 @@ class Graph {
   colour(box) {
     const { palette, search, comparison } = this.app.scene;
     if (search?.functions[box.label]) return palette.match;
-    if (comparison) return palette.ofChange(comparison.change(box.total, box.other), this.largestChange);
+    if (comparison) return palette.ofChange(comparison.notableDelta(box), this.largestChange);
     return palette.ofFrame(this.app.profile.frame(box.node));
   }
 
@@ -134,9 +147,18 @@ class Graph {
     return row?.find((placed) => x >= placed.x && x < placed.x + placed.width)?.box ?? null;
   }
 
-  /** @param {PointerEvent} event */
-  hover(event) {
+  /** @param {MouseEvent} event */
+  click(event) {
     const box = this.boxAt(event);
+    const { touched } = this.surface;
+    if (touched && box !== this.current) return this.hover(event);
+    // The first click of a double click may have scrolled another box under the pointer.
+    if (touched || event.detail < 2) this.zoom(box);
+  }
+
+  /** @param {MouseEvent | null} event */
+  hover(event) {
+    const box = event && this.boxAt(event);
     this.surface.canvas.style.cursor = box ? "pointer" : "";
     this.select(box);
     if (box) showTip(boxTip(this.app, box), event.clientX, event.clientY);
@@ -164,6 +186,9 @@ class Graph {
       ["ArrowRight", row[row.indexOf(from) + 1]],
     ]);
     const box = targets.get(key) ?? from;
+    // The tooltip now follows the keys, and must stay when they scroll the graph.
+    this.surface.mouse = null;
+    this.surface.touched = false;
     this.reveal(box);
     this.select(box);
     const { left, top } = this.surface.canvas.getBoundingClientRect();

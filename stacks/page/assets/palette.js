@@ -15,7 +15,7 @@ class Palette {
     this.unnamedProgram = this.modules.every((module) => isLibrary(profile.data.modules[module]));
     const first = Number(this.unnamedProgram);
     this.hues = new Map(this.modules.map((module, rank) => [module, MODULE_HUES[first + rank] ?? (rank * 67) % 280]));
-    this.match = dark ? "hsl(281 52% 50%)" : "hsl(281 85% 79%)";
+    this.match = dark ? "hsl(281 52% 46%)" : "hsl(281 85% 79%)";
   }
 
   /** A colour of the style sheet. @param {string} name */
@@ -25,7 +25,7 @@ class Palette {
 
   /** @param {number} hue @param {number} shade from -1 to 1 @param {boolean} pale */
   tone(hue, shade, pale) {
-    const lightness = this.dark ? (pale ? 0.43 : 0.53) : pale ? 0.91 : 0.82;
+    const lightness = this.dark ? (pale ? 0.39 : 0.475) : pale ? 0.91 : 0.82;
     return `oklch(${lightness + 0.02 * shade} ${pale ? 0.06 : hue < 110 ? 0.125 : 0.095} ${hue})`;
   }
 
@@ -42,20 +42,19 @@ class Palette {
     return this.unnamedProgram ? this.tone(MODULE_HUES[0] + 22 * shade, shade, frame.inlined) : this.grey;
   }
 
-  /** @param {{delta: number, noise: boolean}} change @param {number} largest the change that gets the full colour */
-  ofChange({ delta, noise }, largest) {
-    if (noise) return this.grey;
+  /** @param {number} delta 0 for noise @param {number} largest the change that gets the full colour */
+  ofChange(delta, largest) {
+    if (!delta) return this.grey;
     const strength = Math.sqrt(Math.min(Math.abs(delta) / largest, 1));
     const hue = delta > 0 ? 4 : 214;
-    return this.dark ? `hsl(${hue} ${25 + 45 * strength}% ${28 + 17 * strength}%)` : `hsl(${hue} 88% ${91 - 24 * strength}%)`;
+    return this.dark ? `hsl(${hue} ${25 + 45 * strength}% ${28 + 14 * strength}%)` : `hsl(${hue} 88% ${91 - 24 * strength}%)`;
   }
 
   /** Pairs of a colour and its meaning. */
   legend() {
     const { data, isDiff } = this.profile;
     if (isDiff) {
-      const full = (/** @type {number} */ delta) => this.ofChange({ delta, noise: false }, 1);
-      return [[full(1), "larger share"], [full(-1), "smaller share"], [this.grey, "within noise (~)"]];
+      return [[this.ofChange(1, 1), "larger share"], [this.ofChange(-1, 1), "smaller share"], [this.grey, "within noise (~)"]];
     }
     const entries = [...this.hues].slice(0, 6).map(([module, hue]) => [this.tone(hue, 0, false), baseName(data.modules[module])]);
     if (data.frames.some((frame) => frame.inlined)) entries.push([this.tone(MODULE_HUES[0], 0, true), "inlined (pale, italic)"]);

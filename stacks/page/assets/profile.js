@@ -192,50 +192,7 @@ class Profile {
   }
 }
 
-/** The functions that match a pattern, and the stacks that hold one. */
-class Search {
-  /** Throws on a bad pattern. @param {Profile} profile @param {string} pattern */
-  constructor(profile, pattern) {
-    const regexp = new RegExp(pattern, /[A-Z]/.test(pattern.replace(/\\./g, "")) ? "" : "i");
-    this.functions = profile.data.labels.map((label, at) => at > 0 && regexp.test(label));
-    this.stacks = new Uint8Array(profile.label.length);
-    for (let node = 1; node < this.stacks.length; node++) {
-      this.stacks[node] = this.stacks[profile.caller[node]] || Number(this.functions[profile.label[node]]);
-    }
-  }
-
-  /** The share of the samples with a match, each counted once. @param {Counts} counts */
-  share({ self, sum }) {
-    let matched = 0;
-    for (let node = 0; node < self.length; node++) matched += self[node] * this.stacks[node];
-    return shareOf(matched, sum);
-  }
-}
-
 /** @param {number} count @param {number} sum */
 function shareOf(count, sum) {
   return sum > 0 ? count / sum : 0;
-}
-
-/** @typedef {{before: number, after: number, delta: number, noise: boolean}} Change */
-
-/** Compares the shares of two profiles, by the same test as the table of pmprof diff. */
-class Comparison {
-  /** @param {Counts} shown @param {Counts} other @param {boolean} showsBefore @param {number} noise */
-  constructor(shown, other, showsBefore, noise) {
-    this.showsBefore = showsBefore;
-    this.sums = showsBefore ? [shown.sum, other.sum] : [other.sum, shown.sum];
-    this.noise = noise;
-  }
-
-  /** @param {number} shown a count in the profile shown @param {number} other @returns {Change} */
-  change(shown, other) {
-    const [n, m] = this.sums;
-    const before = shareOf(this.showsBefore ? shown : other, n);
-    const after = shareOf(this.showsBefore ? other : shown, m);
-    const pooled = shareOf(shown + other, n + m);
-    const error = Math.sqrt(Math.max(pooled * (1 - pooled), 0) * (1 / n + 1 / m));
-    const delta = after - before;
-    return { before, after, delta, noise: !(Math.abs(delta) > Math.max(this.noise * error, 1e-9)) };
-  }
 }

@@ -22,36 +22,36 @@ class FunctionTable {
 
   draw() {
     const { profile, scene, view } = this.app;
-    const shown = profile.byFunction(scene.shown);
-    const other = scene.other && profile.byFunction(scene.other);
-    const columns = [...this.numberColumns(shown, other), this.nameColumn()];
+    const shown = scene.comparison?.shownFunctions ?? profile.byFunction(scene.shown);
+    const other = scene.comparison?.otherFunctions;
+    const columns = [...(scene.comparison ? changeColumns(scene.comparison) : this.shareColumns(shown)), this.nameColumn()];
     const reversed = view.sort.startsWith("-");
-    const sorted = columns.find(({ name }) => name === view.sort.replace("-", "")) ?? columns[0];
+    // Until a column is chosen, a comparison starts with the largest changes in either direction.
+    const sorted = columns.find(({ name }) => name === view.sort.replace("-", "")) ?? (other ? null : columns[0]);
+    const keyOf = sorted?.key ?? ((/** @type {number} */ label) => Math.abs(Number(columns[0].key(label))));
+    const size = (/** @type {number} */ label) => shown.total[label] + (other?.total[label] ?? 0);
 
     const labels = [...profile.data.labels.keys()]
-      .filter((label) => (shown.total[label] || other?.total[label]) && (scene.search?.functions[label] ?? true))
-      .map((label) => ({ label, key: sorted.key(label) }))
-      .sort((a, b) => (reversed ? -1 : 1) * (compareKeys(a.key, b.key) || shown.total[b.label] - shown.total[a.label]));
+      .filter((label) => size(label) && (scene.search?.functions[label] ?? true))
+      .map((label) => ({ label, key: keyOf(label) }))
+      .sort((a, b) => (reversed ? -1 : 1) * (compareKeys(a.key, b.key) || size(b.label) - size(a.label)));
 
     const hadFocus = byId("columns").contains(document.activeElement);
     byId("columns").replaceChildren(...columns.map((column) => this.heading(column, column === sorted, reversed)));
-    if (hadFocus) byId("columns").querySelectorAll("button")[columns.indexOf(sorted)].focus();
+    if (hadFocus && sorted) byId("columns").querySelectorAll("button")[columns.indexOf(sorted)].focus();
     byId("rows").replaceChildren(...labels.slice(0, this.limit).map(({ label }) => this.row(label, columns)));
     byId("more").hidden = labels.length <= this.limit;
     byId("more").textContent = `Show more of ${countText(labels.length)}`;
+    byId("no-rows").hidden = labels.length > 0;
+    byId("no-rows").textContent = shown.sum ? "No function in these samples matches the search." : "No samples pass the filters.";
   }
 
-  /** @param {Counts} shown @param {Counts | null} other @returns {Column[]} */
-  numberColumns(shown, other) {
-    const { comparison } = this.app.scene;
-    return /** @type {const} */ (["self", "total"]).map((kind) => {
-      const name = kind === "self" ? "Self" : "Total";
-      if (!comparison || !other) {
-        return { name, key: (label) => shown[kind][label], cell: (label) => this.shareCell(shown[kind][label], shown.sum) };
-      }
-      const change = (/** @type {number} */ label) => comparison.change(shown[kind][label], other[kind][label]);
-      return { name: `Δ ${name}`, key: (label) => Math.abs(change(label).delta), cell: (label) => changeCell(change(label)) };
-    });
+  /** @param {Counts} counts @returns {Column[]} */
+  shareColumns({ self, total, sum }) {
+    return [
+      { name: "Self", key: (label) => self[label], cell: (label) => this.shareCell(self[label], sum) },
+      { name: "Total", key: (label) => total[label], cell: (label) => this.shareCell(total[label], sum) },
+    ];
   }
 
   /** @returns {Column} */
@@ -90,12 +90,23 @@ class FunctionTable {
   /** A row searches for its function, or ends that search. @param {number} label @param {Column[]} columns */
   row(label, columns) {
     const row = element("tr", ...columns.map((column) => column.cell(label)));
-    const pattern = `^${this.app.profile.data.labels[label].replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`;
+    const text = exactSearch(this.app.profile.data.labels[label]);
     row.tabIndex = 0;
-    row.addEventListener("click", () => this.app.change({ search: this.app.view.search === pattern ? "" : pattern }));
-    row.addEventListener("keydown", (event) => event.key === "Enter" && row.click());
+    row.addEventListener("click", () => this.app.change({ search: this.app.view.search === text ? "" : text }));
     return row;
   }
+}
+
+/** @param {Comparison} comparison @returns {Column[]} */
+function changeColumns(comparison) {
+  const self = (/** @type {number} */ label) => comparison.ofFunction("self", label);
+  const total = (/** @type {number} */ label) => comparison.ofFunction("total", label);
+  const note = (/** @type {number} */ label) => newOrGone(total(label));
+  return [
+    { name: "Δ Self", key: (label) => self(label).delta, cell: (label) => changeCell(self(label)) },
+    { name: "Δ Total", key: (label) => total(label).delta, cell: (label) => changeCell(total(label)) },
+    { name: "Note", key: (label) => ["", "new", "gone"].indexOf(note(label)), cell: (label) => element("td", element("b", note(label))) },
+  ];
 }
 
 /** @param {Change} change */

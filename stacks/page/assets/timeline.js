@@ -4,7 +4,6 @@ const AXIS_HEIGHT = 18;
 const SUMMARY_HEIGHT = 30;
 const LANE_HEIGHT = 16;
 const LANES_TOP = AXIS_HEIGHT + SUMMARY_HEIGHT;
-const NAME_WIDTH = 190;
 /** How far the pointer may be from a mark that has no width, in pixels. */
 const REACH = 4;
 /** A sum of means may exceed a whole number by this much through rounding alone. */
@@ -18,26 +17,32 @@ class Timeline {
     const first = starts.reduce((a, b) => Math.min(a, b));
     this.to = Math.max(first + 1, ends.reduce((a, b) => Math.max(a, b)));
     this.from = first < this.to / 50 ? 0 : first;
-    this.surface = new Surface(byId("timeline-scroll"), () => this.draw());
+    this.surface = new Surface(byId("timeline-scroll"), this);
     /** @type {Map<Thread | Thread[], Lane>} */
     this.lanes = new Map();
     this.lanesKey = "";
     /** Where a drag began. @type {number | null} */
     this.anchor = null;
+    /** The choice of threads that was last drawn. @type {Thread[] | null} */
+    this.drawnThreads = null;
 
-    const { canvas, scroller } = this.surface;
+    const { canvas } = this.surface;
     canvas.addEventListener("pointerdown", (event) => this.press(event));
-    canvas.addEventListener("pointermove", (event) => (this.anchor === null ? this.hover(event) : this.drag(event, false)));
+    canvas.addEventListener("pointermove", (event) => this.drag(event, false));
     canvas.addEventListener("pointerup", (event) => this.drag(event, true));
     canvas.addEventListener("pointercancel", () => (this.anchor = null));
-    scroller.addEventListener("keydown", (event) => this.nudge(event));
-    byId("timeline").hidden = false;
+    canvas.addEventListener("click", (event) => this.click(event));
     const activities = app.profile.activities.map((name) => ACTIVITIES[name]).filter(({ text }) => text);
     showLegend("activities", activities.map(({ colour, text }) => [`var(--${colour})`, text]));
   }
 
+  /** The room for the names of the threads, left of the lanes. */
+  get left() {
+    return Math.min(190, Math.round(0.44 * this.surface.width));
+  }
+
   get columns() {
-    return Math.max(1, this.surface.width - NAME_WIDTH);
+    return Math.max(1, this.surface.width - this.left);
   }
 
   /** The threads that have lanes: a single chosen thread stays among the others. */
@@ -48,17 +53,17 @@ class Timeline {
 
   /** @param {number} time */
   xOf(time) {
-    return NAME_WIDTH + clamp((time - this.from) / (this.to - this.from), 0, 1) * this.columns;
+    return this.left + clamp((time - this.from) / (this.to - this.from), 0, 1) * this.columns;
   }
 
   /** @param {number} x */
   timeAt(x) {
-    return this.from + clamp((x - NAME_WIDTH) / this.columns, 0, 1) * (this.to - this.from);
+    return this.from + clamp((x - this.left) / this.columns, 0, 1) * (this.to - this.from);
   }
 
   /** @param {Thread | Thread[]} threads */
   lane(threads) {
-    const key = `${this.columns} ${this.app.view.state} ${this.app.view.search}`;
+    const key = `${this.columns} ${this.app.view.state} ${this.app.searcher.text}`;
     if (key !== this.lanesKey) this.lanes.clear();
     this.lanesKey = key;
     const lane = this.lanes.get(threads) ?? new Lane(this, [threads].flat());
@@ -71,6 +76,7 @@ class Timeline {
     const { scene } = this.app;
     const lanes = threads.length > 1 ? threads.length : 0;
     const pen = surface.clear(LANES_TOP + lanes * LANE_HEIGHT);
+    this.revealChosen();
     pen.font = `11px ${FONT}`;
     for (let row = Math.floor(surface.top / LANE_HEIGHT); row < lanes; row++) {
       const y = LANES_TOP + row * LANE_HEIGHT - surface.top;
@@ -82,13 +88,25 @@ class Timeline {
       this.drawLane(pen, lane, y + 1, LANE_HEIGHT - 3, (column) => Math.max(1, lane.all[column]));
       pen.globalAlpha = 1;
       pen.fillStyle = scene.palette.named(chosen ? "accent" : "faint");
-      surface.write(threads[row].title, 0, y + LANE_HEIGHT / 2, NAME_WIDTH - 10);
+      surface.write(threads[row].title, 0, y + LANE_HEIGHT / 2, this.left - 10);
     }
     pen.clearRect(0, 0, surface.width, LANES_TOP);
     this.drawSummary(pen);
     this.drawAxis(pen);
     this.drawRange(pen);
     this.drawIncidents(pen);
+  }
+
+  /** Scrolls to the lane of a thread that has just been chosen. */
+  revealChosen() {
+    const { threads } = this.app.scene;
+    if (threads === this.drawnThreads) return;
+    this.drawnThreads = threads;
+    if (threads.length > 1) return;
+    const { scroller, top, height } = this.surface;
+    const y = this.threads.indexOf(threads[0]) * LANE_HEIGHT;
+    const room = height - LANES_TOP - LANE_HEIGHT;
+    if (y < top || y > top + room) scroller.scrollTop = y - room / 2;
   }
 
   /** @param {CanvasRenderingContext2D} pen */
@@ -99,7 +117,7 @@ class Timeline {
     const peak = Math.ceil(highest - ROUNDING);
     this.drawLane(pen, lane, AXIS_HEIGHT, SUMMARY_HEIGHT - 4, () => peak);
     pen.fillStyle = scene.palette.named("text");
-    summaryTitle(profile, peak).forEach((line, at) => this.surface.write(line, 0, AXIS_HEIGHT + 8 + 13 * at, NAME_WIDTH - 10));
+    summaryTitle(profile, peak).forEach((line, at) => this.surface.write(line, 0, AXIS_HEIGHT + 8 + 13 * at, this.left - 10));
   }
 
   /**
@@ -107,13 +125,14 @@ class Timeline {
    * @param {(column: number) => number} full the count that fills the height
    */
   drawLane(pen, lane, y, height, full) {
+    const { left } = this;
     /** @param {string} colour @param {(column: number) => number} share of the height */
     const bars = (colour, share) => {
       pen.fillStyle = this.app.scene.palette.named(colour);
       const heights = lane.all.map((_, column) => Math.ceil(height * Math.min(share(column), 1)));
       for (let first = 0, end = 1; first < heights.length; first = end++) {
         while (heights[end] === heights[first]) end++;
-        pen.fillRect(NAME_WIDTH + first, y + height - heights[first], end - first, heights[first]);
+        pen.fillRect(left + first, y + height - heights[first], end - first, heights[first]);
       }
     };
     const { all, matched } = lane;
@@ -148,7 +167,7 @@ class Timeline {
       pen.fillRect(x, AXIS_HEIGHT - 7, 1, 6);
       if (x + 50 < this.surface.width) pen.fillText(secondsText(time, step), x + 4, AXIS_HEIGHT / 2);
     }
-    pen.fillText("Drag to choose a range", 0, AXIS_HEIGHT / 2);
+    if (!this.app.scene.range.length) pen.fillText("Drag to choose a range", 0, AXIS_HEIGHT / 2);
   }
 
   /** @param {CanvasRenderingContext2D} pen */
@@ -159,7 +178,7 @@ class Timeline {
     const { width, height } = this.surface;
     pen.fillStyle = palette.named("page");
     pen.globalAlpha = 0.65;
-    pen.fillRect(NAME_WIDTH, AXIS_HEIGHT, left - NAME_WIDTH, height);
+    pen.fillRect(this.left, AXIS_HEIGHT, left - this.left, height);
     pen.fillRect(right, AXIS_HEIGHT, width - right, height);
     pen.globalAlpha = 1;
     pen.strokeStyle = palette.named("text");
@@ -173,49 +192,56 @@ class Timeline {
 
   /** @param {PointerEvent} event */
   press(event) {
-    if (event.button !== 0) return;
-    const { x, y } = this.surface.point(event);
-    const thread = this.threadAt(y);
-    if (x >= NAME_WIDTH) {
-      this.anchor = x;
-      this.surface.canvas.setPointerCapture(event.pointerId);
-      hideTip();
-    } else if (thread) {
-      this.app.change({ thread: this.app.view.thread === thread.title ? "" : thread.title });
-    }
+    const { x } = this.surface.point(event);
+    if (event.button !== 0 || x < this.left) return;
+    this.anchor = x;
+    this.surface.canvas.setPointerCapture(event.pointerId);
+    hideTip();
   }
 
-  /** A click without a drag clears the range. @param {PointerEvent} event @param {boolean} done */
+  /** A click without a drag clears the range, but a tap does not. @param {PointerEvent} event @param {boolean} done */
   drag(event, done) {
     if (this.anchor === null) return;
     const [left, right] = [this.anchor, this.surface.point(event).x].sort((a, b) => a - b);
     const range = right - left < 3 ? "" : rangeText(this.timeAt(left), this.timeAt(right));
-    if (done) {
-      this.anchor = null;
-      this.app.change({ range });
-    } else {
-      this.app.preview({ range });
-    }
+    if (done) this.anchor = null;
+    if (this.surface.touched && !range) return;
+    if (done) this.app.change({ range });
+    else this.app.preview({ range });
   }
 
-  /** @param {KeyboardEvent} event */
-  nudge(event) {
-    const direction = ["ArrowLeft", "", "ArrowRight"].indexOf(event.key) - 1;
-    if (Math.abs(direction) !== 1 || event.altKey) return;
-    event.preventDefault();
-    const step = (this.to - this.from) / 20;
-    const [from = this.from - direction * step, to = from + 2 * step] = this.app.scene.range;
-    const length = clamp(to - from + (event.shiftKey ? direction * step : 0), step, this.to - this.from);
-    const start = clamp(from + (event.shiftKey ? 0 : direction * step), this.from, this.to - length);
-    this.app.change({ range: rangeText(start, start + length) }, false);
-  }
-
-  /** @param {PointerEvent} event */
-  hover(event) {
+  /** @param {MouseEvent} event */
+  click(event) {
     const { x, y } = this.surface.point(event);
     const thread = this.threadAt(y);
-    this.surface.canvas.style.cursor = x >= NAME_WIDTH ? "col-resize" : thread ? "pointer" : "";
-    if (x >= NAME_WIDTH) showTip(this.tipAt(x, thread), event.clientX, event.clientY);
+    if (x >= this.left && this.surface.touched) this.hover(event);
+    if (x < this.left && thread) this.app.change({ thread: this.app.view.thread === thread.title ? "" : thread.title });
+  }
+
+  /**
+   * Moves the range by half of its length, or its end so that it grows by a quarter or shrinks back.
+   * Without a range, it chooses the first tenth of the time.
+   * @param {number} direction -1 or 1 @param {boolean} resize
+   */
+  nudge(direction, resize) {
+    const { range } = this.app.scene;
+    const whole = this.to - this.from;
+    let start = range[0] ?? this.from;
+    let length = range.length ? range[1] - start : whole / 10;
+    if (range.length && resize) length *= 1.25 ** direction;
+    if (range.length && !resize) start += direction * Math.ceil(length / 2);
+    length = clamp(Math.round(length), 2, whole);
+    start = clamp(start, this.from, this.to - length);
+    this.app.change({ range: rangeText(start, start + length) }, "nudge");
+  }
+
+  /** @param {MouseEvent | null} event */
+  hover(event) {
+    if (!event || this.anchor !== null) return hideTip();
+    const { x, y } = this.surface.point(event);
+    const thread = this.threadAt(y);
+    this.surface.canvas.style.cursor = x >= this.left ? "col-resize" : thread ? "pointer" : "";
+    if (x >= this.left) showTip(this.tipAt(x, thread), event.clientX, event.clientY);
     else if (thread) showTip({ title: thread.title, rows: [] }, event.clientX, event.clientY);
     else hideTip();
   }
@@ -230,7 +256,7 @@ class Timeline {
     const threads = laneThread ? [laneThread] : scene.threads;
     const title = threads.length === 1 ? threads[0].title : countText(threads.length, "threads");
     if (threads.length > 1 && !profile.isTrace) {
-      return { title, rows: [...rows, ...activityRows(this.lane(threads), Math.floor(x - NAME_WIDTH))] };
+      return { title, rows: [...rows, ...activityRows(this.lane(threads), Math.floor(x - this.left))] };
     }
     const sample = profile.sampleAt(threads, time, pixel * (profile.isTrace ? REACH : 1));
     if (!sample) return { title, rows: [...rows, ["In", `no ${profile.data.unit} here`]] };

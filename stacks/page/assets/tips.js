@@ -24,12 +24,12 @@ function hideTip() {
 /** @param {App} app @param {Box} box @returns {Tip} */
 function boxTip(app, box) {
   const { profile, scene } = app;
-  const { zoomed } = app.graph;
+  const { zoomed } = scene;
   const { labels, modules, files, unit } = profile.data;
   const frame = profile.frame(box.node);
   const amount = (/** @type {number} */ count) => `${percent(shareOf(count, scene.shown.sum))} · ${countText(count, unit)}`;
   const rows = [["Total", amount(box.total)], ["Self", box.self ? amount(box.self) : ""]];
-  if (zoomed?.parent && box.depth > zoomed.depth) rows.push(["Of the zoom", percent(box.total / zoomed.total)]);
+  if (zoomed.parent && box.depth > zoomed.depth) rows.push(["Of the zoom", percent(box.total / zoomed.total)]);
   if (scene.comparison) rows.push(...changeRows(scene.comparison, box));
   if (profile.hasWaits) rows.push(...waitRows(app, box));
   rows.push(["Module", modules[frame.module]], ["Source", files[frame.file] + (frame.line ? `:${frame.line}` : "")]);
@@ -38,11 +38,16 @@ function boxTip(app, box) {
 
 /** @param {Comparison} comparison @param {Box} box */
 function changeRows(comparison, box) {
-  const change = comparison.change(box.total, box.other);
+  const text = (/** @type {Change} */ change) => `${changeText(change)} points${change.noise ? ", within noise" : ""}`;
+  const total = comparison.ofBox("total", box);
+  const self = comparison.ofBox("self", box);
+  const whole = comparison.ofFunction("total", box.label);
   return [
-    ["Before", percent(change.before)],
-    ["After", percent(change.after)],
-    ["Change", `${changeText(change)} points${change.noise ? ", within noise" : ""}`],
+    ["Before", total.before ? percent(total.before) : "none: new here"],
+    ["After", total.after ? percent(total.after) : "none: gone from here"],
+    ["Change", text(total)],
+    ["Change in self", self.delta && self.delta !== total.delta ? text(self) : ""],
+    ["Whole function", whole.delta !== total.delta ? text(whole) : ""],
   ];
 }
 

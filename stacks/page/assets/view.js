@@ -26,17 +26,24 @@ function readView() {
   return view;
 }
 
-/** @param {View} view @param {boolean} step whether Back should undo it */
+/**
+ * The entry gets a state, which tells it from an address that the reader entered.
+ * @param {View} view @param {boolean} step whether Back should undo it
+ */
 function saveView(view, step) {
-  const fragment = new URLSearchParams(Object.entries(view).filter(([, value]) => value)).toString();
-  if (fragment === location.hash.slice(1)) return;
-  const url = `${location.href.split("#")[0]}#${fragment}`;
+  const fragment = fragmentOf(view);
+  const url = location.href.split("#")[0] + (fragment && `#${fragment}`);
   try {
-    if (step) history.pushState(null, "", url);
-    else history.replaceState(null, "", url);
+    if (step) history.pushState("saved", "", url);
+    else history.replaceState("saved", "", url);
   } catch {
     // A sandboxed frame has no history to write to; the page works without.
   }
+}
+
+/** @param {View} view */
+function fragmentOf(view) {
+  return new URLSearchParams(Object.entries(view).filter(([, value]) => value)).toString();
 }
 
 /** The start and end in microseconds, or nothing. @param {string} text */
