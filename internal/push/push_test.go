@@ -188,8 +188,8 @@ func TestCredentialsAreNeverLogged(t *testing.T) {
 	server.Close()
 	log += pushPeriods(t, url, 1, 200*time.Millisecond)
 	log += fmt.Sprint(Redact([]string{"pmprof", "--push", url, "--push=" + url, "--push", "http://me:1/hush@host"}))
-	for _, bad := range []string{"me:hush@127.0.0.1:1", "http://me:hush/@127.0.0.1:1", "http://127.0.0.1:1/hush@127.0.0.1:1", "ftp://me:hush@127.0.0.1:1"} {
-		_, err := Open(bad, nil)
+	for _, bad := range []string{"me:hush@HOST", "http://me:hush/@HOST", "http://HOST/hush@HOST", "ftp://me:hush@HOST"} {
+		_, err := newReceiver(strings.ReplaceAll(bad, "HOST", server.Listener.Addr().String()))
 		if err == nil {
 			t.Fatalf("%s was accepted", bad)
 		}
@@ -220,12 +220,13 @@ func TestTLSComesFromTheEnvironment(t *testing.T) {
 }
 
 func TestBadSettingsFailAtTheStart(t *testing.T) {
+	server := serve(t, http.NotFound)
 	for name, value := range map[string]string{
 		"HEADERS": "hush", "PROFILES_HEADERS": "a=hush%0A", "TIMEOUT": "5s", "COMPRESSION": "zstd", "CERTIFICATE": os.DevNull, "CLIENT_KEY": "hush",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv("OTEL_EXPORTER_OTLP_"+name, value)
-			if _, err := Open("http://127.0.0.1:1", nil); err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "hush") {
+			if _, err := newReceiver(server.URL); err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "hush") {
 				t.Errorf("got %v", err)
 			}
 		})

@@ -53,7 +53,8 @@ type Watch struct {
 	marks []stacks.Incident
 
 	unsaved chan incident
-	saving  sync.WaitGroup
+	// saving counts the incidents that are neither saved nor lost yet.
+	saving sync.WaitGroup
 }
 
 // Open checks the condition and the folder. Close the watch afterwards.
@@ -73,11 +74,12 @@ func (o Options) Open() (*Watch, error) {
 		triggers.close()
 		return nil, err
 	}
-	w.saving.Go(func() {
+	go func() {
 		for each := range w.unsaved {
 			w.folder.save(each)
+			w.saving.Done()
 		}
-	})
+	}()
 	return w, nil
 }
 
@@ -182,9 +184,11 @@ func (w *Watch) endIncident(run stacks.Info, end time.Duration, why string) {
 	over := incident{run: run, sampled: w.sampled.since(from), shown: w.shown.since(from)}
 	over.run.Incidents, over.run.Duration, over.run.Ended = w.marks, end, why
 	w.marks = nil
+	w.saving.Add(1)
 	select {
 	case w.unsaved <- over:
 	default:
+		w.saving.Done()
 		over.lost(errors.New("the disk has not yet taken the incidents before it"))
 	}
 }

@@ -70,9 +70,7 @@ func (r *madeUpRun) feed(length time.Duration, locked int) {
 			r.t.Fatal(err)
 		}
 		r.info.Duration += tick
-		for len(r.watch.unsaved) > 0 { // made-up time outruns any disk
-			time.Sleep(time.Millisecond)
-		}
+		r.watch.saving.Wait() // made-up time outruns any disk
 	}
 }
 
@@ -228,10 +226,12 @@ func TestAFullDiskLosesOnlyThatIncident(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.feed(tick, 1)
-	r.expect()
 	if err := os.Remove(filler); err != nil || names(dir) != nil {
 		t.Errorf("a lost incident left %v; %v", names(dir), err)
 	}
+	r.feed(time.Second, 0)
+	r.feed(tick, 1)
+	r.expect("1.1s to 1.1s, 1 rounds, locked > 0 at 1.1s")
 }
 
 func TestThePastIsBoundedWhateverItHolds(t *testing.T) {
