@@ -13,14 +13,16 @@ import (
 const (
 	// segmentLength is how much of the past is forgotten at a time.
 	segmentLength = 5 * time.Second
-	// maxPastBytes bounds a past, whatever --before asks for, and maxSegmentBytes each part of it.
-	maxPastBytes    = 32 << 20
-	maxSegmentBytes = maxPastBytes / 16
+	// maxPastBytes bounds a past, whatever --before asks for. A segment takes about a sixteenth of that at most.
+	maxPastBytes  = 32 << 20
+	leastSegments = 16
 )
 
 // past holds recent rounds as a row of short recordings in memory. That way a thread that sleeps
 // takes no room, the size is known exactly, and no stack is held that the driver has let go of.
 type past struct {
+	// room is how many bytes the segments may take.
+	room     int
 	segments []*segment // oldest first
 	// writer adds to the last segment. It is nil when that has ended.
 	writer *recording.Writer
@@ -49,7 +51,7 @@ func (p *past) add(round stacks.Round, run func() stacks.Info) (err error) {
 	current := p.segments[len(p.segments)-1]
 	current.last, p.latest = round.Time, round.Time
 	err = p.writer.Add(round)
-	if round.Time-current.first >= segmentLength || current.data.Len() >= maxSegmentBytes {
+	if round.Time-current.first >= segmentLength || current.data.Len() >= p.room/leastSegments {
 		p.endSegment()
 	}
 	return err
@@ -65,7 +67,7 @@ func (p *past) endSegment() {
 	size := 0
 	for i, s := range slices.Backward(p.segments) {
 		size += s.data.Len()
-		if size > maxPastBytes && i < len(p.segments)-1 {
+		if size > p.room && i < len(p.segments)-1 {
 			p.overflowed = s.last
 			p.segments = slices.Delete(p.segments, 0, i+1)
 			return

@@ -70,6 +70,7 @@ func (o Options) Open() (*Watch, error) {
 		return nil, err
 	}
 	w := &Watch{options: o, folder: folder{path: o.Dir, keep: o.Keep}, triggers: triggers, unsaved: make(chan incident, maxUnsaved)}
+	w.sampled.room, w.shown.room = maxPastBytes, maxPastBytes
 	if err := w.folder.prepare(); err != nil {
 		triggers.close()
 		return nil, err

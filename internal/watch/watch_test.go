@@ -235,10 +235,10 @@ func TestAFullDiskLosesOnlyThatIncident(t *testing.T) {
 }
 
 func TestThePastIsBoundedWhateverItHolds(t *testing.T) {
-	testproc.SkipIfShort(t, "2 seconds")
-	var p past
-	random, value := rand.NewChaCha8([32]byte{}), make([]byte, 1<<19)
-	for i := range maxPastBytes/len(value) + 8 {
+	const room = 1 << 20
+	p := past{room: room}
+	random, value := rand.NewChaCha8([32]byte{}), make([]byte, 1<<14)
+	for i := range 2 * room / len(value) {
 		_, _ = random.Read(value)
 		sample := stacks.Sample{Thread: threads[0], Count: 1, Vars: map[string]string{"q": string(value)}}
 		if err := p.add(stacks.Round{Time: time.Duration(i) * tick, Samples: []stacks.Sample{sample}}, func() stacks.Info { return stacks.Info{} }); err != nil {
@@ -249,7 +249,7 @@ func TestThePastIsBoundedWhateverItHolds(t *testing.T) {
 	for _, s := range e.segments {
 		size += s.data.Len()
 	}
-	if size > maxPastBytes || size < maxPastBytes/2 || !e.shortened || e.from != e.segments[0].first {
+	if size > room || size < room/2 || !e.shortened || e.from != e.segments[0].first {
 		t.Errorf("%d bytes from %v; shortened is %v", size, e.from, e.shortened)
 	}
 }
