@@ -51,8 +51,11 @@ func Open(o Options) (*Sampler, error) {
 	if err != nil {
 		return nil, err
 	}
+	counts := &meter.Meter{}
+	library := module.NewLibrary()
+	library.Note = counts.Note
 	s := &Sampler{options: o, shared: engine.Shared{
-		Library: module.NewLibrary(), Namer: symbols.New(debugger), Meter: &meter.Meter{},
+		Library: library, Namer: symbols.New(debugger, counts.Note), Meter: counts,
 		GDB: debugger, Captures: o.Captures, IgnoreSeccomp: o.IgnoreSeccomp,
 	}}
 	if o.foreign() {

@@ -125,20 +125,18 @@ func TestProcessStoppedDuringTheRun(t *testing.T) {
 	})
 }
 
-func TestGDBDiesOrHangs(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
-		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
-			p := testproc.Start(t, build(t, "shapes.c"), "mixed")
-			r := begin(t, brisk(p, engine, 0))
-			r.await(5, ";mixed")
-			_ = syscall.Kill(r.Helpers()[0], signal)
-			if err := r.result(); err == nil || !strings.Contains(err.Error(), "gdb") {
-				t.Errorf("after %v the run gave %v", signal, err)
-			}
-			r.soFar().matching("^mixed").expect(t, 0.05, ";mixed")
-			p.AssertUnharmed()
+func TestAttachedGDBDiesOrHangs(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+		p := testproc.Start(t, build(t, "shapes.c"), "mixed")
+		r := begin(t, brisk(p, driver.GDB, 0))
+		r.await(5, ";mixed")
+		_ = syscall.Kill(r.Helpers()[0], signal)
+		if err := r.result(); err == nil || !strings.Contains(err.Error(), "gdb") {
+			t.Errorf("after %v the run gave %v", signal, err)
 		}
-	})
+		r.soFar().matching("^mixed").expect(t, 0.05, ";mixed")
+		p.AssertUnharmed()
+	}
 }
 
 func TestHoldLetsGo(t *testing.T) {

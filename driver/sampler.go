@@ -42,10 +42,7 @@ func (s *Sampler) Run(ctx context.Context, each func(stacks.Round) error) error 
 	}()
 	err := s.deliver(queue, each)
 	cancel(errors.New(endedByError))
-	if err = errors.Join(err, <-sampled); err == nil {
-		err = s.shared.Namer.Err() // gdb may have failed while it named the last rounds.
-	}
-	return err
+	return errors.Join(err, <-sampled)
 }
 
 // deliver is the second half of a sample's way: addresses, to frames, to a round, to the consumer.

@@ -120,7 +120,7 @@ func (s *sampling) takeRound(now time.Time) error {
 	if s.taken%roundsBetweenNotes == 0 {
 		s.noteRate()
 	}
-	return s.shared.Namer.Err()
+	return nil
 }
 
 // resume starts the clock, or carries on after a hold.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"pmprof/driver/internal/module"
@@ -19,15 +20,20 @@ type Layout struct {
 	// detour leads to the root folder through a deleted one. gdb resolves the name of each file that
 	// it is given, and opens the result again later, when that may be another file. A name that
 	// starts with the detour can be opened but not resolved, so gdb keeps it.
-	detour string
-	files  []*os.File
+	detour        string
+	deletedFolder *os.File
+	// searched are the folders that gdb searches for the sake of single modules.
+	searched []string
 }
 
 type placement struct {
 	// paths are those of the debug file, if we found one, and of the module.
-	paths  []string
-	bias   uint64
-	loaded bool
+	paths     []string
+	debugFile *os.File
+	// folders are where gdb is to look for more of the module's debug info.
+	folders []string
+	bias    uint64
+	loaded  bool
 }
 
 // NewLayout takes over gdb's loading of modules.
@@ -61,34 +67,63 @@ func (l *Layout) makeDetour() error {
 	if err != nil {
 		return err
 	}
-	l.files = append(l.files, folder)
+	l.deletedFolder = folder
 	l.detour = module.FilePath(folder) + strings.Repeat("/..", strings.Count(resolved, "/"))
 	return nil
 }
 
 // Close closes the files that were opened for gdb.
 func (l *Layout) Close() {
-	for _, file := range l.files {
-		_ = file.Close()
+	_ = l.deletedFolder.Close()
+	for _, p := range l.placed {
+		p.close()
 	}
+}
+
+func (p *placement) close() {
+	if p.debugFile != nil {
+		_ = p.debugFile.Close()
+	}
+}
+
+// DropClosed takes the modules that were closed away from gdb. Their paths will lead to other files.
+func (l *Layout) DropClosed() error {
+	for m, p := range l.placed {
+		if !m.Closed() {
+			continue
+		}
+		if err := l.unload(p); err != nil {
+			return err
+		}
+		p.close()
+		delete(l.placed, m)
+	}
+	return nil
 }
 
 // Has says whether gdb has the mapping's module at the mapping's address.
 func (l *Layout) Has(m *module.Mapping) bool {
+	if m.Module == nil {
+		return !m.Postponed()
+	}
 	p := l.placed[m.Module]
-	return m.Module == nil || p != nil && p.loaded && p.bias == m.Bias
+	return p != nil && p.loaded && p.bias == m.Bias
 }
 
 // Match puts the modules where a process has them, moving away any that are in the way.
 func (l *Layout) Match(mappings []*module.Mapping) error {
-	largest := map[*module.Module]*module.Mapping{} // which gdb gets, of a module that is mapped twice
+	if err := l.DropClosed(); err != nil {
+		return err
+	}
+	// Of a module that is mapped twice, gdb gets the larger mapping.
+	largest := map[*module.Module]*module.Mapping{}
 	for _, m := range mappings {
 		if other := largest[m.Module]; other == nil || m.End-m.Start > other.End-other.Start {
 			largest[m.Module] = m
 		}
 	}
 	for _, m := range mappings {
-		if largest[m.Module] == m && !l.Has(m) {
+		if m.Module != nil && !m.Module.Closed() && largest[m.Module] == m && !l.Has(m) {
 			if err := l.place(m.Module, m.Bias); err != nil {
 				return err
 			}
@@ -111,7 +146,7 @@ func (l *Layout) Somewhere(m *module.Module) (uint64, error) {
 
 func (l *Layout) place(m *module.Module, bias uint64) error {
 	for other, p := range l.placed {
-		if p.loaded && other.Start+p.bias < m.End+bias && m.Start+bias < other.End+p.bias {
+		if other.Start+p.bias < m.End+bias && m.Start+bias < other.End+p.bias {
 			if err := l.unload(p); err != nil {
 				return err
 			}
@@ -123,17 +158,28 @@ func (l *Layout) place(m *module.Module, bias uint64) error {
 	}
 	// While it has the file at the old address, gdb need not read its debug info again. Of the
 	// two copies, it then removes the older.
-	if err := l.each(p, fmt.Sprintf("add-symbol-file -o %#x -- %%s", bias)); err != nil {
+	if err := l.load(p, bias); err != nil {
 		return err
 	}
-	if p.loaded {
-		err = l.unload(p)
-	}
-	p.bias, p.loaded = bias, true
+	err = l.unload(p)
+	p.bias = bias
+	p.loaded = true
 	return err
 }
 
+// load is the only time at which gdb may ask debuginfod.
+func (l *Layout) load(p *placement, bias uint64) error {
+	if l.session.options.Debuginfod {
+		l.session.Send("-gdb-set debuginfod enabled on")
+		defer l.session.Send("-gdb-set debuginfod enabled off")
+	}
+	return l.each(p, fmt.Sprintf("add-symbol-file -o %#x -- %%s", bias))
+}
+
 func (l *Layout) unload(p *placement) error {
+	if !p.loaded {
+		return nil
+	}
 	p.loaded = false
 	return l.each(p, "remove-symbol-file %s")
 }
@@ -152,13 +198,29 @@ func (l *Layout) placement(m *module.Module) (*placement, error) {
 	if p := l.placed[m]; p != nil {
 		return p, nil
 	}
-	p := &placement{}
-	if file := m.OpenDebugFile(l.session.options.DebugDirs); file != nil {
-		l.files, p.paths = append(l.files, file), append(p.paths, l.detour+module.FilePath(file))
+	p := &placement{debugFile: m.OpenDebugFile(l.session.options.DebugDirs)}
+	if p.debugFile != nil {
+		p.paths = append(p.paths, l.detour+module.FilePath(p.debugFile))
 	}
-	l.placed[m], p.paths = p, append(p.paths, l.detour+m.OpenPath())
-	if m.Root == "" {
-		return p, nil
+	p.paths = append(p.paths, l.detour+m.OpenPath())
+	if m.Root != "" {
+		p.folders = append(p.folders, l.detour+m.Root+module.SystemDebugDir)
 	}
-	return p, l.session.AddDebugDir(l.detour + m.Root + module.SystemDebugDir)
+	l.placed[m] = p
+	return p, l.searchFolders()
+}
+
+// searchFolders has gdb search the folders of the modules that it has now.
+func (l *Layout) searchFolders() error {
+	var folders []string
+	for _, p := range l.placed {
+		folders = append(folders, p.folders...)
+	}
+	slices.Sort(folders)
+	folders = slices.Compact(folders)
+	if slices.Equal(folders, l.searched) {
+		return nil
+	}
+	l.searched = folders
+	return l.session.searchAlso(folders)
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/mi"
 	"pmprof/stacks"
@@ -45,9 +46,10 @@ type Session struct {
 	// In and Out are our ends of gdb's standard input and output.
 	In, Out *os.File
 
-	process   *os.Process
-	exited    chan struct{}
-	options   Options
+	process *os.Process
+	exited  chan struct{}
+	options Options
+	// debugDirs are the folders that gdb searches for the debug files of any module.
 	debugDirs []string
 	fullNames map[stacks.Frame]string
 }
@@ -70,6 +72,8 @@ var settings = []string{
 	"print inferior-events off",
 	"print symbol-loading off",
 	"filename-display absolute",
+	// A source file may lie on a mount that hangs, and a frame's file should not depend on what this host has.
+	"source open off",
 }
 
 // noCore keeps a gdb that fails an assertion from lifting its limit on core files.
@@ -147,7 +151,9 @@ func (s *Session) spawn(cmd *exec.Cmd) error {
 	if err := cmd.Start(); err != nil {
 		return errors.Join(err, in.Close(), out.Close())
 	}
-	s.In, s.Out, s.process, s.PID = in, out, cmd.Process, cmd.Process.Pid
+	s.In, s.Out = in, out
+	s.process = cmd.Process
+	s.PID = cmd.Process.Pid
 	// A core file of gdb would land in the user's folder, with some of the target's memory in it.
 	_ = unix.Prlimit(s.PID, unix.RLIMIT_CORE, &unix.Rlimit{}, nil)
 	go func() {
@@ -162,27 +168,26 @@ func (s *Session) prepare(o Options) error {
 	if err != nil {
 		return err
 	}
+	// gdb would ask the servers for source files too, whenever it lists a frame. Layout lets it ask for debug files.
 	if o.Debuginfod {
-		s.Send("-gdb-set debuginfod enabled on")
+		s.Send("-gdb-set debuginfod enabled off")
 	}
-	for _, dir := range slices.Concat(o.DebugDirs, strings.Split(shown.Str("value"), ":"), []string{"/usr/lib/debug"}) {
-		if err := s.AddDebugDir(dir); err != nil {
-			return err
+	for _, dir := range slices.Concat(o.DebugDirs, strings.Split(shown.Str("value"), ":"), []string{module.SystemDebugDir}) {
+		if !searchable(dir) {
+			return fmt.Errorf("gdb cannot search %q, whose name holds a colon or a line break; link it under another name", dir)
+		}
+		if dir != "" && !slices.Contains(s.debugDirs, dir) {
+			s.debugDirs = append(s.debugDirs, dir)
 		}
 	}
-	return nil
+	return s.searchAlso(nil)
 }
 
-// AddDebugDir adds a folder to those searched for separate debug files.
-func (s *Session) AddDebugDir(dir string) error {
-	if dir == "" || slices.Contains(s.debugDirs, dir) {
-		return nil
-	}
-	if strings.ContainsAny(dir, ":\n") {
-		return fmt.Errorf("gdb cannot search %q, whose name holds a colon or a line break; link it under another name", dir)
-	}
-	s.debugDirs = append(s.debugDirs, dir)
-	return s.Set("debug-file-directory " + strings.Join(s.debugDirs, ":"))
+func searchable(dir string) bool { return !strings.ContainsAny(dir, ":\n\r") }
+
+// searchAlso has gdb search some folders for debug files, after those that it always does.
+func (s *Session) searchAlso(dirs []string) error {
+	return s.Set("debug-file-directory " + strings.Join(slices.Concat(s.debugDirs, dirs), ":"))
 }
 
 // Set applies settings such as "non-stop on".
@@ -206,8 +211,9 @@ const hangPatience = 2 * time.Second
 
 // Await is Wait that also gives up early on a gdb that hangs: one that neither runs nor reads a disk.
 func (s *Session) Await(pending mi.Pending, timeout time.Duration) (mi.Record, error) {
-	deadline, progress := time.Now().Add(timeout), proc.WatchProgress(s.PID)
-	mayDownload := s.options.Debuginfod && timeout == Patience // which shows as neither
+	deadline := time.Now().Add(timeout)
+	progress := proc.WatchProgress(s.PID)
+	mayDownload := s.options.Debuginfod && timeout == Patience // A download looks like a hang.
 	for {
 		reply, err := pending.Wait(min(hangPatience/8, time.Until(deadline)))
 		if !errors.Is(err, mi.ErrTimeout) || !time.Now().Before(deadline) || !mayDownload && progress.Idle() >= hangPatience {

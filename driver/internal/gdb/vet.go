@@ -43,7 +43,8 @@ func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites, e
 		return b, err
 	}
 	deep := b.add(frames, false) && len(frames) > whole
-	if done := b.Complete || elsewhere != nil && elsewhere(); deep && !done {
+	done := b.Complete || elsewhere != nil && elsewhere()
+	if deep && !done {
 		err = s.addRoot(timeout, thread, b)
 	}
 	if !b.Complete && b.guessedFrom > 0 {
@@ -73,7 +74,8 @@ func (s *Session) addRoot(timeout time.Duration, thread string, b *Backtrace) er
 	}
 	frames, err := s.ListFrames(timeout, thread, depth-walk.KeptFrames, depth)
 	b.Frames = append(b.Frames, Frame{Frame: stacks.Frame{Name: stacks.Omitted}})
-	if b.add(frames, true); !b.Complete {
+	b.add(frames, true)
+	if !b.Complete {
 		b.Frames = b.Frames[:walk.KeptFrames]
 	}
 	return err
@@ -94,7 +96,8 @@ func (b *Backtrace) add(frames []Frame, returned bool) bool {
 		if returned {
 			b.Returns = append(b.Returns, f.Address)
 		}
-		if b.Complete = site.Root; b.Complete {
+		if site.Root {
+			b.Complete = true
 			return false
 		}
 		if site.Row == nil && b.guessedFrom == 0 {
@@ -118,19 +121,34 @@ func Merge(site *module.Site, named stacks.Frame) stacks.Frame {
 func (s *Session) Named(frames []Frame) ([]stacks.Frame, error) {
 	named := make([]stacks.Frame, len(frames))
 	for i, f := range frames {
-		name, known := s.fullNames[f.Frame]
-		if !known {
-			var err error
-			if name = f.Name; !f.Inlined {
-				if name, err = s.FullName(Patience, f, f.Address); err != nil {
-					return slices.Clip(named[:i]), err
-				}
-			}
-			s.fullNames[f.Frame] = name
+		named[i] = f.Frame
+		if f.Inlined {
+			continue
 		}
-		named[i], named[i].Name = f.Frame, name
+		var err error
+		named[i].Name, err = s.knownFullName(f)
+		if err != nil {
+			return slices.Clip(named[:i]), err
+		}
 	}
 	return named, nil
+}
+
+// knownFullName is FullName with a cache, which starts anew when it is full.
+func (s *Session) knownFullName(f Frame) (string, error) {
+	const maxCached = 1 << 16
+	if name, known := s.fullNames[f.Frame]; known {
+		return name, nil
+	}
+	name, err := s.FullName(Patience, f, f.Address)
+	if err != nil {
+		return "", err
+	}
+	if len(s.fullNames) >= maxCached {
+		clear(s.fullNames)
+	}
+	s.fullNames[f.Frame] = name
+	return name, nil
 }
 
 // Levels returns the frames whose index is their level in gdb: those before any that were omitted.

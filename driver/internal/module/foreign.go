@@ -12,16 +12,17 @@ var ErrReplaced = errors.New("it is not the file that the process had mapped")
 
 // Foreign returns the code of a file in a process that /proc does not show: one in a core file, or
 // on another host. The process has the file from start on, where it has the given first bytes, as
-// far as they are known. The library takes over the file.
+// far as they are known. The library takes over the file, and keeps it until its end.
 func (l *Library) Foreign(path string, file *os.File, start uint64, header []byte) ([]*Mapping, error) {
 	m, err := newModule(path, file)
 	if err != nil {
 		return nil, err
 	}
-	l.files = append(l.files, file)
 	if len(header) >= len(m.Header) && !bytes.HasPrefix(header, m.Header) {
+		m.Close()
 		return nil, ErrReplaced
 	}
+	l.add(fileKey{path: path}, m)
 	return m.mappedAt(start), nil
 }
 
@@ -31,7 +32,7 @@ func (l *Library) ForeignVDSO(start uint64, image []byte) []*Mapping {
 	if m == nil {
 		return nil
 	}
-	l.files = append(l.files, m.file)
+	l.add(fileKey{path: vdso}, m)
 	return m.mappedAt(start)
 }
 

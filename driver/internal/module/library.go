@@ -1,11 +1,11 @@
 package module
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,13 +18,32 @@ const (
 	jit  = "[jit]"
 )
 
+const (
+	// grace is how long a module is kept after its last use, for the copies that are still to be walked.
+	grace = time.Second
+	// A file that a new process may map again is kept for spareLife, and at most maxSpare of them are.
+	spareLife = time.Minute
+	maxSpare  = 64
+)
+
 // Library holds the modules of all processes, each once. Any goroutine may use it and them, but each
 // Space belongs to one.
 type Library struct {
+	// Note, unless it is nil, is told why a module could not be opened. Set it before the first use.
+	Note func(format string, args ...any)
+
+	// maxUnneeded is how many modules are opened before a stack needs them, which leaves descriptors for others.
+	maxUnneeded int
+	// opening is held while a module is opened. hung holds the devices whose file systems do not answer.
+	opening sync.Mutex
+	hung    sync.Map
+	roots   roots
+
+	// mu guards the rest, and is never held while a file is read.
 	mu      sync.Mutex
 	modules map[fileKey]*Module
-	roots   map[rootKey]string
-	files   []*os.File
+	uses    map[*Module]*use
+	swept   time.Time
 }
 
 type fileKey struct {
@@ -32,123 +51,136 @@ type fileKey struct {
 	inode        uint64
 }
 
-// rootKey tells root folders apart: one folder can have other mounts below it in another namespace.
-type rootKey struct {
-	device, inode uint64
-	namespace     string
+// use is how much an open module is needed.
+type use struct {
+	key fileKey
+	// count is the number of holds on the module, and ended is when the last was released.
+	count int
+	ended time.Time
 }
 
 // NewLibrary returns an empty library.
 func NewLibrary() *Library {
-	return &Library{modules: map[fileKey]*Module{}, roots: map[rootKey]string{}}
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return &Library{maxUnneeded: int(min(limit.Cur/4, 1<<20)), modules: map[fileKey]*Module{}, uses: map[*Module]*use{}}
 }
 
 // TakeUnused returns the modules that no space has needed for a while, and forgets them. Whoever
 // names the stacks closes each, after the stacks that were walked before this call.
-func (l *Library) TakeUnused() []*Module { return nil }
+func (l *Library) TakeUnused() (unused []*Module) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	if now.Sub(l.swept) < grace/4 {
+		return nil
+	}
+	l.swept = now
+	var spare []*Module
+	for m, use := range l.uses {
+		switch idle := now.Sub(use.ended); {
+		case use.count > 0 || idle < grace:
+		case idle < spareLife && m.worthKeeping():
+			spare = append(spare, m)
+		default:
+			unused = append(unused, m)
+		}
+	}
+	if len(spare) > maxSpare {
+		slices.SortFunc(spare, func(a, b *Module) int { return l.uses[b].ended.Compare(l.uses[a].ended) })
+		unused = append(unused, spare[maxSpare:]...)
+	}
+	for _, m := range unused {
+		if key := l.uses[m].key; l.modules[key] == m {
+			delete(l.modules, key)
+		}
+		delete(l.uses, m)
+	}
+	return unused
+}
 
-// Close closes all files.
+// worthKeeping says that the module takes no disk space that would otherwise be free, and holds no
+// container's file system. Unlike fstat, reading the link asks nothing of the file system, which may hang.
+func (m *Module) worthKeeping() bool {
+	target, err := os.Readlink(m.OpenPath())
+	return err == nil && !strings.HasSuffix(target, " (deleted)") && m.Root == ""
+}
+
+// Close closes all modules.
 func (l *Library) Close() {
-	for _, file := range l.files {
-		_ = file.Close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for m := range l.uses {
+		m.Close()
 	}
 }
 
-// module returns the module of a mapping of code, or nil if it is none. first is the mapping of the
-// start of the same file, if there is one.
-func (l *Library) module(tid int, code proc.Mapping, first *proc.Mapping) *Module {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// module returns the module of a mapping of code with a hold on it, or nil if it is none. first is the
+// mapping of the start of the same file, if there is one. needed says that a stack has reached the code.
+func (l *Library) module(tid int, code proc.Mapping, first *proc.Mapping, needed bool) (*Module, error) {
+	l.opening.Lock()
+	defer l.opening.Unlock()
 	key := fileKey{code.Device, code.Path, code.Inode}
 	if code.Path == vdso { // there is one for each word size
 		key.inode = min(code.Start>>32, 1)
 	}
+	m, crowded := l.find(key)
 	// An inode's number can pass to another file, unless we hold the file open.
-	if m := l.modules[key]; m != nil && (!m.rebuilt || !differs(tid, m, first)) {
-		return m
+	if m != nil && m.rebuilt && differs(tid, m, first) {
+		l.changeHolds(nil, []*Module{m})
+	} else if m != nil {
+		return m, nil
 	}
-	m := openMapped(tid, code, first)
-	if m == nil && first != nil {
-		m = rebuild(tid, code.Path, first.Start)
+	if crowded && !needed {
+		return nil, errPostponed
 	}
+	m, err := l.openInTime(tid, code, first)
 	if m != nil {
-		m.Root = l.root(tid)
-		l.modules[key], l.files = m, append(l.files, m.file)
+		m.Root, m.releaseRoot = l.roots.hold(tid)
+		l.add(key, m)
 	}
-	return m
+	return m, err
 }
 
-// differs is true if the start of a mapping can be read, and is not the module's header.
-func differs(tid int, m *Module, first *proc.Mapping) bool {
-	header := make([]byte, len(m.Header))
-	return first != nil && proc.ReadMemory(tid, first.Start, header) == len(header) && !bytes.Equal(header, m.Header)
+// find returns the open module of a file with a hold on it, or nil, and says whether very many are open.
+func (l *Library) find(key fileKey) (m *Module, crowded bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	m = l.modules[key]
+	if m != nil {
+		l.uses[m].count++
+	}
+	return m, len(l.uses) >= l.maxUnneeded
 }
 
-// openMapped opens the very file that is mapped, never one that has taken its name since.
-func openMapped(tid int, code proc.Mapping, first *proc.Mapping) *Module {
-	if code.Path == vdso {
-		image := make([]byte, code.End-code.Start)
-		return inMemory(vdso, image[:proc.ReadMemory(tid, code.Start, image)])
-	}
-	for _, path := range []string{
-		proc.Path(tid, fmt.Sprintf("map_files/%x-%x", code.Start, code.End)), // takes CAP_SYS_ADMIN
-		proc.Path(tid, "exe"),
-		proc.Path(tid, "root"+code.Path),
-		code.Path, // maps shows the paths of a process in a chroot as we see them
-	} {
-		var stat unix.Stat_t
-		if unix.Stat(path, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Ino != code.Inode {
-			continue
-		}
-		file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-		if err != nil {
-			continue
-		}
-		if m, err := newModule(code.Path, file); err == nil {
-			// On overlayfs and btrfs, maps names another device than stat does.
-			if fmt.Sprintf("%02x:%02x", unix.Major(stat.Dev), unix.Minor(stat.Dev)) == code.Device || !differs(tid, m, first) {
-				return m
-			}
-			_ = file.Close()
+// add takes over a new module, with one hold on it.
+func (l *Library) add(key fileKey, m *Module) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.modules[key] = m
+	l.uses[m] = &use{key: key, count: 1}
+}
+
+// changeHolds takes and releases holds. A space that was closed may come back with modules that are gone.
+func (l *Library) changeHolds(taken, released []*Module) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, m := range taken {
+		if use := l.uses[m]; use != nil {
+			use.count++
 		}
 	}
-	return nil
-}
-
-// inMemory makes a module of an ELF image, or returns nil.
-func inMemory(path string, image []byte) *Module {
-	fd, err := unix.MemfdCreate("module", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil
-	}
-	file := os.NewFile(uintptr(fd), path)
-	if _, err := file.Write(image); err != nil {
-		_ = file.Close()
-		return nil
-	}
-	m, _ := newModule(path, file)
-	return m
-}
-
-// root returns a lasting path to a process's root folder, or "" if it is ours.
-func (l *Library) root(tid int) string {
-	key, err := rootOf(tid)
-	if ours, _ := rootOf(os.Getpid()); err != nil || key == ours {
-		return ""
-	}
-	if _, known := l.roots[key]; !known {
-		folder, err := os.Open(proc.Path(tid, "root"))
-		if err != nil {
-			return ""
+	now := time.Now()
+	for _, m := range released {
+		if use := l.uses[m]; use != nil {
+			use.count--
+			use.ended = now
 		}
-		l.roots[key], l.files = FilePath(folder), append(l.files, folder)
 	}
-	return l.roots[key]
 }
 
-func rootOf(id int) (rootKey, error) {
-	var stat unix.Stat_t
-	namespace, err := os.Readlink(proc.Path(id, "ns/mnt"))
-	err = errors.Join(err, unix.Stat(proc.Path(id, "root"), &stat))
-	return rootKey{stat.Dev, stat.Ino, namespace}, err
+func (l *Library) note(format string, args ...any) {
+	if l.Note != nil {
+		l.Note(format, args...)
+	}
 }

@@ -21,10 +21,13 @@ type Lookup struct {
 func (l *Lookup) Site(pc unwind.PC) *Site {
 	s := l.Space
 	m := Find(s.mappings, pc.Within())
+	if m != nil && m.Postponed() && !l.OnlyKnown {
+		m = s.openPostponed(m)
+	}
 	switch {
 	case m == nil:
 		return nil
-	case m.Module == nil && l.OnlyKnown && s.jit.period != s.period:
+	case m.Module == nil && l.OnlyKnown && (m.Postponed() || s.jit.period != s.period):
 		l.Missed = true
 		return nil
 	case m.Module == nil:

@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
@@ -34,7 +35,12 @@ type Module struct {
 	// Root is the root folder of the first process that mapped it, if that is not ours.
 	Root string
 
-	file  *os.File
+	file     *os.File
+	openPath string
+	closed   atomic.Bool
+	// releaseRoot is set with Root.
+	releaseRoot func()
+
 	elf   *elf.File
 	loads []*elf.Prog
 	// rebuilt says that file was made from a process's memory.
@@ -56,7 +62,7 @@ func newModule(path string, file *os.File) (*Module, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	m := &Module{Path: path, file: file, elf: parsed, sites: map[unwind.PC]*Site{}, snippets: map[uint64][]byte{}}
+	m := &Module{Path: path, file: file, openPath: FilePath(file), elf: parsed, sites: map[unwind.PC]*Site{}, snippets: map[uint64][]byte{}}
 	for _, prog := range parsed.Progs {
 		switch {
 		case prog.Type == elf.PT_LOAD:
@@ -74,7 +80,8 @@ func newModule(path string, file *os.File) (*Module, error) {
 	}
 	m.Start = m.loads[0].Vaddr &^ (pageSize - 1)
 	m.Header = m.header()
-	m.tables, m.goRoots = sync.OnceValue(m.readTables), sync.OnceValue(m.readGoRoots)
+	m.tables = sync.OnceValue(m.readTables)
+	m.goRoots = sync.OnceValue(m.readGoRoots)
 	m.sizeless = sync.OnceValue(m.readSizeless)
 	return m, nil
 }
@@ -108,8 +115,23 @@ func buildID(from io.Reader) string {
 	return hex.EncodeToString(id[:min(int(size), len(id))])
 }
 
-// OpenPath returns a path under which another process of ours can open this very file.
-func (m *Module) OpenPath() string { return FilePath(m.file) }
+// Close closes the module's files. Its sites stay valid, and every read of it fails.
+func (m *Module) Close() {
+	if m.closed.Swap(true) {
+		return
+	}
+	_ = m.file.Close()
+	if m.releaseRoot != nil {
+		m.releaseRoot()
+	}
+}
+
+// Closed says whether Close was called.
+func (m *Module) Closed() bool { return m.closed.Load() }
+
+// OpenPath returns a path under which another process of ours can open this very file. Once the module
+// is closed, that path may lead to another.
+func (m *Module) OpenPath() string { return m.openPath }
 
 // FilePath is OpenPath for any open file.
 func FilePath(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()) }

@@ -2,6 +2,7 @@ package module
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -15,14 +16,18 @@ import (
 	"pmprof/stacks"
 )
 
-// perfMap names JIT code from /tmp/perf-PID.map, which the JIT appends to:
+// perfMap names JIT code from /tmp/perf-PID.map. Node.js appends to that, and Java writes it anew:
 //
 //	7f3a4c0412a0 1c4 JS:*fib /app/main.js:3:13
 type perfMap struct {
-	// pages lists the functions that touch each page, oldest first: addresses get reused.
-	pages map[uint64][]jitFunction
-	// read is how much of the file was read, and period when it was last looked at.
-	read   int64
+	// pages lists the functions that touch each page, oldest first: addresses get reused. entries counts them.
+	pages   map[uint64][]jitFunction
+	entries int
+	// read is how much of the file was read, and ends holds the first and the last bytes of that part.
+	read int64
+	ends []byte
+	// seen is the file as it was at the last look, and period is when that was.
+	seen   os.FileInfo
 	period int
 	path   string
 	sites  map[stacks.Frame]*Site
@@ -33,8 +38,14 @@ type jitFunction struct {
 	name        string
 }
 
-// maxJITSize is the size of a function beyond which its line is taken for corrupt.
-const maxJITSize = 64 << 20
+const (
+	// maxJITSize is the size of a function beyond which its line is taken for corrupt.
+	maxJITSize = 64 << 20
+	// maxJITEntries bounds a map. When it is full, the functions that were read so far lose their names.
+	maxJITEntries = 1 << 21
+	// maxJITSites bounds the cache of sites.
+	maxJITSites = 1 << 17
+)
 
 // site returns the one site of the function at an address, which has the frame's module.
 func (p *perfMap) site(s *Space, frame stacks.Frame, address uint64) *Site {
@@ -48,7 +59,7 @@ func (p *perfMap) site(s *Space, frame stacks.Frame, address uint64) *Site {
 			break
 		}
 	}
-	if p.sites == nil {
+	if p.sites == nil || len(p.sites) >= maxJITSites {
 		p.sites = map[stacks.Frame]*Site{}
 	}
 	if p.sites[frame] == nil {
@@ -69,24 +80,38 @@ func (p *perfMap) update(tid int) {
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() || info.Size() == p.read {
+	if err != nil || !info.Mode().IsRegular() || p.unchanged(info) {
 		return
 	}
 	status, _ := proc.ReadStatus(tid)
 	if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != 0 && owner != status.UIDs[1] {
 		return
 	}
-	if info.Size() < p.read { // it was written anew
-		p.pages, p.read = nil, 0
+	// A file that has changed without growing, or whose old part reads differently, was written anew.
+	if p.seen != nil && (info.Size() <= p.seen.Size() || !bytes.Equal(endsOf(file, p.read), p.ends)) {
+		p.pages = nil
+		p.read = 0
 	}
+	p.seen = info
 	p.add(io.NewSectionReader(file, p.read, info.Size()-p.read))
+	p.ends = endsOf(file, p.read)
+}
+
+func (p *perfMap) unchanged(now os.FileInfo) bool {
+	return p.seen != nil && os.SameFile(p.seen, now) && p.seen.Size() == now.Size() && p.seen.ModTime().Equal(now.ModTime())
+}
+
+// endsOf returns the first and the last page of the start of a file.
+func endsOf(file *os.File, length int64) []byte {
+	size := min(length, pageSize)
+	ends := make([]byte, 2*size)
+	_, _ = file.ReadAt(ends[:size], 0) // What is missing stays zero, which no map holds.
+	_, _ = file.ReadAt(ends[size:], length-size)
+	return ends
 }
 
 // add leaves a line that has no end yet for the next time.
 func (p *perfMap) add(from io.Reader) {
-	if p.pages == nil {
-		p.pages = map[uint64][]jitFunction{}
-	}
 	for lines := bufio.NewReader(from); ; {
 		line, err := lines.ReadString('\n')
 		if err != nil {
@@ -94,10 +119,23 @@ func (p *perfMap) add(from io.Reader) {
 		}
 		p.read += int64(len(line))
 		if function, ok := parseJITLine(line); ok {
-			for page := function.start / pageSize; page <= (function.start+function.size-1)/pageSize; page++ {
-				p.pages[page] = append(p.pages[page], function)
-			}
+			p.insert(function)
 		}
+	}
+}
+
+// insert also drops the functions whose place the new one has taken.
+func (p *perfMap) insert(function jitFunction) {
+	if p.pages == nil || p.entries >= maxJITEntries {
+		p.pages = map[uint64][]jitFunction{}
+		p.entries = 0
+	}
+	end := function.start + function.size
+	covered := func(old jitFunction) bool { return function.start <= old.start && old.start+old.size <= end }
+	for page := function.start / pageSize; page <= (end-1)/pageSize; page++ {
+		p.entries -= len(p.pages[page])
+		p.pages[page] = append(slices.DeleteFunc(p.pages[page], covered), function)
+		p.entries += len(p.pages[page])
 	}
 }
 

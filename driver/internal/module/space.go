@@ -2,6 +2,7 @@ package module
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sort"
 	"strings"
@@ -25,7 +26,20 @@ type Mapping struct {
 	path string
 	// checked is the time of the last check that found the module in place.
 	checked int
+	// unloaded is when the process was found to have the mapping no longer, if it was.
+	unloaded time.Time
+	// postponed is set while the module is not open, though it may be once a stack needs it.
+	postponed *mappedFile
 }
+
+// mappedFile is a mapping of code, with that of the start of the same file if there is one.
+type mappedFile struct {
+	code  proc.Mapping
+	first *proc.Mapping
+}
+
+// Postponed says that the mapping's module will be opened only when a walk reaches it.
+func (m *Mapping) Postponed() bool { return m.postponed != nil }
 
 // Path returns the path of the mapping's file, or a name in brackets.
 func (m *Mapping) Path() string {
@@ -55,7 +69,11 @@ type Space struct {
 	library *Library
 	// mappings is sorted by address, and replaced, not changed, so it may be handed out.
 	mappings []*Mapping
-	jit      perfMap
+	// held has an entry for each hold that the space has on a module of the library.
+	held []*Module
+	// hasUnloaded says that some of the mappings are of libraries which the process has unloaded.
+	hasUnloaded bool
+	jit         perfMap
 	// period counts the calls of Tick, and reloadDebt is how far reloads are over their share of time.
 	period     int
 	reloaded   time.Time
@@ -80,8 +98,21 @@ func (l *Library) NewForeignSpace(read func(address uint64, into []byte) int) *S
 	return &Space{foreign: read, library: l}
 }
 
-// SetMappings takes over a foreign process's mappings, which must be sorted by address.
-func (s *Space) SetMappings(mappings []*Mapping) { s.mappings = mappings }
+// SetMappings takes over mappings, which must be sorted by address. It is the only way to change them,
+// since it also tells the library which modules the space needs.
+func (s *Space) SetMappings(mappings []*Mapping) {
+	var needed []*Module
+	s.hasUnloaded = false
+	for _, m := range mappings {
+		if m.Module != nil {
+			needed = append(needed, m.Module)
+		}
+		s.hasUnloaded = s.hasUnloaded || !m.unloaded.IsZero()
+	}
+	s.library.changeHolds(needed, s.held)
+	s.held = needed
+	s.mappings = mappings
+}
 
 // Read copies those of the process's pages that can be had without waiting for it.
 //
@@ -96,6 +127,8 @@ func (s *Space) Read(address uint64, into []byte) int {
 
 // Close says that the process's modules are no longer needed for it.
 func (s *Space) Close() {
+	s.library.changeHolds(nil, s.held)
+	s.held = nil
 	if s.Memory != nil {
 		s.Memory.Close()
 	}
@@ -104,8 +137,15 @@ func (s *Space) Close() {
 // Mappings returns the mappings by address. The slice does not change.
 func (s *Space) Mappings() []*Mapping { return s.mappings }
 
-// Tick makes the next InPlace look at the process again. Call it once a round.
-func (s *Space) Tick() { s.period++ }
+// Tick makes the next InPlace look at the process again, and lets go of the libraries that it unloaded a
+// while ago. Call it once a round.
+func (s *Space) Tick() {
+	s.period++
+	expired := func(m *Mapping) bool { return !m.unloaded.IsZero() && time.Since(m.unloaded) > grace }
+	if s.hasUnloaded && slices.ContainsFunc(s.mappings, expired) {
+		s.SetMappings(slices.DeleteFunc(slices.Clone(s.mappings), expired))
+	}
+}
 
 // Reload reads the process's mappings, unless that was done too much of late, and says if it did.
 func (s *Space) Reload() bool {
@@ -115,14 +155,22 @@ func (s *Space) Reload() bool {
 		return false
 	}
 	s.Reopen()
-	all, _ := proc.ReadMaps(s.TID) // A process that has ended keeps its last mappings.
+	all, _ := proc.ReadMaps(s.TID)
 	s.reloaded = start
 	s.reloadDebt = debt + time.Since(start)
-	s.mappings = merge(s.code(all), s.mappings)
+	if len(all) == 0 { // A process that has ended keeps its last mappings.
+		return true
+	}
+	for _, old := range s.mappings { // Those that the process still has are replaced below.
+		if old.unloaded.IsZero() {
+			old.unloaded = start
+		}
+	}
+	s.SetMappings(merge(s.code(all), s.mappings))
 	return true
 }
 
-// code picks the executable mappings, and opens their modules.
+// code picks the executable mappings, and opens their modules. Those stay open until the next SetMappings.
 func (s *Space) code(all []proc.Mapping) []*Mapping {
 	var code []*Mapping
 	// firsts holds the start of each file: the nearest below, or else one above.
@@ -137,37 +185,73 @@ func (s *Space) code(all []proc.Mapping) []*Mapping {
 		note(i)
 	}
 	for i, m := range all {
-		if note(i); !m.Executable {
-			continue
+		note(i)
+		if m.Executable {
+			code = append(code, s.open(mappedFile{m, firsts[m.Inode]}, false))
 		}
-		mapping := &Mapping{Start: m.Start, End: m.End, path: jit}
-		if m.Path == "[vsyscall]" || m.Path == "[uprobes]" {
-			mapping.path = m.Path
-		} else if m.Inode != 0 || m.Path == vdso {
-			if found := s.library.module(s.TID, m, firsts[m.Inode]); found != nil {
-				mapping.hold(found, m.Offset, firsts[m.Inode])
-			} else if !strings.HasPrefix(m.Path, "/memfd:") && !strings.HasPrefix(m.Path, "/dev/") {
-				mapping.path = m.Path
-			}
-		}
-		code = append(code, mapping)
 	}
 	return code
 }
 
-// hold makes it the mapping of a module from an offset on, if the module has code there.
-func (m *Mapping) hold(module *Module, offset uint64, first *proc.Mapping) {
-	if bias, ok := module.bias(m.Start, offset, m.End-m.Start); ok {
-		if m.Module, m.Bias, m.HeaderAddress = module, bias, bias+module.Start; first != nil {
-			m.HeaderAddress = first.Start
-		}
+// open returns a mapping with its module, if it has one. needed says that a stack has reached it.
+func (s *Space) open(file mappedFile, needed bool) *Mapping {
+	code := file.code
+	mapping := &Mapping{Start: code.Start, End: code.End, path: jit}
+	if code.Path == "[vsyscall]" || code.Path == "[uprobes]" {
+		mapping.path = code.Path
+	}
+	if code.Inode == 0 && code.Path != vdso {
+		return mapping
+	}
+	found, err := s.library.module(s.TID, code, file.first, needed)
+	if found != nil {
+		s.held = append(s.held, found)
+		mapping.setModule(found, code.Offset, file.first)
+		return mapping
+	}
+	if !strings.HasPrefix(code.Path, "/memfd:") && !strings.HasPrefix(code.Path, "/dev/") {
+		mapping.path = code.Path
+	}
+	if err != nil {
+		mapping.postponed = &file
+	}
+	if needed && err != nil && !errors.Is(err, errPostponed) {
+		s.library.note("stacks end at %s, which cannot be opened: %v; raise the limit with ulimit -n", code.Path, err)
+	}
+	return mapping
+}
+
+// openPostponed tries again to open a mapping's module, and returns the mapping that takes its place.
+func (s *Space) openPostponed(old *Mapping) *Mapping {
+	fresh := s.open(*old.postponed, true)
+	if fresh.Postponed() {
+		return old
+	}
+	mappings := slices.Clone(s.mappings)
+	mappings[slices.Index(mappings, old)] = fresh
+	s.SetMappings(mappings)
+	return fresh
+}
+
+// setModule makes it the mapping of a module from an offset on, if the module has code there.
+func (m *Mapping) setModule(module *Module, offset uint64, first *proc.Mapping) {
+	bias, ok := module.bias(m.Start, offset, m.End-m.Start)
+	if !ok {
+		return
+	}
+	m.Module = module
+	m.Bias = bias
+	m.HeaderAddress = bias + module.Start
+	if first != nil {
+		m.HeaderAddress = first.Start
 	}
 }
 
 // merge keeps the old modules that have not moved and that nothing has replaced: a copy taken just
 // before a library was unloaded still needs it, and InPlace tells whether it was there.
 func merge(fresh, old []*Mapping) []*Mapping {
-	merged, current := slices.Clone(fresh), map[*Module]bool{}
+	merged := slices.Clone(fresh)
+	current := map[*Module]bool{}
 	for _, m := range fresh {
 		current[m.Module] = true
 	}

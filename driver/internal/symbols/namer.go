@@ -4,11 +4,10 @@
 package symbols
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
@@ -16,31 +15,30 @@ import (
 	"pmprof/stacks"
 )
 
-// Namer owns the gdb, which it starts at the first need. Any goroutine may use it.
+// maxInterned bounds the namer's table of frames and stacks, which starts anew when it is full.
+const maxInterned = 1 << 19
+
+// Namer owns the gdb, which it starts at the first need and again after a failure. Any goroutine may use it.
 type Namer struct {
 	options gdb.Options
+	note    func(format string, args ...any)
 	// running can be reached while mu is held for a long command.
 	running   atomic.Pointer[backend]
 	abandoned atomic.Bool
-	failure   atomic.Pointer[error]
 
-	mu     sync.Mutex
-	deaths int
-	frames map[*module.Site][]stacks.Frame
-	table  stacks.Table
+	mu sync.Mutex
+	// failures holds the times of gdb's latest failures, oldest first.
+	failures []time.Time
+	// forgotten counts the modules that were closed since gdb started.
+	forgotten int
+	// fatal holds the modules that gdb is not given any more, since it has failed twice at one address of theirs.
+	fatal map[*module.Module]bool
+	table stacks.Table
 }
 
-// New returns a namer.
-func New(options gdb.Options) *Namer {
-	return &Namer{options: options, frames: map[*module.Site][]stacks.Frame{}}
-}
-
-// Err returns gdb's first failure. A second gdb then names what was sampled before it.
-func (n *Namer) Err() error {
-	if failure := n.failure.Load(); failure != nil {
-		return *failure
-	}
-	return nil
+// New returns a namer, which tells note of gdb's failures.
+func New(options gdb.Options, note func(format string, args ...any)) *Namer {
+	return &Namer{options: options, note: note, fatal: map[*module.Module]bool{}}
 }
 
 // Abandon kills gdb. Frames that have no name yet get none.
@@ -64,56 +62,14 @@ func (n *Namer) Close() {
 	n.Abandon()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if b := n.running.Swap(nil); b != nil {
-		b.close()
-	}
-}
-
-var errNoGDB = errors.New("gdb has ended")
-
-// use runs work on gdb, and says whether it succeeded. mu must be held.
-func (n *Namer) use(work func(*backend) error) bool {
-	const maxDeaths = 2
-	for n.deaths < maxDeaths && !n.abandoned.Load() {
-		b, err := n.backend()
-		if err == nil {
-			if err = work(b); err == nil {
-				return true
-			}
-		}
-		n.fail(err)
-	}
-	return false
-}
-
-func (n *Namer) backend() (*backend, error) {
-	if b := n.running.Load(); b != nil {
-		return b, nil
-	}
-	b, err := startBackend(n.options)
-	if err != nil {
-		return nil, err
-	}
-	if n.running.Store(b); n.abandoned.Load() {
-		return nil, errNoGDB
-	}
-	return b, nil
-}
-
-func (n *Namer) fail(err error) {
-	if n.deaths++; !n.abandoned.Load() {
-		err = fmt.Errorf("name frames: %w", err)
-		n.failure.CompareAndSwap(nil, &err)
-	}
-	if b := n.running.Swap(nil); b != nil {
-		b.close()
-	}
+	n.endGDB()
 }
 
 // Name returns the frames at a walk's addresses. It waits for gdb if any of them is new.
 func (n *Namer) Name(addresses *walk.Addresses) *stacks.Stack {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.renewFullTable()
 	if stack := n.finish(addresses.Unfinished); stack != nil {
 		return stack
 	}
@@ -128,7 +84,14 @@ func (n *Namer) Name(addresses *walk.Addresses) *stacks.Stack {
 func (n *Namer) Intern(frames []stacks.Frame) *stacks.Stack {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.renewFullTable()
 	return n.intern(frames)
+}
+
+func (n *Namer) renewFullTable() {
+	if n.table.Len() >= maxInterned {
+		n.table = stacks.Table{}
+	}
 }
 
 func (n *Namer) intern(frames []stacks.Frame) (stack *stacks.Stack) {
@@ -139,23 +102,61 @@ func (n *Namer) intern(frames []stacks.Frame) (stack *stacks.Stack) {
 }
 
 // Forget drops all that is known of a module, and closes it.
-func (n *Namer) Forget(*module.Module) {}
+func (n *Namer) Forget(m *module.Module) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	m.Close()
+	delete(n.fatal, m)
+	b := n.running.Load()
+	if b == nil {
+		return
+	}
+	n.forgotten++
+	if n.forgotten >= maxForgotten {
+		n.endGDB()
+	} else if err := b.layout.DropClosed(); err != nil {
+		n.fail(err)
+	}
+}
 
 // push adds a site's frames to a stack. mu must be held.
 func (n *Namer) push(stack *stacks.Stack, site *module.Site) *stacks.Stack {
-	frames, known := n.frames[site]
-	if !known {
-		named := site.Module != nil && site.Frame.Name == "" && n.use(func(b *backend) (err error) {
-			frames, err = b.frames(site)
-			return err
-		})
-		if !named {
-			frames = []stacks.Frame{site.Frame}
-		}
-		n.frames[site] = frames
-	}
-	for i := len(frames) - 1; i >= 0; i-- {
-		stack = n.table.Push(stack, n.table.Frame(frames[i]))
+	for _, frame := range slices.Backward(n.framesAt(site)) {
+		stack = n.table.Push(stack, frame)
 	}
 	return stack
+}
+
+// framesAt returns a site's frames, innermost first. mu must be held.
+func (n *Namer) framesAt(site *module.Site) []*stacks.Frame {
+	if site.Named != nil {
+		return site.Named
+	}
+	frames, answered := n.ask(site)
+	if !answered {
+		return []*stacks.Frame{n.table.Frame(site.Frame)}
+	}
+	for _, frame := range frames {
+		site.Named = append(site.Named, n.table.Frame(frame))
+	}
+	return site.Named
+}
+
+// ask has gdb name a site, if that needs a name and gdb can be asked. mu must be held.
+func (n *Namer) ask(site *module.Site) (frames []stacks.Frame, answered bool) {
+	m := site.Module
+	if m == nil || site.Frame.Name != "" || m.Closed() || n.fatal[m] {
+		return nil, false
+	}
+	asked := 0
+	answered = n.use(func(b *backend) (err error) {
+		asked++
+		frames, err = b.frames(site)
+		return err
+	})
+	if !answered && asked == tries {
+		n.fatal[m] = true
+		n.note("gdb fails on %s, so its names come from its symbol table alone", m.Path)
+	}
+	return frames, answered
 }

@@ -1,6 +1,8 @@
 package symbols
 
 import (
+	"slices"
+
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/stub"
@@ -13,6 +15,9 @@ import (
 // mu must be held.
 func (n *Namer) finish(unfinished *walk.Unfinished) (stack *stacks.Stack) {
 	if unfinished == nil || !unfinished.Promising() {
+		return nil
+	}
+	if slices.ContainsFunc(unfinished.Mappings, func(m *module.Mapping) bool { return n.fatal[m.Module] }) {
 		return nil
 	}
 	n.use(func(b *backend) error {
@@ -36,7 +41,7 @@ func (b *backend) backtrace(unfinished *walk.Unfinished) (*gdb.Backtrace, error)
 	}
 	b.show(viewOf(unfinished.Copy))
 	return b.Backtrace(gdb.Patience, thread, func(pc unwind.PC) *module.Site {
-		if m := module.Find(unfinished.Mappings, pc.Within()); m != nil {
+		if m := module.Find(unfinished.Mappings, pc.Within()); m != nil && !m.Postponed() {
 			return m.Inspect(pc)
 		}
 		return nil
