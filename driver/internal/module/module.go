@@ -50,8 +50,9 @@ type Module struct {
 	goRoots  func() []span
 	sizeless func() map[string]uint64
 
-	mu    sync.Mutex
-	sites map[unwind.PC]*Site
+	mu           sync.Mutex
+	sizedSymbols atomic.Pointer[[]sizedSymbol]
+	sites        map[unwind.PC]*Site
 	// snippets holds the few bytes of code that walks have asked for at an address.
 	snippets map[uint64][]byte
 }

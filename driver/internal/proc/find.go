@@ -16,7 +16,7 @@ var ErrNoSuchName = errors.New("no process has that name")
 // set, a match whose parent matches too does not count, so a master stands for its workers.
 func Find(name string, tree bool) (int, error) {
 	parents := map[int]int{}
-	for _, pid := range numbersIn("/proc") {
+	for _, pid := range PIDs() {
 		status, err := ReadStatus(pid)
 		if err != nil || pid == os.Getpid() || status.Dead() && status.Threads <= 1 {
 			continue

@@ -11,7 +11,7 @@ const deletedMark = " (deleted)"
 // Mapping is a line of /proc/PID/maps.
 type Mapping struct {
 	Start, End, Offset uint64
-	Executable         bool
+	Executable, Shared bool
 	Device             string
 	// Inode is 0 for memory that no file backs.
 	Inode uint64
@@ -35,7 +35,7 @@ func parseMaps(text string) []Mapping {
 		if len(fields) < 5 || len(fields[1]) != 4 {
 			continue
 		}
-		m := Mapping{Executable: fields[1][2] == 'x', Device: fields[3]}
+		m := Mapping{Executable: fields[1][2] == 'x', Shared: fields[1][3] == 's', Device: fields[3]}
 		start, end, _ := strings.Cut(fields[0], "-")
 		m.Start, _ = strconv.ParseUint(start, 16, 64)
 		m.End, _ = strconv.ParseUint(end, 16, 64)

@@ -23,6 +23,8 @@ type Status struct {
 	TGID, Parent, Tracer int
 	// InnerPID is the id in the process's own pid namespace.
 	InnerPID int
+	// InnerTID is the thread's id there, and Nesting counts the pid namespaces from ours down to that one.
+	InnerTID, Nesting int32
 	// UIDs and GIDs are the real, effective and saved ids.
 	UIDs, GIDs [3]int
 	// Pending has bit n-1 set when signal n is pending for this very thread.
@@ -64,6 +66,10 @@ func parseStatus(text string) Status {
 			s.InnerPID = number
 		case "NStgid":
 			s.InnerPID, _ = strconv.Atoi(fields[len(fields)-1])
+		case "Pid", "NSpid":
+			inner, _ := strconv.ParseInt(fields[len(fields)-1], 10, 32)
+			s.InnerTID = int32(inner)
+			s.Nesting = int32(len(fields) - 1)
 		case "PPid":
 			s.Parent = number
 		case "TracerPid":
@@ -112,6 +118,9 @@ func Command(pid int) []string {
 	}
 	return strings.Split(string(text), "\x00")
 }
+
+// PIDs lists all processes.
+func PIDs() []int { return numbersIn("/proc") }
 
 // ThreadIDs lists the threads of a process; there are none once it is gone.
 func ThreadIDs(pid int) []int { return numbersIn(Path(pid, "task")) }

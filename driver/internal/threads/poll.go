@@ -51,6 +51,7 @@ func (p *Poller) Round(now time.Time) ([]rounds.Change, error) {
 	p.population = p.visited
 	p.visited = 0
 	r := p.Roster
+	r.waits.Serve = p.Reader.Serve
 	r.BeginRound()
 	for i := 0; i < len(r.order); { // Children join it meanwhile.
 		process := r.order[i]
@@ -214,6 +215,7 @@ func (p *Poller) read(t *Thread, holds bool) error {
 			known.seen = sample
 			return nil
 		}
+		p.Roster.examine(t, sample)
 		sleep := sample.Sleep
 		// A thread that keeps waking as we read it is as good as running, where a stop can do it no harm.
 		if call != nil && tries > sleeperTries && (call.SurvivesStop() || tries > 4*sleeperTries) {

@@ -2,6 +2,7 @@ package threads
 
 import (
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/waits"
 	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
@@ -14,6 +15,8 @@ type Process struct {
 	Code *walk.Process
 
 	threads map[int]*Thread
+	// waits is nil until one of its threads has slept.
+	waits *waits.Process
 	// readerGone says that the thread through which Code reads has ended, and that there is no other yet.
 	readerGone bool
 	listed     *stacks.Process

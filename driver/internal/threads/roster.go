@@ -13,6 +13,7 @@ import (
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/waits"
 	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
@@ -56,6 +57,8 @@ type Roster struct {
 	changes []rounds.Change
 	// failure is why the last process that left could no longer be sampled, or nil if it exited.
 	failure error
+
+	waits waits.Tracker
 
 	// followed is the process of Targets.Follow, and nextSearch is when to look for it if there is none.
 	followed   *Process
@@ -174,6 +177,7 @@ func (r *Roster) RemoveProcess(p *Process, failure error) {
 		r.Remove(t)
 	}
 	r.listener.ProcessRemoved(p)
+	p.waits.Close()
 	p.Code.Close()
 	p.Close()
 	delete(r.processes, p.PID)
@@ -204,6 +208,7 @@ func (r *Roster) BeginRound() {
 // EndRound returns how the threads differ from the round before. Once no process is left there is no
 // round, but ErrExited or the failure that took the last one away.
 func (r *Roster) EndRound() ([]rounds.Change, error) {
+	r.refreshWaits()
 	changes := r.changes
 	r.changes = nil
 	switch {

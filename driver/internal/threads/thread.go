@@ -4,6 +4,7 @@ import (
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/waits"
 	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
@@ -21,6 +22,9 @@ type Thread struct {
 	// shown is its sample in the rounds at present, and identity says there whose sample that is.
 	shown    Sample
 	identity *stacks.Thread
+	// sleep is what the shown sample waits for, or nil.
+	sleep    *waits.Sleep
+	examined examined
 	// polled is what a Poller knows of it.
 	polled polled
 }
@@ -54,6 +58,7 @@ func (r *Roster) Show(t *Thread, sample Sample) {
 	if !r.SelectsState(sample.State) {
 		sample.Reading = nil
 	}
+	r.followWait(t, sample)
 	renamed := t.identify()
 	unchanged := sample == t.shown && !renamed
 	absent := sample.Reading == nil && t.shown.Reading == nil
@@ -64,7 +69,9 @@ func (r *Roster) Show(t *Thread, sample Sample) {
 }
 
 func (t *Thread) change() rounds.Change {
-	return rounds.Change{Key: t.key, Thread: t.identity, State: t.shown.State, Activity: t.shown.Activity, Reading: t.shown.Reading}
+	return rounds.Change{
+		Key: t.key, Thread: t.identity, State: t.shown.State, Activity: t.shown.Activity, Wait: t.sleep.Wait(), Reading: t.shown.Reading,
+	}
 }
 
 // identify brings the thread's identity up to date, and says whether that has changed.

@@ -19,6 +19,7 @@ import (
 	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/threads"
+	"pmprof/driver/internal/waits"
 	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
@@ -151,9 +152,13 @@ func (f *Foreign) Round(engine.Tick) (changes []rounds.Change, err error) {
 			delete(f.threads, tid)
 		}
 	}
+	var coreWaits map[int]*stacks.Wait
+	if f.coreFile != nil {
+		coreWaits = waits.OfCore(f.coreFile, f.code.Space)
+	}
 	for _, tid := range slices.Sorted(maps.Keys(f.debugger.threads)) {
 		t := f.thread(tid)
-		change := rounds.Change{Key: tid, Thread: t.identity}
+		change := rounds.Change{Key: tid, Thread: t.identity, Wait: coreWaits[tid]}
 		if f.selection.Thread(t.identity) {
 			if change.Reading, err = f.sample(t, f.debugger.threads[tid]); err != nil {
 				return nil, err

@@ -1,0 +1,57 @@
+package threads
+
+import (
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/waits"
+	"pmprof/stacks"
+)
+
+// examined is the last sleep of a thread that was looked at, and what was found.
+type examined struct {
+	at    *proc.Sleep
+	found *waits.Sleep
+}
+
+// examine finds out what a sample's sleep is for, unless that is known. An engine that may stop the thread
+// has this done first.
+func (r *Roster) examine(t *Thread, sample Sample) {
+	if sample.Sleep == nil || sample.State != stacks.Waiting || sample.Sleep == t.examined.at {
+		return
+	}
+	p := t.Process
+	if p.waits == nil {
+		p.waits = r.waits.Process(p.PID, p.mappings)
+	}
+	t.examined = examined{sample.Sleep, p.waits.Examine(t.Thread, sample.Sleep, sample.Activity)}
+}
+
+// followWait is told of each sample that a thread is about to be shown with.
+func (r *Roster) followWait(t *Thread, sample Sample) {
+	var sleep *waits.Sleep
+	if sample.Reading != nil && sample.Sleep != nil && sample.State == stacks.Waiting {
+		r.examine(t, sample)
+		sleep = t.examined.found
+	}
+	if sleep != t.sleep {
+		t.sleep.End()
+		t.sleep = sleep
+		t.sleep.Follow()
+	}
+}
+
+// refreshWaits brings the owners up to date. The first round waits for what is slow to find out, because it may
+// be the only one.
+func (r *Roster) refreshWaits() {
+	r.waits.Refresh(r.round == 1, func(pid, tid int) {
+		r.changes = append(r.changes, r.processes[pid].threads[tid].change())
+	})
+}
+
+// mappings reads the mappings itself if the engine has no need for them.
+func (p *Process) mappings() []*module.Mapping {
+	if len(p.Code.Mappings()) == 0 {
+		p.Code.Reload()
+	}
+	return p.Code.Mappings()
+}

@@ -1,0 +1,134 @@
+package waits
+
+import (
+	"maps"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/proc"
+	"pmprof/stacks"
+)
+
+// callNames has the system calls in which threads commonly sleep.
+var callNames = func() map[int64]string {
+	names := map[int64]string{
+		unix.SYS_FUTEX: "futex", unix.SYS_FUTEX_WAITV: "futex_waitv", unix.SYS_SEMOP: "semop", unix.SYS_SEMTIMEDOP: "semtimedop",
+		unix.SYS_FLOCK: "flock", unix.SYS_FCNTL: "fcntl", unix.SYS_WAIT4: "wait4", unix.SYS_WAITID: "waitid",
+		unix.SYS_NANOSLEEP: "nanosleep", unix.SYS_CLOCK_NANOSLEEP: "clock_nanosleep", unix.SYS_RESTART_SYSCALL: "restart_syscall",
+		unix.SYS_RT_SIGSUSPEND: "rt_sigsuspend", unix.SYS_RT_SIGTIMEDWAIT: "rt_sigtimedwait",
+
+		unix.SYS_PPOLL: "ppoll", unix.SYS_PSELECT6: "pselect6", unix.SYS_EPOLL_PWAIT: "epoll_pwait", unix.SYS_EPOLL_PWAIT2: "epoll_pwait2",
+		unix.SYS_IO_GETEVENTS: "io_getevents", unix.SYS_IO_PGETEVENTS: "io_pgetevents", unix.SYS_IO_URING_ENTER: "io_uring_enter",
+
+		unix.SYS_READ: "read", unix.SYS_READV: "readv", unix.SYS_PREAD64: "pread64", unix.SYS_PREADV: "preadv", unix.SYS_PREADV2: "preadv2",
+		unix.SYS_WRITE: "write", unix.SYS_WRITEV: "writev", unix.SYS_PWRITE64: "pwrite64", unix.SYS_PWRITEV: "pwritev",
+		unix.SYS_PWRITEV2: "pwritev2", unix.SYS_FSYNC: "fsync", unix.SYS_FDATASYNC: "fdatasync", unix.SYS_SYNCFS: "syncfs",
+		unix.SYS_SYNC_FILE_RANGE: "sync_file_range", unix.SYS_FALLOCATE: "fallocate", unix.SYS_FTRUNCATE: "ftruncate",
+		unix.SYS_GETDENTS64: "getdents64", unix.SYS_FSTAT: "fstat", unix.SYS_FSTATFS: "fstatfs", unix.SYS_IOCTL: "ioctl",
+
+		unix.SYS_ACCEPT: "accept", unix.SYS_ACCEPT4: "accept4", unix.SYS_CONNECT: "connect",
+		unix.SYS_RECVFROM: "recvfrom", unix.SYS_RECVMSG: "recvmsg", unix.SYS_RECVMMSG: "recvmmsg",
+		unix.SYS_SENDTO: "sendto", unix.SYS_SENDMSG: "sendmsg", unix.SYS_SENDMMSG: "sendmmsg",
+
+		unix.SYS_OPENAT: "openat", unix.SYS_OPENAT2: "openat2", unix.SYS_NEWFSTATAT: "newfstatat", unix.SYS_STATX: "statx",
+		unix.SYS_UNLINKAT: "unlinkat", unix.SYS_MKDIRAT: "mkdirat", unix.SYS_RENAMEAT: "renameat", unix.SYS_RENAMEAT2: "renameat2",
+		unix.SYS_FACCESSAT: "faccessat", unix.SYS_READLINKAT: "readlinkat", unix.SYS_STATFS: "statfs",
+
+		unix.SYS_SENDFILE: "sendfile", unix.SYS_SPLICE: "splice", unix.SYS_COPY_FILE_RANGE: "copy_file_range", unix.SYS_CLOSE: "close",
+		unix.SYS_SYNC: "sync", unix.SYS_MSYNC: "msync", unix.SYS_IO_SUBMIT: "io_submit", unix.SYS_MMAP: "mmap", unix.SYS_MUNMAP: "munmap",
+		unix.SYS_MPROTECT: "mprotect", unix.SYS_MADVISE: "madvise", unix.SYS_BRK: "brk", unix.SYS_CLONE: "clone", unix.SYS_CLONE3: "clone3",
+		unix.SYS_EXECVE: "execve", unix.SYS_MSGRCV: "msgrcv", unix.SYS_MSGSND: "msgsnd", unix.SYS_MQ_TIMEDRECEIVE: "mq_timedreceive",
+		unix.SYS_MQ_TIMEDSEND: "mq_timedsend", unix.SYS_GETRANDOM: "getrandom", unix.SYS_SCHED_YIELD: "sched_yield",
+	}
+	maps.Copy(names, arch.OwnCalls)
+	return names
+}()
+
+// plainWait returns what a call's number tells by itself.
+func plainWait(number int64) stacks.Wait {
+	if number < 0 {
+		return stacks.Wait{Kind: stacks.WaitFault}
+	}
+	name, known := callNames[number]
+	if !known {
+		name = "syscall_" + strconv.FormatInt(number, 10)
+	}
+	return stacks.Wait{Kind: kindOfCall(name), Call: name}
+}
+
+func kindOfCall(name string) stacks.WaitKind {
+	switch name {
+	case "semop", "semtimedop":
+		return stacks.WaitCondition
+	case "flock":
+		return stacks.WaitLock
+	case "wait4", "waitid", "vfork":
+		return stacks.WaitChild
+	case "nanosleep", "clock_nanosleep":
+		return stacks.WaitTimer
+	case "pause", "rt_sigsuspend", "rt_sigtimedwait":
+		return stacks.WaitSignal
+	case "poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "epoll_pwait2", "io_getevents", "io_pgetevents", "io_uring_enter":
+		return stacks.WaitPoll
+	case "accept", "accept4", "connect", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg":
+		return stacks.WaitSocket
+	}
+	return stacks.WaitOther
+}
+
+// examineCall reads all that must be read while the sleep lasts, and sets follow for the rest.
+func (s *Sleep) examineCall() {
+	s.next = plainWait(s.at.Call)
+	if s.next.Call == "restart_syscall" {
+		s.examineRestart()
+	}
+	args := &s.at.Args
+	switch s.next.Call {
+	case "futex":
+		s.over = !s.thread.StillIn(s.at)
+		s.follow = s.examineFutex
+	case "wait4":
+		s.followChild(int(int32(args[0])))
+	case "waitid":
+		s.examineWaitid()
+	case "flock":
+		s.examineFileLock()
+	case "fcntl":
+		if command := int32(args[1]); command == unix.F_SETLKW || command == unix.F_OFD_SETLKW {
+			s.examineFileLock()
+		}
+	case "read", "readv", "pread64", "preadv", "preadv2", "write", "writev", "pwrite64", "pwritev", "pwritev2",
+		"fsync", "fdatasync", "syncfs", "sync_file_range", "fallocate", "ftruncate", "getdents64", "fstat", "fstatfs", "ioctl":
+		s.examineDescriptor()
+	case "open", "stat", "lstat", "statfs", "access", "unlink", "mkdir", "rename", "readlink":
+		s.examinePath(args[0])
+	case "openat", "openat2", "newfstatat", "statx", "unlinkat", "mkdirat", "renameat", "renameat2", "faccessat", "readlinkat":
+		s.examinePath(args[1])
+	default:
+		if s.next.Kind == stacks.WaitSocket {
+			s.examineDescriptor()
+		}
+	}
+}
+
+// examineRestart finds the call that a thread went on with after a stop. Its arguments are still in place.
+func (s *Sleep) examineRestart() {
+	switch channel := s.waitChannel(); {
+	case strings.Contains(channel, "futex"):
+		s.next.Call = "futex"
+	case strings.Contains(channel, "poll"):
+		s.next.Kind = stacks.WaitPoll
+	case len(channel) > 1 && !strings.Contains(channel, "stop"): // Only the sleeps are left, whose functions wchan skips.
+		s.next.Kind = stacks.WaitTimer
+	}
+}
+
+// waitChannel returns the kernel's function in which the thread sleeps, or "0" if the kernel does not tell.
+func (s *Sleep) waitChannel() string {
+	text, _ := os.ReadFile(proc.Path(s.thread.TID, "wchan"))
+	return string(text)
+}

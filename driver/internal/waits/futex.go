@@ -1,0 +1,225 @@
+package waits
+
+import (
+	"encoding/binary"
+	"strings"
+
+	"pmprof/driver/internal/proc"
+	"pmprof/stacks"
+)
+
+// The operations of futex(2), and the bits of a futex that holds a thread's id.
+const (
+	futexWait, futexWaitBitset   = 0, 9
+	futexLockPI, futexLockPI2    = 6, 13
+	futexWaitRequeuePI           = 11
+	futexPrivate, futexRealtime  = 128, 256
+	futexHasWaiters, futexIDMask = 1 << 31, 1<<30 - 1
+)
+
+// These are the bounds of what can be a pointer, and of what can be a thread's id or a count of threads.
+const lowestPointer, highestThreadID = 1 << 16, 1 << 22
+
+const windowBefore, windowAfter = 64, 48
+
+// window is the memory around a futex word. Offsets count from that word.
+type window [windowBefore + windowAfter]byte
+
+func (w *window) word(offset int) uint32 { return binary.NativeEndian.Uint32(w[windowBefore+offset:]) }
+
+func (w *window) pointer(offset int) uint64 {
+	return binary.NativeEndian.Uint64(w[windowBefore+offset:])
+}
+
+// futex is a futex that a thread sleeps on, and what libc has built around it.
+type futex struct {
+	address uint64
+	kind    stacks.WaitKind
+	// before is how many bytes of the lock or condition lie before the futex word.
+	before uint64
+	// nameless says that the address is no object that other threads could wait for too.
+	nameless bool
+	// shared says that the owner may be in another process.
+	shared, timed bool
+	// kernelOwned says that the kernel itself defines the word, whoever made the call.
+	kernelOwned bool
+	// owner reads the owner's id, or 0 if the memory shows none. It is nil for what never has one.
+	owner func(*window) uint32
+}
+
+// recognise tells libc's locks and conditions apart, by the arguments of the call and the memory around the word.
+// library is the module that made the call, which for a static program tells nothing.
+func recognise(call *proc.Syscall, w *window, library string) futex {
+	var f futex
+	operation := uint32(call.Args[1])
+	expected := uint32(call.Args[2])
+	shared := operation&futexPrivate == 0
+	switch operation &^ (futexPrivate | futexRealtime) {
+	case futexLockPI, futexLockPI2:
+		f = futex{kind: stacks.WaitLock, kernelOwned: true, owner: idInWord}
+		if isMuslMutex(w) && w.word(-4)&muslInherits != 0 {
+			f.before = 4
+		}
+	case futexWaitRequeuePI:
+		f = futex{kind: stacks.WaitCondition, kernelOwned: true}
+	case futexWait:
+		f = recognisePlainWait(call, w, library)
+	case futexWaitBitset: // musl has none of these.
+		f = recogniseGlibcWait(call.Args[0], expected, w, shared)
+	default:
+		f.kind = stacks.WaitOther
+	}
+	f.address = call.Args[0]
+	f.shared = shared && f.kind == stacks.WaitLock
+	f.timed = call.Args[3] != 0
+	return f
+}
+
+func recognisePlainWait(call *proc.Syscall, w *window, library string) futex {
+	address, expected := call.Args[0], uint32(call.Args[2])
+	isGlibc := strings.HasPrefix(library, "libc.so.") || strings.HasPrefix(library, "libc-") || strings.HasPrefix(library, "libpthread")
+	const ownFrames = 256
+	switch {
+	case expected&futexHasWaiters != 0 && isRobustMutex(w):
+		return futex{kind: stacks.WaitLock, owner: idInWord}
+	case expected&futexHasWaiters != 0 && !isGlibc:
+		return recogniseMuslLock(expected, w, uint32(call.Args[1])&futexPrivate)
+	case expected != 2:
+		return futex{kind: stacks.WaitOther}
+	case mutexOwner(w) != 0:
+		return futex{kind: stacks.WaitLock, owner: mutexOwner}
+	case w.word(-4) == 3 && w.word(4) == 2: // a barrier of two threads, in its second round
+		return futex{kind: stacks.WaitCondition, before: 4}
+	case isGlibc: // It is between two owners, or one of glibc's own locks, such as malloc's.
+		return futex{kind: stacks.WaitLock, owner: mutexOwner}
+	case isMuslThread(address, w):
+		return futex{kind: stacks.WaitJoin, nameless: true, owner: func(w *window) uint32 { return w.word(-8) }}
+	case address-call.SP < ownFrames: // In musl, each waiter for a condition sleeps on a word of its own.
+		return futex{kind: stacks.WaitCondition, nameless: true}
+	case isMutex(w) && w.word(mutexOwnerAt) == 0:
+		return futex{kind: stacks.WaitLock, owner: mutexOwner}
+	}
+	return futex{kind: stacks.WaitOther}
+}
+
+func recogniseGlibcWait(address uint64, expected uint32, w *window, shared bool) futex {
+	const readerSleepsAt, writerSleepsAt = 8, 12
+	switch {
+	case expected&futexHasWaiters != 0 && isRobustMutex(w):
+		return futex{kind: stacks.WaitLock, owner: idInWord}
+	case expected == 2 && isMutex(w) && w.word(mutexUsersAt) > 0:
+		return futex{kind: stacks.WaitLock, owner: mutexOwner}
+	case expected == 3 && isRWLock(w, -writerSleepsAt):
+		return futex{kind: stacks.WaitLock, before: writerSleepsAt, owner: rwLockWriter(-writerSleepsAt)}
+	case (expected == 2 || expected == 3) && isRWLock(w, -readerSleepsAt):
+		return futex{kind: stacks.WaitLock, before: readerSleepsAt, owner: rwLockWriter(-readerSleepsAt)}
+	case shared && expected != 0 && expected <= highestThreadID && w.pointer(-16) >= lowestPointer && w.pointer(-8) >= lowestPointer:
+		// In a struct pthread, the id follows the links of the list of threads.
+		return futex{kind: stacks.WaitJoin, nameless: true, owner: idInWord}
+	}
+	return futex{kind: stacks.WaitCondition, before: conditionBefore(address, w)}
+}
+
+// conditionBefore makes one object of a condition's two futexes, which lie 40 and 44 bytes into it up to
+// glibc 2.40, after a count of its waiters in eighths. A semaphore starts with its futex, and counts after it.
+func conditionBefore(address uint64, w *window) uint64 {
+	const futexesAt, oneWaiter = 40, 8
+	second := int(address % 8)
+	isSemaphore := second == 0 && w.word(4) > 0 && w.word(8)&^futexPrivate == 0
+	if waiters := w.word(-4 - second); isSemaphore || waiters < oneWaiter || waiters > oneWaiter*highestThreadID {
+		return 0
+	}
+	return futexesAt + uint64(second)
+}
+
+func idInWord(w *window) uint32 { return w.word(0) & futexIDMask }
+
+// glibc's pthread_mutex_t starts with its futex. bits/struct_mutex.h has the rest.
+const (
+	mutexCountAt, mutexOwnerAt, mutexUsersAt, mutexKindAt, mutexListAt = 4, 8, 12, 16, 24
+
+	// mutexOrdinaryKinds are the bits for the type, for sharing and for lock elision.
+	mutexOrdinaryKinds = 3 | 128 | 256 | 512
+	mutexRecursive     = 1
+	mutexRobust        = 16
+)
+
+func isMutex(w *window) bool {
+	kind := w.word(mutexKindAt)
+	counted := kind&3 == mutexRecursive || w.word(mutexCountAt) == 0
+	return kind&^mutexOrdinaryKinds == 0 && counted && w.pointer(mutexListAt) == 0 && w.pointer(mutexListAt+8) == 0
+}
+
+func isRobustMutex(w *window) bool { return w.word(mutexKindAt)&^mutexOrdinaryKinds == mutexRobust }
+
+func mutexOwner(w *window) uint32 {
+	held := w.word(0) == 1 || w.word(0) == 2
+	if users := w.word(mutexUsersAt); !held || !isMutex(w) || users == 0 || users > highestThreadID {
+		return 0
+	}
+	return w.word(mutexOwnerAt)
+}
+
+// isRWLock says whether a pthread_rwlock_t of glibc that a writer holds or wants starts at an offset. By
+// bits/struct_rwlock.h, it has the readers and two flags, the writers, two futexes, two unused words, and the writer's id.
+func isRWLock(w *window, start int) bool {
+	const wantedByWriter, fewerThanAConditionHas = 2, 8
+	word := func(n int) uint32 { return w.word(start + 4*n) }
+	plausible := word(0)&wantedByWriter != 0 && word(2) <= 3 && word(3) <= 3 && word(4) == 0 && word(5) == 0
+	return plausible && (word(1) < fewerThanAConditionHas || word(6) != 0 && word(2)&word(3)&1 != 0)
+}
+
+func rwLockWriter(start int) func(*window) uint32 {
+	return func(w *window) uint32 {
+		const heldByWriter, writerAt = 3, 24
+		if !isRWLock(w, start) || w.word(start)&heldByWriter != heldByWriter {
+			return 0
+		}
+		return w.word(start + writerAt)
+	}
+}
+
+// musl's pthread_mutex_t has its type before the futex, and the number of waiters after it.
+const (
+	muslInherits, muslShared = 8, 128
+	muslKinds                = 15
+	// muslNormalLocked is the word of a mutex of the default type, which stores no owner: EBUSY, and waiters.
+	muslNormalLocked = futexHasWaiters | 16
+	muslListAt       = 20
+)
+
+func recogniseMuslLock(expected uint32, w *window, private uint32) futex {
+	kind := w.word(-4)
+	switch {
+	case expected == muslNormalLocked && kind&^muslShared == 0:
+		return futex{kind: stacks.WaitLock, before: 4}
+	case (expected == futexHasWaiters || expected == ^uint32(0)) && w.word(8) == private:
+		return futex{kind: stacks.WaitCondition} // A semaphore stores whether it is private, and an rwlock the opposite.
+	case expected != ^uint32(0) && kind&muslKinds != 0 && kind&^(muslKinds|muslShared) == 0:
+		return futex{kind: stacks.WaitLock, before: 4, owner: muslMutexOwner}
+	}
+	return futex{kind: stacks.WaitLock}
+}
+
+// isMuslMutex says whether it is one that stores its owner, and is held. Such a one is in its owner's list of mutexes.
+func isMuslMutex(w *window) bool {
+	return w.word(-4)&^(muslKinds|muslShared) == 0 && w.pointer(muslListAt) >= lowestPointer && w.pointer(muslListAt+8) >= lowestPointer
+}
+
+func muslMutexOwner(w *window) uint32 {
+	if !isMuslMutex(w) {
+		return 0
+	}
+	return idInWord(w)
+}
+
+// isMuslThread looks for the pointer to itself with which a struct pthread starts. How far that is from the
+// word that a join sleeps on depends on the machine and the version.
+func isMuslThread(address uint64, w *window) bool {
+	for _, distance := range []int{40, 56, 64} {
+		if w.pointer(-distance) == address-uint64(distance) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,167 @@
+package waits
+
+import (
+	"os"
+	"slices"
+	"time"
+
+	"pmprof/driver/internal/proc"
+)
+
+const (
+	// recheckAfter is how long a thread that was found alive is taken to be so, and to keep its name.
+	recheckAfter = 100 * time.Millisecond
+	// retryAfter is how long a sleep lives with a survey that found no owner.
+	retryAfter = time.Second
+)
+
+// owner is a live thread or process, with its id as pmprof sees it. The zero value is none.
+type owner struct {
+	id      int
+	name    string
+	checked time.Time
+}
+
+// retryFrom returns the time before which a survey that found no owner no longer counts.
+func (s *Sleep) retryFrom() time.Time {
+	if longAgo := s.process.tracker.now.Add(-retryAfter); longAgo.After(s.began) {
+		return longAgo
+	}
+	return s.began
+}
+
+// processOwner returns a process as the owner of a sleep.
+func (s *Sleep) processOwner(pid int) owner {
+	status, err := proc.ReadStatus(pid)
+	if err != nil {
+		return owner{}
+	}
+	return s.ownerByStatus(status)
+}
+
+func (s *Sleep) ownerByStatus(process proc.Status) owner {
+	s.canEnd = process.Threads > 1 // Any of its threads could let go.
+	return owner{id: process.TGID, name: process.Name}
+}
+
+// ownerQuestion asks which thread an id stands for that was read from a process's memory. Such an id is that of
+// the owner's own pid namespace.
+type ownerQuestion struct {
+	process *Process
+	innerID int
+	// sharedLock is the lock's address if other processes may use it too, and otherwise 0.
+	sharedLock uint64
+}
+
+// threadOwner returns the live thread that an id stands for.
+func (s *Sleep) threadOwner(q ownerQuestion) owner {
+	p, tracker := s.process, s.process.tracker
+	if q.innerID <= 0 {
+		return owner{}
+	}
+	if known := p.owners[q]; tracker.now.Sub(known.checked) < recheckAfter {
+		return known
+	}
+	surveyed, _ := tracker.surveyor.answers[q].value.(int)
+	found := q.check(surveyed)
+	if found.id == 0 && q.sharedLock == 0 {
+		found = q.check(q.innerID) // Outside a container, the two ids are the same.
+	}
+	if found.id == 0 {
+		since := s.retryFrom()
+		if last, _ := tracker.surveyor.ask(q, since); last.asked.Before(since) {
+			return found
+		}
+	}
+	found.checked = tracker.now
+	remember(&p.owners, q, found)
+	return found
+}
+
+// check returns a thread as the owner if it lives, has the id, and can reach the lock.
+func (q ownerQuestion) check(tid int) owner {
+	if tid == 0 {
+		return owner{}
+	}
+	status, err := proc.ReadStatus(tid)
+	if err != nil || status.Dead() || int(status.InnerTID) != q.innerID || q.sharedLock == 0 && status.TGID != q.process.pid {
+		return owner{}
+	}
+	return owner{id: tid, name: status.Name}
+}
+
+// threadID is a thread's process, its id as pmprof sees it, and its id as it sees it itself.
+type threadID struct{ pid, tid, innerID int }
+
+// answer returns the thread's id, or 0. Processes of different containers can share a lock, and have the
+// same ids. So the owner of a lock in shared memory must be the only thread with its id that maps that memory.
+func (q ownerQuestion) answer(s *survey) any {
+	candidates := s.threadsOf(q.process.pid)
+	memory, shared := q.sharedMemory()
+	if shared {
+		candidates = s.nestedThreads()
+		if status, err := proc.ReadStatus(q.innerID); err == nil && status.Nesting == 0 {
+			candidates = append(slices.Clip(candidates), threadID{status.TGID, q.innerID, q.innerID})
+		}
+	}
+	found := 0
+	for _, c := range candidates {
+		if c.innerID != q.innerID || c.pid != q.process.pid && !hasMapped(c.tid, memory) {
+			continue
+		}
+		if found != 0 {
+			return 0
+		}
+		found = c.tid
+	}
+	return found
+}
+
+// sharedMemory returns the lock's mapping, and whether other processes can have it too.
+func (q ownerQuestion) sharedMemory() (proc.Mapping, bool) {
+	if q.sharedLock == 0 {
+		return proc.Mapping{}, false
+	}
+	tid, _ := proc.LiveThread(q.process.pid)
+	mappings, _ := proc.ReadMaps(tid)
+	for _, m := range mappings {
+		if m.Start <= q.sharedLock && q.sharedLock < m.End {
+			return m, m.Shared
+		}
+	}
+	return proc.Mapping{}, false
+}
+
+func hasMapped(tid int, memory proc.Mapping) bool {
+	mappings, _ := proc.ReadMaps(tid)
+	return slices.ContainsFunc(mappings, func(m proc.Mapping) bool {
+		return m.Shared && m.Device == memory.Device && m.Inode == memory.Inode
+	})
+}
+
+func (s *survey) threadsOf(pid int) []threadID {
+	if _, known := s.threads[pid]; !known {
+		var threads []threadID
+		for _, tid := range proc.ThreadIDs(pid) {
+			if status, err := proc.ReadStatus(tid); err == nil {
+				threads = append(threads, threadID{pid, tid, int(status.InnerTID)})
+			}
+		}
+		s.threads[pid] = threads
+	}
+	return s.threads[pid]
+}
+
+// nestedThreads lists the threads of all pid namespaces but pmprof's own.
+func (s *survey) nestedThreads() []threadID {
+	if s.nested == nil {
+		s.nested = []threadID{}
+		ours, _ := os.Readlink("/proc/self/ns/pid")
+		for _, pid := range proc.PIDs() {
+			if theirs, err := os.Readlink(proc.Path(pid, "ns/pid")); err == nil && theirs != ours {
+				s.nested = append(s.nested, s.threadsOf(pid)...)
+			}
+		}
+	}
+	return s.nested
+}
