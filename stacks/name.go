@@ -12,8 +12,10 @@ var (
 	// A symbol version (@@GLIBC_2.34), a Rust hash, and the copies that compilers make of a function.
 	decoration = regexp.MustCompile(`(@@?[A-Z][\w.]*|::h[0-9a-f]{16}| \[clone [^\]]*\]|` +
 		`\.(isra|part|constprop|lto_priv|llvm|cold|__uniq)\.\d+|\.localalias)$`)
-	abiTag     = regexp.MustCompile(`\[abi:\w+\]`)
-	qualifiers = regexp.MustCompile(`^( ?(const\b|volatile\b|restrict\b|noexcept\b|&))*`)
+	// gdb drops the number of a copy when it takes the symbol for Ada's.
+	unnumberedClone = regexp.MustCompile(`\.(isra|part|constprop|lto_priv|cold)$`)
+	abiTag          = regexp.MustCompile(`\[abi:\w+\]`)
+	qualifiers      = regexp.MustCompile(`^( ?(const\b|volatile\b|restrict\b|noexcept\b|&))*`)
 	// An operator's symbol, or the space before its word, as in "operator new".
 	operator = regexp.MustCompile(`^operator( ?(\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?)( <)?| )`)
 )
@@ -25,7 +27,7 @@ func (f *Frame) ShortName() string {
 	for range maxDecorations {
 		bare := decoration.ReplaceAllString(name, "")
 		if !strings.HasSuffix(f.File, ".go") { // where main.cold is a function of its own
-			bare = strings.TrimSuffix(bare, ".cold")
+			bare = unnumberedClone.ReplaceAllString(bare, "")
 		}
 		if bare == name || bare == "" {
 			break

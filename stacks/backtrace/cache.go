@@ -2,113 +2,73 @@ package backtrace
 
 import (
 	"bytes"
-
-	"pmprof/stacks"
+	"strings"
 )
 
-const (
-	// keyLength covers a frame's address.
-	keyLength = len("0x00007f703e4f2532")
-	// Bounds on the cache, for files with the addresses of many processes.
-	maxKeys, maxPerKey = 1 << 15, 8
-)
+// Bounds on the cache, for files with the addresses of many processes.
+const maxKeys, maxPerKey = 1 << 15, 32
 
-// spelling is a frame line of gdb's, but for the number and the arguments, which differ from one
-// thread to the next. Any line with its head and its tail parses the same.
-type spelling struct {
-	head, tail     string
-	text           frameText
-	plain, inlined *stacks.Frame // nil until needed
-	// next is the line that last followed this one, and so the best guess.
-	next *spelling
+// frameCache spares most lines of a large file their parsing. Its zero value is ready.
+type frameCache struct {
+	// byKey finds the entries by their text up to the first "=".
+	byKey  map[string][]*cacheEntry
+	latest *cacheEntry
 }
 
-// spellings spares most lines of a large file their parsing. Its zero value is ready.
-type spellings struct {
-	byKey  map[[keyLength]byte][]*spelling
-	latest *spelling
+// cacheEntry stands for every line that differs from a parsed one only in the values of its
+// arguments, which change from one thread to the next.
+type cacheEntry struct {
+	// head ends with the first argument's "=", and tail starts with the ")" after the last. If the
+	// line has no values, head is all of it.
+	head, tail string
+	frame      *frameText
+	// next is the entry that last followed this one, and so the best guess for the next line.
+	next *cacheEntry
 }
 
-// parse is parseFrame. The spelling is nil if the line is not of a kind to remember.
-func (c *spellings) parse(line []byte, f *frameText) (known *spelling, ok bool) {
-	number, text := cutNumber(line)
-	if known = c.find(text); known == nil {
-		if *f, ok = parseFrame(line); ok && f.fromGDB && f.known() {
-			known = c.remember(text, f)
-		}
-		return known, ok
-	}
-	*f = known.text
-	f.number = number
-	return known, true
-}
-
-func (c *spellings) find(text []byte) *spelling {
-	if len(text) < keyLength {
-		return nil
-	}
+// parse is parseFrame for the text of a single line. Lines that are alike share their result.
+func (c *frameCache) parse(text []byte) *frameText {
 	if c.latest != nil && c.latest.next != nil && c.latest.next.fits(text) {
 		c.latest = c.latest.next
-		return c.latest
+		return c.latest.frame
 	}
-	for _, s := range c.byKey[[keyLength]byte(text)] {
-		if s.fits(text) {
+	key, _, _ := bytes.Cut(text, []byte("="))
+	for _, entry := range c.byKey[string(key)] {
+		if entry.fits(text) {
 			if c.latest != nil {
-				c.latest.next = s
+				c.latest.next = entry
 			}
-			c.latest = s
-			return s
+			c.latest = entry
+			return entry.frame
 		}
 	}
-	return nil
+	f := parseFrame(string(text), false)
+	if f.understood == fully {
+		c.remember(f.text[:len(key)], f)
+	}
+	return f
 }
 
-func (c *spellings) remember(text []byte, f *frameText) *spelling {
-	if len(text) < keyLength || len(c.byKey[[keyLength]byte(text)]) == maxPerKey {
-		return nil
+func (c *frameCache) remember(key string, f *frameText) {
+	entry := &cacheEntry{head: f.text, frame: f}
+	list := f.arguments
+	if equals := strings.IndexByte(f.text[list.start:list.end], '='); equals >= 0 {
+		if !f.hasPlace() { // its tail would be a mere ")", with which a wrapped line can end too
+			return
+		}
+		entry.head, entry.tail = f.text[:list.start+equals+1], f.text[list.end-1:]
 	}
 	if c.byKey == nil || len(c.byKey) == maxKeys {
-		*c = spellings{byKey: map[[keyLength]byte][]*spelling{}}
+		*c = frameCache{byKey: map[string][]*cacheEntry{}}
 	}
-	key, s := [keyLength]byte(text), newSpelling(text, f)
-	if s != nil {
-		c.byKey[key] = append(c.byKey[key], s)
+	if len(c.byKey[key]) < maxPerKey {
+		c.byKey[key] = append(c.byKey[key], entry)
 	}
-	return s
 }
 
-// fits reports whether text has the head and the tail, with more between only after "name=".
-func (s *spelling) fits(text []byte) bool {
-	between := len(text) - len(s.head) - len(s.tail)
-	return (between == 0 || between > 0 && hasSuffix(text[:len(s.head)], "=")) && hasPrefix(text, s.head) && hasSuffix(text, s.tail)
-}
-
-func newSpelling(line []byte, f *frameText) *spelling {
-	arguments, end := argumentsAt(line), bytes.LastIndex(line, []byte(") at "))
-	if len(f.source) == 0 {
-		end = bytes.LastIndex(line, []byte(") from "))
+func (e *cacheEntry) fits(text []byte) bool {
+	if e.tail == "" {
+		return string(text) == e.head
 	}
-	if arguments < 0 || end < arguments {
-		return nil
-	}
-	head := end
-	if equals := bytes.IndexByte(line[arguments:end], '='); equals >= 0 {
-		head = arguments + equals + 1
-	}
-	s := &spelling{head: string(line[:head]), tail: string(line[end:]), text: *f}
-	s.text.name, s.text.module, s.text.source = bytes.Clone(f.name), bytes.Clone(f.module), bytes.Clone(f.source)
-	return s
-}
-
-func (s *spelling) frame(table *stacks.Table, inlined bool) *stacks.Frame {
-	known := &s.plain
-	if inlined {
-		known = &s.inlined
-	}
-	if *known == nil {
-		f := newFrame(string(s.text.name), string(s.text.module), string(s.text.source))
-		f.Inlined = inlined
-		*known = table.Frame(f)
-	}
-	return *known
+	return len(text) >= len(e.head)+len(e.tail) && hasPrefix(text, e.head) && hasSuffix(text, e.tail)
 }

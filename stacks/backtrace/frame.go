@@ -1,217 +1,261 @@
 package backtrace
 
 import (
-	"bytes"
 	"regexp"
-	"strconv"
 	"strings"
 
+	"pmprof/internal/lines"
 	"pmprof/stacks"
 )
 
-// frameText is a frame as a file spells it. Its slices point into the line.
-type frameText struct {
-	number int
-	name   []byte
-	place
-	hasAddress bool
-	// fromGDB is false for eu-stack's layout.
-	fromGDB bool
-	// open says that the arguments go on in the next line.
-	open bool
-	// special is set for the likes of <signal handler called>.
-	special bool
-}
+// understanding says how much of a frame's text was understood. More is greater.
+type understanding uint8
 
-type place struct{ module, source []byte }
+const (
+	// unreadable text gives no name that can be trusted.
+	unreadable understanding = iota
+	// nameAlone is a name with nothing after it, so it may have been cut off in the middle.
+	nameAlone
+	// partly understood text has a whole name, but its arguments or its place are cut off or garbled.
+	partly
+	fully
+)
 
-func (p place) known() bool { return len(p.module) > 0 || len(p.source) > 0 }
-
-// parseFrame reads the first line of a frame:
+// frameText is what a file says of a frame, after the frame's number. These are the layouts of gdb,
+// quickstack, pt-eustack-resolver, eu-stack and systemd-coredump:
 //
 //	#1  0x000056060f171211 in park (why=0x5606 "a (b") at t.cc:9
 //	#2  work (pool=...) at pool.c:31
 //	#3  <signal handler called>
-//	#4  0x00007f703e4f2532 in ?? () from /lib/libz.so.1
-//	#5  0x00007f703e446305 - 1 park() - /opt/t
-func parseFrame(line []byte) (f frameText, ok bool) {
-	number, rest := cutNumber(line)
-	f.number = number
-	ok = rest != nil && f.parse(rest)
-	return f, ok
+//	#4  0x00007f703e4f2532 [PAC] in ?? () from /lib/libz.so.1
+//	#05  0x000056060f171211 in park () from t.cc:9
+//	#6 0x000056060f171211 in park(char const*) at t.cc:9:3
+//	#7  0x00007f703e446305 - 1 park(char const*) - /opt/t
+//	#8  0x00007f703e446305 _Z4parkPKc (t + 0x1305)
+type frameText struct {
+	text string
+	// joined says that text was put together from several lines. One of them may be a stranger's, so
+	// such text has to meet stricter rules.
+	joined     bool
+	understood understanding
+	// ended says that no further line can be a part of the frame.
+	ended bool
+
+	name, module, source, buildID string
+	hasAddress                    bool
+	// fromGDB is false for the layouts of eu-stack and systemd-coredump.
+	fromGDB bool
+	// special is set for the likes of <signal handler called>.
+	special   bool
+	arguments argumentList
+
+	// The frames that were made of the text, once they were needed.
+	asCalled, asInlined *stacks.Frame
 }
 
-// cutNumber takes "#12 " off a line. The rest is nil if the line does not start so.
-func cutNumber(line []byte) (number int, rest []byte) {
-	if len(line) < 4 || line[0] != '#' {
-		return 0, nil
+// cutNumber takes "#12 " off a line, and reports whether the line starts so.
+func cutNumber(line []byte) (number int, rest []byte, ok bool) {
+	if len(line) < 2 || line[0] != '#' {
+		return 0, nil, false
 	}
 	i := 1
-	for ; i < len(line)-1 && i < 10 && isDigit(line[i]); i++ {
+	for ; i < len(line) && i < 10 && isDigit(line[i]); i++ {
 		number = 10*number + int(line[i]-'0')
 	}
-	if i == 1 || !isSpace(line[i]) {
-		return 0, nil
-	}
-	return number, trimLeft(line[i:])
+	gap := lines.Indent(line[i:])
+	return number, line[i+gap:], i > 1 && (gap > 0 || i == len(line))
 }
 
-// parse reads what follows the number, and reports whether it is a frame.
-func (f *frameText) parse(text []byte) bool {
-	if f.hasAddress = hasPrefix(text, "0x"); f.hasAddress {
-		end := 2
-		for end < len(text) && !isSpace(text[end]) {
-			end++
-		}
-		if text = trimLeft(text[end:]); !hasPrefix(text, "in ") {
-			f.parseElfutils(text)
-			return true
-		}
-		text = trimLeft(text[len("in "):])
+func parseFrame(text string, joined bool) *frameText {
+	f := &frameText{text: text, joined: joined}
+	rest, hasAddress := cutAddress(text)
+	f.hasAddress = hasAddress
+	if !hasAddress {
+		f.parseGDB(text)
+		return f
 	}
-	return f.parseGDB(text) || f.hasAddress
-}
-
-// parseGDB reads what follows the address, and reports whether it can be told from other text.
-func (f *frameText) parseGDB(text []byte) bool {
-	f.fromGDB = true
-	if at := argumentsAt(text); at >= 0 {
-		f.name, f.place = text[:at], placeAfterArguments(text[at:])
-		f.open = !f.known() && !hasSuffix(text, ")")
-		return true
-	}
-	// pt-eustack-resolver prints no arguments, and gdb may put them on the next line.
-	f.name = text
-	for _, word := range []string{" at ", " from "} {
-		if at := bytes.LastIndex(text, []byte(word)); at >= 0 && !f.known() {
-			if f.place = parsePlace(text[at+1:]); f.known() {
-				f.name = text[:at]
-			}
-		}
-	}
-	f.special = hasPrefix(text, "<") && hasSuffix(text, ">")
-	f.open = !f.known() && !f.special
-	return !f.open
-}
-
-// argumentsAt returns where the space before gdb's "(a=1, b=2)" is, or -1. A name can hold " ("
-// too, as std::function<void (int)> does, but then no "=" follows the first word.
-func argumentsAt(text []byte) int {
-	for at := 0; ; at++ {
-		next := bytes.IndexByte(text[at:], '(')
-		if next < 0 {
-			return -1
-		}
-		if at += next; at > 0 && text[at-1] == ' ' && startsArguments(text[at+1:]) {
-			return at - 1
-		}
-	}
-}
-
-func startsArguments(text []byte) bool {
-	for i, c := range text {
-		switch c {
-		case '=':
-			return true
-		case ')':
-			rest := text[i+1:]
-			return (i == 0 || string(text[:i]) == "...") && (len(rest) == 0 || hasPrefix(rest, " at ") || hasPrefix(rest, " from "))
-		case ' ', ',', '(', '<':
-			return hasPrefix(text, "<error") || hasPrefix(text, "Unhandled dwarf")
-		}
-	}
-	return len(text) == 0
-}
-
-// placeAfterArguments works from the end of the line, since a string among the arguments can hold
-// anything.
-func placeAfterArguments(text []byte) place {
-	text = bytes.TrimSuffix(text, []byte(" (deleted)"))
-	for end := len(text); ; {
-		if end = bytes.LastIndexByte(text[:end], ')'); end < 0 || end == len(text)-1 {
-			return place{}
-		}
-		if rest := text[end+1:]; hasPrefix(rest, " at ") || hasPrefix(rest, " from ") {
-			return parsePlace(rest[1:])
-		}
-	}
-}
-
-// parsePlace reads "at t.cc:9" or "from /lib/libz.so.1".
-func parsePlace(text []byte) place {
-	if source, ok := bytes.CutPrefix(text, []byte("at ")); ok && isSource(source) {
-		return place{source: source}
-	}
-	module, ok := bytes.CutPrefix(text, []byte("from "))
-	if ok && !hasPrefix(module, "= ") && !hasSuffix(module, ",") && bytes.IndexByte(module, '"') < 0 {
-		return place{module: module}
-	}
-	return place{}
-}
-
-// isSource reports whether text ends in a line number.
-func isSource(text []byte) bool {
-	i := len(text)
-	for i > 0 && isDigit(text[i-1]) {
-		i--
-	}
-	return 1 < i && i < len(text) && text[i-1] == ':'
-}
-
-// systemd-coredump prints elfutils' frames as "pause (libc.so.6 + 0xd4532)".
-var coredumpFrame = regexp.MustCompile(`^(.*) \((.*) \+ 0x[0-9a-f]+\)$`)
-
-// parseElfutils reads what follows the address. Every part is optional, and Percona's scripts join
-// the source to the line.
-func (f *frameText) parseElfutils(text []byte) {
-	if string(text) == "- 1" || hasPrefix(text, "- 1 ") {
-		text = trimLeft(text[len("- 1"):])
-	}
-	if at := bytes.LastIndex(text, []byte("   ")); at >= 0 && isSource(text) {
-		text, f.source = bytes.TrimSpace(text[:at]), text[at+3:]
-	}
-	f.name = text
-	if module, ok := bytes.CutPrefix(text, []byte("- ")); ok {
-		f.name, f.module = nil, module
-	} else if name, module, ok := bytes.Cut(text, []byte(" - ")); ok {
-		f.name, f.module = name, module
-	} else if bytes.Contains(text, []byte(" + 0x")) {
-		if part := coredumpFrame.FindSubmatch(text); part != nil {
-			f.name, f.module = part[1], part[2]
-		}
-	}
-}
-
-// newFrame makes a frame of its parts as a file spells them.
-func newFrame(name, module, source string) stacks.Frame {
-	f := stacks.Frame{Name: name, Module: strings.TrimPrefix(module, "target:"), File: source}
-	switch name {
-	case "??", "??()", "n/a":
-		f.Name = ""
-	case "<signal handler called>":
-		f.Name = stacks.SignalHandler
-	}
-	if module == "n/a" {
-		f.Module = ""
-	}
-	for range 2 { // a column may follow the line
-		at := strings.LastIndexByte(f.File, ':')
-		if line, err := strconv.Atoi(f.File[at+1:]); at > 0 && err == nil {
-			f.File, f.Line = f.File[:at], line
-		}
+	rest, _ = cutWord(rest, "[PAC]") // on arm64, gdb marks a return address that was signed
+	if rest, ok := cutWord(rest, "in"); ok {
+		f.parseGDB(rest)
+	} else {
+		f.parseElfutils(rest)
 	}
 	return f
 }
 
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
-func isSpace(c byte) bool { return c == ' ' || c == '\t' }
-
-func trimLeft(text []byte) []byte {
-	for len(text) > 0 && isSpace(text[0]) {
-		text = text[1:]
+func cutAddress(text string) (rest string, ok bool) {
+	digits, ok := strings.CutPrefix(text, "0x")
+	if !ok {
+		return cutWord(text, "<unavailable>")
 	}
-	return text
+	rest = strings.TrimLeft(digits, "0123456789abcdefABCDEF")
+	return cutWord(text, text[:len(text)-len(rest)])
 }
+
+// cutWord takes a whole word and the space after it off the start of text, if it is there.
+func cutWord(text, word string) (rest string, ok bool) {
+	rest, ok = strings.CutPrefix(text, word)
+	trimmed := strings.TrimLeft(rest, " \t")
+	if !ok || rest != "" && trimmed == rest {
+		return text, false
+	}
+	return trimmed, true
+}
+
+var specialFrame = regexp.MustCompile(`^<[a-z -]+>$`)
+
+// parseGDB reads a name, its arguments and its place, which are the end of f.text.
+func (f *frameText) parseGDB(text string) {
+	f.fromGDB = true
+	name, rest := cutName(text)
+	// A compiler that runs inside the process may give its code any name. Such code has no arguments.
+	anyName := f.hasAddress && !f.joined && strings.HasPrefix(rest, "()") && !name.mayHoldValues()
+	if !anyName && !name.plausible() || name.text == "" && !strings.HasPrefix(rest, "()") {
+		return
+	}
+	f.name = name.text
+	switch {
+	case rest == "" && specialFrame.MatchString(f.name):
+		f.special, f.understood, f.ended = true, fully, true
+	case rest == "":
+		f.understood = nameAlone
+	case rest[0] == '(':
+		f.understood = partly
+		f.arguments = scanArguments(f.text, len(f.text)-len(rest))
+		if f.arguments.closed() {
+			f.parsePlace(strings.TrimSpace(f.text[f.arguments.end:]))
+		}
+	default:
+		f.parsePlace(rest)
+		if f.understood != fully && !f.hasAddress { // as in "#1 fix from Tuesday"
+			f.understood = unreadable
+		}
+	}
+}
+
+// parsePlace reads "at t.cc:9", "from /lib/libz.so.1", or nothing.
+func (f *frameText) parsePlace(text string) {
+	f.understood = partly
+	place, isAt := cutWord(text, "at")
+	isFrom := false
+	if !isAt {
+		place, isFrom = cutWord(text, "from")
+	}
+	// gdb's frame filters write "at" before a library too. A function without a source has no arguments.
+	mayBeModule := isFrom && (f.hasAddress || f.arguments.found()) || f.arguments.empty() && isPath(place)
+	switch {
+	case text == "":
+		f.understood = fully
+	case !isAt && !isFrom, runsOn(place):
+		f.ended = true
+	case isSource(place):
+		f.source, f.understood, f.ended = place, fully, true
+	case mayBeModule && f.isModule(place) && (!f.joined || isPath(place)):
+		f.module, f.understood = place, fully
+	}
+}
+
+// coredumpPlace matches "(libc.so.6 + 0xd4532)", and the "(libc.so.6)" of older versions of systemd.
+var coredumpPlace = regexp.MustCompile(`^\((.+?)(?: ?\+ ?0x[0-9a-f]+)?\)$`)
+
+// parseElfutils reads what follows the address. Every part is optional, and Percona's scripts join
+// the source to the line.
+func (f *frameText) parseElfutils(text string) {
+	text, _ = cutWord(text, "- 1") // marks a return address
+	text, source := cutSource(text)
+	name, rest := cutName(text)
+	if !name.plausible() {
+		return
+	}
+	module, afterDash := cutWord(rest, "-")
+	if part := coredumpPlace.FindStringSubmatch(rest); part != nil {
+		module, f.ended = part[1], true
+	}
+	f.name = name.text
+	switch {
+	case rest == "":
+		f.source, f.understood = source, fully
+	case (afterDash || f.ended) && f.isModule(module):
+		f.source, f.module, f.understood = source, module, fully
+	case f.name != "":
+		f.understood = partly
+	}
+}
+
+// cutSource takes a place in the source off the end of text. Three spaces set it off, unless the
+// line was wrapped there.
+func cutSource(text string) (rest, source string) {
+	if !isSource(text) {
+		return text, ""
+	}
+	start := strings.LastIndex(text, "   ")
+	if start < 0 {
+		start = strings.LastIndexByte(text, ' ')
+	}
+	return strings.TrimSpace(text[:start+1]), strings.TrimSpace(text[start+1:])
+}
+
+// isModule reports whether text can be the path of a module. If lines were joined, it may have spaces
+// only in its folders, or within brackets as in eu-stack's "[vdso: 4121]".
+func (f *frameText) isModule(text string) bool {
+	text = strings.TrimSuffix(text, " (deleted)")
+	if text == "" || runsOn(text) {
+		return false
+	}
+	file := text[strings.LastIndexByte(text, '/')+1:]
+	return !f.joined || !strings.Contains(file, " ") || file[0] == '[' && strings.HasSuffix(file, "]")
+}
+
+// runsOn reports whether text is more than a path: it has values, or goes on after a library or a
+// line number.
+func runsOn(text string) bool {
+	first, more, _ := strings.Cut(strings.TrimSuffix(text, " (deleted)"), " ")
+	return first == "=" || strings.Contains(text, `"`) || more != "" && (isLibrary(first) || isSource(first))
+}
+
+func isPath(text string) bool { return strings.Contains(text, "/") || isLibrary(text) }
+
+func isLibrary(path string) bool {
+	return strings.HasSuffix(strings.TrimRight(path, ".0123456789"), ".so")
+}
+
+func isSource(text string) bool {
+	_, _, ok := lines.SplitSource(text)
+	return ok
+}
+
+func (f *frameText) hasPlace() bool { return f.module != "" || f.source != "" }
+
+// frame returns the table's frame for the text.
+func (f *frameText) frame(table *stacks.Table, inlined bool) *stacks.Frame {
+	made := &f.asCalled
+	if inlined {
+		made = &f.asInlined
+	}
+	if *made == nil {
+		*made = table.Frame(f.newFrame(inlined))
+	}
+	return *made
+}
+
+func (f *frameText) newFrame(inlined bool) stacks.Frame {
+	frame := stacks.Frame{BuildID: f.buildID, Inlined: inlined}
+	// The parts are copied, or each would keep its whole line in memory.
+	switch f.name {
+	case "??", "???", "??()", "n/a":
+	case "<signal handler called>":
+		frame.Name = stacks.SignalHandler
+	default:
+		frame.Name = lines.Demangle(strings.Clone(f.name))
+	}
+	if f.module != "n/a" {
+		frame.Module = strings.Clone(strings.TrimPrefix(f.module, "target:"))
+	}
+	frame.File, frame.Line, _ = lines.SplitSource(strings.Clone(f.source))
+	return frame
+}
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
 func hasPrefix(text []byte, prefix string) bool {
 	return len(text) >= len(prefix) && string(text[:len(prefix)]) == prefix

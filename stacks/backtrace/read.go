@@ -1,277 +1,254 @@
-// Package backtrace reads the text that gdb, pstack, eu-stack and pt-pmp print for stacks, and
-// writes gdb's.
+// Package backtrace reads the text that gdb, pstack, quickstack, eu-stack, systemd-coredump and
+// pt-pmp print for stacks, also as it looks after a trip through mail or a log. It writes gdb's.
+//
+// A line loses its prefix (prefix.go), is joined to the frame or heading that it continues
+// (wrapped.go, heading.go) and is parsed (frame.go). Frames make stacks (stack.go), and stacks make
+// rounds (rounds.go).
 package backtrace
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"regexp"
-	"slices"
 	"strconv"
-	"strings"
 
+	"pmprof/internal/lines"
 	"pmprof/stacks"
-	"pmprof/stacks/internal/lines"
 )
 
 // Matches reports whether a file that starts with head holds a backtrace.
 func Matches(head []byte) bool {
-	for in := lines.NewScanner(bytes.NewReader(head)); in.Scan(); {
-		if _, ok := parseFrame(withoutPrompts(in.Line)); ok {
-			return true
-		}
+	r := newReader(bytes.NewReader(head), func(stacks.Round) error { return nil })
+	for !r.sawFrame && r.in.Scan() {
+		r.readLine()
 	}
-	return false
+	r.endFrame()
+	return r.sawFrame
 }
 
 // Read hands each round of backtraces to each, and stops at its first error. The Info is what the
 // file had said by then. If lines were left out, the error is a stacks.ReadWarning.
 func Read(in io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
-	r := reader{
-		in:      lines.NewScanner(in),
-		rounds:  rounds{each: each, seen: map[*stacks.Thread]bool{}},
-		frames:  map[string]*stacks.Frame{},
-		threads: map[string]*stacks.Thread{},
-	}
+	r := newReader(in, each)
 	for r.rounds.err == nil && r.in.Scan() {
-		r.readLine(withoutPrompts(r.in.Line))
-		if len(r.stack) >= lines.MaxDepth {
+		r.readLine()
+		if len(r.stack.frames) >= lines.MaxDepth {
 			return r.rounds.info, r.in.TooDeep()
 		}
 	}
 	if err := r.in.Err(); err != nil && r.rounds.err == nil {
 		return r.rounds.info, err
 	}
+	r.headings.abandon(r.in)
+	r.endFrame()
+	if len(r.stack.frames) >= lines.MaxDepth {
+		return r.rounds.info, r.in.TooDeep()
+	}
 	r.endStack()
-	if r.rounds.end(); r.rounds.err != nil {
+	r.rounds.end()
+	if r.rounds.err != nil {
 		return r.rounds.info, r.rounds.err
 	}
 	return r.rounds.info, r.in.Verdict(r.rounds.info.Samples > 0)
 }
 
 type reader struct {
-	in     *lines.Scanner
-	rounds rounds
+	in       *lines.Scanner
+	prefix   linePrefix
+	headings headings
+	cache    frameCache
+	frame    pendingFrame
+	stack    stackBuilder
+	rounds   rounds
 
-	table     stacks.Table
-	spellings spellings
-	frames    map[string]*stacks.Frame  // by key
-	threads   map[string]*stacks.Thread // by heading
-	unknown   stacks.Thread
-	pid       int
-	// addresses is set once gdb has printed one, as it does unless told not to.
-	addresses bool
-	// maybeInlined holds, until then, the places in stack of the frames that an address would show
-	// to be inlined.
-	maybeInlined []int
+	// thread is the one whose stack is being read, or nil if that has no heading.
+	thread *stacks.Thread
+	// excerptStart is the first line of a stack that lacks its leaf.
+	excerptStart lines.Line
+
+	sawFrame bool
+	// sawArguments says that the file's frames have lists of arguments, so one without is cut off.
+	sawArguments bool
 	// previewing says that the next frame is no stack: gdb shows one on opening a core file, and on
 	// switching to a thread.
 	previewing bool
-	// inChatter says that the line before was gdb's chatter, which may have been wrapped.
-	inChatter bool
-	// nameOnly is the line before if it was like "#1  work": a frame only if arguments follow.
-	nameOnly []byte
-
-	thread *stacks.Thread  // of the stack being read; nil without a heading
-	stack  []*stacks.Frame // leaf first, and without last
-	last   pendingFrame
-	key    []byte
-	recent []*stacks.Stack // by depth
+	// afterChatter says that the line before was gdb's chatter, which may have been wrapped.
+	afterChatter bool
 }
 
-// pendingFrame is the newest frame, to which the next lines may add.
-type pendingFrame struct {
-	exists, fromGDB, open, special bool
-	number                         int
-	// The frame is known, or else is put together from the parts.
-	known                         *spelling
-	name, module, source, buildID []byte
-}
-
-func (p *pendingFrame) setPlace(at place) {
-	p.module, p.source = append(p.module[:0], at.module...), append(p.source[:0], at.source...)
-}
-
-// The pager's question stays on the line that follows it, and a prompt does when gdb reads a pipe.
-var prompts = regexp.MustCompile(`^(\(gdb\) *|---?Type <(RET|return)> [^-]*---?c?\s*)+`)
-
-func withoutPrompts(line []byte) []byte {
-	if line[0] == '(' || line[0] == '-' {
-		if rest := line[len(prompts.Find(line)):]; line[0] == '-' || hasPrefix(rest, "#") || hasPrefix(rest, "[") || hasPrefix(rest, "Thread ") {
-			return rest
-		}
-	}
-	return line
-}
-
-func (r *reader) readLine(line []byte) {
-	if r.nameOnly != nil && r.in.Indented && hasPrefix(line, "(") {
-		r.in.Unskip()
-		line = slices.Concat(r.nameOnly, []byte(" "), line)
-	}
-	r.nameOnly = nil
-	var f frameText
-	known, isFrame := r.spellings.parse(line, &f)
-	afterChatter := r.inChatter
-	r.inChatter = false
-	switch {
-	case isFrame:
-		r.addFrame(&f, known)
-	case len(line) == 0, r.readHeading(line), r.readMark(line), r.continueFrame(line):
-	case isChatter(line), afterChatter && r.in.Indented:
-		r.inChatter = true
-	default:
-		r.in.Skip()
-		if f.fromGDB {
-			r.nameOnly = bytes.Clone(line)
-		}
+func newReader(in io.Reader, each func(stacks.Round) error) *reader {
+	return &reader{
+		in:       lines.NewScanner(in),
+		headings: headings{threads: map[string]*stacks.Thread{}},
+		rounds:   rounds{each: each, seen: map[*stacks.Thread]bool{}},
 	}
 }
 
-func (r *reader) addFrame(f *frameText, known *spelling) {
-	if r.previewing && r.thread == nil {
-		r.previewing, r.inChatter = false, true
+// readLine reads the scanner's current line.
+func (r *reader) readLine() {
+	line := r.in.Line
+	if line[0] == '#' || !isSyslogMessage(line) {
+		r.readText(r.prefix.remove(line, r.in.Indent))
 		return
 	}
-	switch {
-	case f.number == 0 && r.last.exists:
+	for part := range bytes.SplitSeq(line, []byte(syslogLineBreak)) {
+		r.readText(r.prefix.remove(bytes.TrimSpace(part), lines.Indent(part)))
+	}
+}
+
+// readText reads a line without its prefix.
+func (r *reader) readText(text []byte, indented bool) {
+	if hasPrefix(text, "(gdb)") {
 		r.endStack()
-	case f.number > 0 && (!r.last.exists || f.number <= r.last.number):
-		r.in.Skip() // from gdb's "up", or the rest of a stack whose leaf is lost
+		r.previewing = false
+	}
+	text = withoutPrompts(text)
+	if len(text) == 0 {
 		return
-	case f.number > r.last.number+1: // someone has cut lines out, and this frame did not call the last
-		r.commitFrame(false)
-		r.stack = append(r.stack, r.table.Frame(stacks.Frame{Name: stacks.Omitted}))
-	case f.number > 0:
-		// gdb leaves out the address of a frame into which the one before is inlined.
-		inlined := f.fromGDB && !f.hasAddress && !f.special && !r.last.special
-		if inlined && !r.addresses {
-			r.maybeInlined = append(r.maybeInlined, len(r.stack))
-		}
-		r.commitFrame(inlined && r.addresses)
 	}
-	if f.hasAddress && !r.addresses {
-		r.firstAddress()
-	}
-	last := &r.last
-	last.exists, last.fromGDB, last.open, last.number = true, f.fromGDB, f.open, f.number
-	if last.special, last.known = f.special, known; known == nil {
-		last.name, last.buildID = append(last.name[:0], f.name...), last.buildID[:0]
-		last.setPlace(f.place)
-	}
-}
-
-func (r *reader) firstAddress() {
-	r.addresses = true
-	for _, at := range r.maybeInlined {
-		f := *r.stack[at]
-		f.Inlined = true
-		r.stack[at] = r.table.Frame(f)
-	}
-}
-
-// continueFrame takes a line that belongs to the newest frame: the rest of a wrapped line, a local
-// variable of "bt full", or eu-stack's build id and source.
-func (r *reader) continueFrame(line []byte) bool {
-	last := &r.last
-	closing := last.open && (line[0] == ')' || line[0] == '}')
-	if !last.exists || !r.in.Indented && !closing {
-		return false
-	}
+	afterChatter := r.afterChatter
+	r.afterChatter = false
 	switch {
-	case !last.fromGDB && line[0] == '[':
-		id, _, _ := bytes.Cut(line[1:], []byte("]"))
-		last.buildID = append(last.buildID[:0], id...)
-	case !last.fromGDB && isSource(line):
-		last.source = append(last.source[:0], line...)
-	case !last.fromGDB:
-		return false
-	case last.known == nil && len(last.module) == 0 && len(last.source) == 0:
-		at := parsePlace(line)
-		if !at.known() && last.open {
-			at = placeAfterArguments(line)
+	case r.readFrame(text), r.readHeading(text), r.readMark(text):
+	case r.frame.unfinished() && r.frame.join(text, r.in, indented):
+	case indented && r.frame.exists() && r.readBelowFrame(text):
+	case isSourceLine(text):
+		r.endFrame()
+		if r.stack.lacksLeaf { // that frame was the answer to "up" or "frame"
+			r.endStack()
 		}
-		last.setPlace(at)
-		last.open = last.open && !at.known() && !hasSuffix(line, ")")
+	case isChatter(text), afterChatter && indented, !r.frame.mayBeAddressAlone() && isLocation(text):
+		r.afterChatter = true
+	case !r.frame.join(text, r.in, indented):
+		r.in.Skip()
 	}
+}
+
+// readFrame reports whether text is the first line of a frame, and if so starts that frame.
+func (r *reader) readFrame(text []byte) bool {
+	number, rest, ok := cutNumber(text)
+	if !ok {
+		return false
+	}
+	f := r.cache.parse(rest)
+	inArguments := r.frame.exists() && !r.frame.latest.arguments.closed()
+	inSequence := number == 0 || number == r.frame.number+1
+	if inArguments && !f.hasAddress && !inSequence {
+		return false // an argument such as "see #12", wrapped before its "#"
+	}
+	r.headings.abandon(r.in)
+	r.endFrame()
+	r.frame = pendingFrame{number: number, inSequence: inSequence, padded: text[1] == '0', lineNumber: r.in.Number(), latest: f, best: f}
 	return true
 }
 
-func (r *reader) commitFrame(inlined bool) {
-	last := &r.last
-	if last.known != nil {
-		r.stack = append(r.stack, last.known.frame(&r.table, inlined))
+// readBelowFrame takes an indented line: the rest of a frame that gdb has wrapped, a local variable
+// of "bt full", or a detail of eu-stack's.
+func (r *reader) readBelowFrame(text []byte) bool {
+	if r.frame.best.fromGDB {
+		r.frame.join(text, r.in, true)
+		return true
+	}
+	return r.frame.addDetail(string(text))
+}
+
+// endFrame adds the pending frame to the stack, and reports the lines of it that were not understood.
+func (r *reader) endFrame() {
+	if !r.frame.exists() {
 		return
 	}
-	r.key = strconv.AppendBool(r.key[:0], inlined)
-	for _, part := range [...][]byte{last.name, last.module, last.source, last.buildID} {
-		r.key = append(append(r.key, '\n'), part...)
+	f := r.frame.best
+	r.frame.latest, r.frame.best = nil, nil
+	r.in.SkipEarlier(r.frame.doubtful...)
+	r.sawArguments = r.sawArguments || f.arguments.found()
+	if r.distrusts(f) {
+		f = &frameText{text: f.text, hasAddress: f.hasAddress}
 	}
-	frame := r.frames[string(r.key)]
-	if frame == nil {
-		f := newFrame(string(last.name), string(last.module), string(last.source))
-		f.Inlined, f.BuildID = inlined, string(last.buildID)
-		frame = r.table.Frame(f)
-		r.frames[string(r.key)] = frame
+	if f.understood == unreadable || f.understood == partly {
+		r.in.SkipEarlier(r.frameLine(f))
 	}
-	r.stack = append(r.stack, frame)
+	if f.understood != unreadable || f.hasAddress { // or else it is no frame, but the likes of "#1 priority"
+		r.sawFrame = true
+		r.addFrame(f)
+	}
 }
 
-func (r *reader) endStack() { r.endStackAt(nil) }
-
-// endStackAt ends the stack being read, if there is one, and puts it on a root.
-func (r *reader) endStackAt(root *stacks.Stack) {
-	thread := r.thread
-	if r.thread = nil; !r.last.exists {
-		return
-	}
-	if thread == nil {
-		thread = &r.unknown
-	}
-	r.commitFrame(false)
-	r.rounds.add(stacks.Sample{Thread: thread, Stack: r.intern(root), Count: 1}, root != nil)
-	r.stack, r.maybeInlined, r.last.exists = r.stack[:0], nil, false
-}
-
-// intern looks up only the calls that differ from the last seen at their depth; threads share most.
-func (r *reader) intern(s *stacks.Stack) *stacks.Stack {
-	for depth := range r.stack {
-		frame := r.stack[len(r.stack)-1-depth]
-		if depth == len(r.recent) {
-			r.recent = append(r.recent, r.table.Push(s, frame))
-		} else if recent := r.recent[depth]; recent.Parent() != s || recent.Leaf() != frame {
-			r.recent[depth] = r.table.Push(s, frame)
-		}
-		s = r.recent[depth]
-	}
-	return s
-}
-
-var (
-	//	Thread 2 (Thread 0x7f703e41e6c0 (LWP 18167) "worker"):
-	//	TID 18167:
-	heading  = regexp.MustCompile(`^(?:Thread [\d.]+ \(.*\)|TID \d+|Stack trace of thread \d+):$`)
-	threadID = regexp.MustCompile(`(?:LWP |process |TID |thread |\(Thread \d+\.)(\d+)`)
-)
-
-func (r *reader) readHeading(line []byte) bool {
-	if line[0] != 'T' && line[0] != 'S' || !hasSuffix(line, ":") {
+// distrusts reports whether the frame that has just ended should not even give its name.
+func (r *reader) distrusts(f *frameText) bool {
+	switch {
+	case f.understood == nameAlone:
+		return r.sawArguments || !f.hasAddress
+	case f.hasAddress, f.special, r.frame.inSequence:
 		return false
 	}
-	thread := r.threads[string(line)]
-	if thread == nil || thread.PID != r.pid {
-		if !heading.Match(line) {
+	// Without an address or its turn, it takes a place to tell a frame from "#77 fails (code=5)".
+	return f.joined || !f.hasPlace()
+}
+
+// frameLine returns the line of the frame that has just ended, for a message.
+func (r *reader) frameLine(f *frameText) lines.Line {
+	return lines.Line{Number: r.frame.lineNumber, Text: fmt.Sprintf("#%-2d %s", r.frame.number, f.text)}
+}
+
+func (r *reader) addFrame(f *frameText) {
+	if r.previewing && r.thread == nil {
+		r.previewing = false
+		return
+	}
+	number := r.frame.number
+	isLeaf := number == 0 || number == 1 && r.frame.padded // quickstack counts from 01
+	if r.stack.started() && number <= r.stack.lastNumber {
+		if number == r.stack.lastNumber && !isLeaf { // a line that was pasted twice
+			r.in.SkipEarlier(r.frameLine(f))
+			return
+		}
+		r.finishStack(false)
+	}
+	if !r.stack.started() && !isLeaf {
+		r.excerptStart = r.frameLine(f)
+	}
+	r.stack.add(number, f, isLeaf)
+}
+
+func (r *reader) endStack() {
+	r.endFrame()
+	r.finishStack(false)
+}
+
+// finishStack makes a sample of the frames that have ended, if there are any.
+func (r *reader) finishStack(truncated bool) {
+	thread := r.thread
+	r.thread = nil
+	if !r.stack.started() {
+		return
+	}
+	readable := r.stack.readable
+	// One frame from the middle of a stack is what gdb answers to "up" or "frame".
+	isStray := r.stack.lacksLeaf && readable == 1 && thread == nil
+	stack := r.stack.finish(truncated)
+	if isStray {
+		r.in.SkipEarlier(r.excerptStart)
+	} else if readable > 0 {
+		r.rounds.add(thread, stack, truncated)
+	}
+}
+
+// readHeading reports whether text is a thread's heading or a part of one.
+func (r *reader) readHeading(text []byte) bool {
+	thread := r.headings.thread(text)
+	if thread != nil {
+		r.headings.abandon(r.in)
+	} else {
+		// A single word such as "Stack" is more likely the rest of a frame that lacks its end.
+		if r.frame.unfinished() && r.headings.start == "" && !hasPrefix(text, "Thread ") {
 			return false
 		}
-		text := string(line)
-		thread = &stacks.Thread{PID: r.pid}
-		if id := threadID.FindStringSubmatch(text); id != nil {
-			thread.TID, _ = strconv.Atoi(id[1])
+		var isPart bool
+		thread, isPart = r.headings.join(text, r.in)
+		if thread == nil {
+			return isPart
 		}
-		if from, to := strings.IndexByte(text, '"'), strings.LastIndexByte(text, '"'); from < to {
-			thread.Name = text[from+1 : to]
-		}
-		r.threads[text] = thread
 	}
 	r.endStack()
 	r.thread, r.previewing = thread, false
@@ -281,41 +258,22 @@ func (r *reader) readHeading(line []byte) bool {
 var processHeading = regexp.MustCompile(`^PID (\d+) - (?:process|core)$`)
 
 // readMark takes the lines, other than a thread's heading, that end a stack.
-func (r *reader) readMark(line []byte) bool {
+func (r *reader) readMark(text []byte) bool {
 	switch {
-	case hasPrefix(line, "Backtrace stopped"), hasPrefix(line, "(More stack frames follow"):
-		r.endStackAt(r.table.Stack(r.table.Frame(stacks.Frame{Name: stacks.Truncated})))
-	case hasPrefix(line, "(gdb)"):
-		r.endStack()
-		r.previewing = false
-	case hasPrefix(line, "Core was generated by"), hasPrefix(line, "[Switching to thread "):
+	case hasPrefix(text, "Backtrace stopped"), hasPrefix(text, "(More stack frames follow"):
+		r.endFrame()
+		r.finishStack(true)
+	case hasPrefix(text, "Core was generated by"), hasPrefix(text, "[Switching to thread "):
 		r.endStack()
 		r.previewing = true
-	case hasPrefix(line, "PID ") && processHeading.Match(line):
+	case hasPrefix(text, "PID ") && processHeading.Match(text):
 		r.endStack()
-		r.pid, _ = strconv.Atoi(string(processHeading.FindSubmatch(line)[1]))
-	case hasPrefix(line, "TS ") && timestamp.Match(line):
+		r.headings.pid, _ = strconv.Atoi(string(processHeading.FindSubmatch(text)[1]))
+	case hasPrefix(text, "TS ") && timestamp.Match(text):
 		r.endStack()
-		r.rounds.stamp(line)
+		r.rounds.stamp(text)
 	default:
 		return false
 	}
 	return true
-}
-
-// chatter is how the lines start that gdb prints around its backtraces.
-var chatter = []string{
-	"[New ", "[Thread ", "[Inferior ", "[Current thread ", "[Switching to ", "[Detaching ", "No locals.", "No symbol table info",
-	"Using host libthread_db", "Reading symbols from", "Loaded symbols for", "(No debugging symbols", "(no debugging symbols",
-	"Attaching to ", "Detaching from ", "Current language:", "Program terminated with", "Program received signal", "warning: ",
-}
-
-func isChatter(line []byte) bool {
-	if slices.ContainsFunc(chatter, func(start string) bool { return hasPrefix(line, start) }) {
-		return true
-	}
-	// On attaching, gdb says where the process is, and shows that line of the source.
-	afterNumber := bytes.TrimLeft(line, "0123456789")
-	return len(afterNumber) < len(line) && hasPrefix(afterNumber, "\t") || line[0] != '#' && argumentsAt(line) > 0 &&
-		(hasPrefix(line, "0x") || placeAfterArguments(line).known())
 }

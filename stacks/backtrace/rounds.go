@@ -2,6 +2,7 @@ package backtrace
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -14,21 +15,27 @@ const maxRound = 1 << 16
 // rounds divides a file's samples into rounds: one ends at a time stamp, or when a thread comes again.
 type rounds struct {
 	each func(stacks.Round) error
-	err  error // of each
+	err  error // the first error that each returned
 	info stacks.Info
 
 	round stacks.Round
 	seen  map[*stacks.Thread]bool
+	// unknown is the thread of the stacks without a heading.
+	unknown stacks.Thread
 	// stampsLead says that the file gives the time before each round, where pt-pmp gives it after.
 	stampsLead bool
 }
 
-func (r *rounds) add(sample stacks.Sample, truncated bool) {
-	if r.seen[sample.Thread] || len(r.round.Samples) == maxRound {
+// add takes the stack of a thread, which is nil if the stack had no heading.
+func (r *rounds) add(thread *stacks.Thread, stack *stacks.Stack, truncated bool) {
+	if thread == nil {
+		thread = &r.unknown
+	}
+	if r.seen[thread] || len(r.round.Samples) == maxRound {
 		r.end()
 	}
-	r.seen[sample.Thread] = true
-	r.round.Samples = append(r.round.Samples, sample)
+	r.seen[thread] = true
+	r.round.Samples = append(r.round.Samples, stacks.Sample{Thread: thread, Stack: stack, Count: 1})
 	r.info.Samples++
 	if truncated {
 		r.info.Truncated++
@@ -36,12 +43,48 @@ func (r *rounds) add(sample stacks.Sample, truncated bool) {
 }
 
 func (r *rounds) end() {
+	if r.seen[&r.unknown] {
+		r.dropRepeatedThread()
+	}
 	if len(r.round.Samples) > 0 && r.err == nil {
 		r.info.Rounds++
 		r.err = r.each(r.round)
 	}
 	r.round.Samples = r.round.Samples[:0]
 	clear(r.seen)
+}
+
+// dropRepeatedThread drops the round's stack without a heading, if one with a heading shows the same.
+// People often ask gdb for both "bt" and "thread apply all bt", and so get one thread twice.
+func (r *rounds) dropRepeatedThread() {
+	samples := r.round.Samples
+	at := slices.IndexFunc(samples, func(s stacks.Sample) bool { return s.Thread == &r.unknown })
+	for i, other := range samples {
+		if i == at || !sameFrames(samples[at].Stack, other.Stack) {
+			continue
+		}
+		r.info.Samples--
+		if samples[at].Stack.Frames()[0].Name == stacks.Truncated {
+			r.info.Truncated--
+		}
+		r.round.Samples = slices.Delete(samples, at, at+1)
+		return
+	}
+}
+
+// sameFrames reports whether two stacks agree from the leaf on, as far as both go: "bt 5" gives only
+// a part. It goes by names and lines, since the end of such a part does not show what is inlined.
+func sameFrames(a, b *stacks.Stack) bool {
+	for ; a != nil && b != nil; a, b = a.Parent(), b.Parent() {
+		x, y := a.Leaf(), b.Leaf()
+		if x.Name == stacks.Truncated || y.Name == stacks.Truncated {
+			return true
+		}
+		if x.Name != y.Name || x.Line != y.Line || x.Module != y.Module {
+			return false
+		}
+	}
+	return a == nil && b == nil
 }
 
 // pt-pmp puts the nanoseconds first, and the rest of its toolkit the seconds:

@@ -1,6 +1,7 @@
 package backtrace
 
 import (
+	"math/rand/v2"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -45,6 +46,8 @@ func TestRealTools(t *testing.T) {
 		{"thread apply all bt full"},
 		{"set print pretty", "set print frame-arguments all", "thread apply all bt full"},
 		{"set width 40", "thread 3", "bt", "thread 2", "bt full", "thread 1", "bt"},
+		{"set width 0", "bt", "thread apply all bt"},
+		{"source testdata/filter.py", "thread apply all bt"},
 	}
 	gdb := exec.Command(testproc.GDB(), "-nx", "-q", "-iex", "set debuginfod enabled off", "-p", pid)
 	script := "set confirm off\n"
@@ -57,6 +60,20 @@ func TestRealTools(t *testing.T) {
 		t.Run(commands[0], func(t *testing.T) { expect(t, texts[i+1], 3, nested, signal, `a "(b) 1/`, "parked/"+pid+": ") })
 	}
 	t.Run("wrapped", func(t *testing.T) { expect(t, texts[4], 3, nested, signal) })
+
+	t.Run("bt before all threads", func(t *testing.T) { expect(t, texts[5], 3, nested, signal) })
+	t.Run("a frame filter", func(t *testing.T) { expect(t, texts[6], 3, "avoid_lock@parked.cc:26;", "park@parked.cc:11;@libc.so.6") })
+	t.Run("mailed", func(t *testing.T) {
+		want, _, _ := summary(texts[1])
+		dump := strings.Split(strings.TrimSpace(texts[1][strings.Index(texts[1], "Thread "):]), "\n")
+		for seed := range uint64(*seeds) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			mailed := strings.Join(prefixed(random, wrapped(random, dump, true)), "\n")
+			if got, _, err := summary(mailed); got != want || err != nil {
+				t.Fatalf("%v\n%s\ngot  %s\nwant %s", err, mailed, got, want)
+			}
+		}
+	})
 
 	t.Run("eu-stack", func(t *testing.T) {
 		expect(t, output(t, exec.Command("eu-stack", "-p", pid)), 3, "construct_tree;avoid_lock;Pair::operator();park;", "/"+pid+": ")

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"pmprof/internal/lines"
 	"pmprof/stacks"
-	"pmprof/stacks/internal/lines"
 	"pmprof/stacks/internal/stacktest"
 )
 

@@ -7,8 +7,8 @@ import (
 	"math"
 	"strconv"
 
+	"pmprof/internal/lines"
 	"pmprof/stacks"
-	"pmprof/stacks/internal/lines"
 )
 
 const (
@@ -27,7 +27,7 @@ func Matches(head []byte) bool {
 			continue
 		}
 		all++
-		if stack, _, ok := split(in.Line); ok && bytes.IndexByte(stack, 0) < 0 {
+		if stack, _, ok := cutCount(in.Line); ok && bytes.IndexByte(stack, 0) < 0 {
 			counted++
 			deep += min(1, bytes.Count(stack, []byte(";")))
 		}
@@ -41,17 +41,17 @@ func Matches(head []byte) bool {
 func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	var (
 		in      = lines.NewScanner(r)
-		known   = interner{frames: map[string]*stacks.Frame{}}
+		builder = stackBuilder{frames: map[string]*stacks.Frame{}}
 		thread  = new(stacks.Thread)
 		samples []stacks.Sample
 		total   float64
-		shape   shape
+		suspect suspicions
 	)
 	for in.Scan() {
 		if isComment(in.Line) {
 			continue
 		}
-		text, count, ok := split(in.Line)
+		text, count, ok := cutCount(in.Line)
 		if !ok {
 			in.Skip()
 			continue
@@ -59,9 +59,9 @@ func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 		if bytes.Count(text, []byte(";")) >= lines.MaxDepth {
 			return stacks.Info{}, in.TooDeep()
 		}
-		shape.add(in, text)
+		suspect.add(in, text)
 		if count > 0 {
-			samples = append(samples, stacks.Sample{Thread: thread, Stack: known.stack(text), Count: count})
+			samples = append(samples, stacks.Sample{Thread: thread, Stack: builder.stack(text), Count: count})
 			total += count
 		}
 		if len(samples) == batch {
@@ -76,24 +76,25 @@ func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 		err = each(stacks.Round{Samples: samples})
 	}
 	if err == nil {
-		err = in.Verdict(total > 0, shape.doubts()...)
+		err = in.Verdict(total > 0, suspect.doubts()...)
 	}
 	return stacks.Info{Samples: int(math.Round(min(total, maxCount)))}, err
 }
 
-// shape notes the signs that lines which end in a number are not what they were taken for.
-type shape struct {
-	read, twoNumbered int
+// suspicions holds the signs that lines which end in a number are not what they were taken for.
+type suspicions struct {
+	read, withTwoNumbers int
 	// title is the first line, if it is several words but one frame, and a blank line follows it.
 	title     string
 	titleLine int
 }
 
-func (s *shape) add(in *lines.Scanner, stack []byte) {
-	if _, _, ok := split(stack); ok {
-		s.twoNumbered++
+func (s *suspicions) add(in *lines.Scanner, stack []byte) {
+	if _, _, ok := cutCount(stack); ok {
+		s.withTwoNumbers++
 	}
-	switch s.read++; {
+	s.read++
+	switch {
 	case s.read == 1 && bytes.ContainsAny(stack, " \t") && !bytes.Contains(stack, []byte(";")):
 		s.title, s.titleLine = string(in.Line), in.Number()
 	case s.read == 2 && in.Number() == s.titleLine+1:
@@ -101,11 +102,11 @@ func (s *shape) add(in *lines.Scanner, stack []byte) {
 	}
 }
 
-func (s *shape) doubts() (all []string) {
+func (s *suspicions) doubts() (all []string) {
 	if s.title != "" && s.read > 1 {
 		all = append(all, fmt.Sprintf("line %d, %.80q, was counted as a stack; if it is a title, start it with \"# \"", s.titleLine, s.title))
 	}
-	if s.twoNumbered == s.read {
+	if s.withTwoNumbers == s.read {
 		all = append(all, "every line ends in two numbers, as in a differential; "+
 			"the second was taken for the count, and the first for a part of the name")
 	}
@@ -114,8 +115,8 @@ func (s *shape) doubts() (all []string) {
 
 func isComment(line []byte) bool { return string(line) == "#" || bytes.HasPrefix(line, []byte("# ")) }
 
-// split takes the count off a line such as "main;parse 1.5".
-func split(line []byte) (stack []byte, count float64, ok bool) {
+// cutCount takes the count off a line such as "main;parse 1.5".
+func cutCount(line []byte) (stack []byte, count float64, ok bool) {
 	at := bytes.LastIndexAny(line, " \t")
 	if at < 0 || at == len(line)-1 || len(bytes.Trim(line[at+1:], "0123456789.eE+-")) > 0 {
 		return nil, 0, false
@@ -124,24 +125,26 @@ func split(line []byte) (stack []byte, count float64, ok bool) {
 	return bytes.TrimSpace(line[:at]), count, err == nil && 0 <= count && count <= maxCount
 }
 
-type interner struct {
+// stackBuilder makes a stack of a line's labels, with one frame for each distinct label.
+type stackBuilder struct {
 	table  stacks.Table
 	frames map[string]*stacks.Frame
 }
 
-func (t *interner) stack(text []byte) *stacks.Stack {
+func (b *stackBuilder) stack(text []byte) *stacks.Stack {
 	var s *stacks.Stack
 	for name := range bytes.SplitSeq(text, []byte(";")) {
-		if name = bytes.TrimSpace(name); len(name) == 0 {
+		name = bytes.TrimSpace(name)
+		if len(name) == 0 {
 			continue
 		}
-		frame := t.frames[string(name)]
+		frame := b.frames[string(name)]
 		if frame == nil {
 			label := string(name)
 			frame = &stacks.Frame{Label: label, Name: label}
-			t.frames[label] = frame
+			b.frames[label] = frame
 		}
-		s = t.table.Push(s, frame)
+		s = b.table.Push(s, frame)
 	}
 	return s
 }

@@ -1,5 +1,5 @@
-// Package lines holds what the readers of text files share: their limits, and their account of
-// the lines that they could not read.
+// Package lines holds what the readers of text files share: splitting a file into lines, the
+// limits on it, and the account of the lines that could not be read.
 package lines
 
 import (
@@ -27,11 +27,18 @@ type Scanner struct {
 	number  int
 
 	// Line is the current line without the space around it, and is good until the next Scan.
-	Line     []byte
-	Indented bool
+	Line []byte
+	// Indent counts the spaces and tabs that stood before Line.
+	Indent int
 
-	skipped, firstNumber int
-	first                string
+	skipped      int
+	firstSkipped Line
+}
+
+// Line is a line that a reader has put aside, with its number in the file.
+type Line struct {
+	Number int
+	Text   string
 }
 
 // NewScanner returns a scanner that stands before the first line.
@@ -48,8 +55,8 @@ func NewScanner(r io.Reader) *Scanner {
 	return s
 }
 
-// watcher notes when a byte has come that splitLines or plain might act on. Most files have none,
-// and searching a buffer once is much faster than searching each of its lines.
+// watcher notes when a byte has come that splitLines or withoutDecoration might act on. Most files
+// have none, and searching a buffer once is much faster than searching each of its lines.
 type watcher struct {
 	r       io.Reader
 	unusual bool
@@ -84,7 +91,8 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 		if end < 0 {
 			continue
 		}
-		switch end += from; {
+		end += from
+		switch {
 		case data[end] == '\r' && end+1 == len(data) && !atEOF:
 			return 0, nil, nil // an LF may follow
 		case data[end] == '\r' && end+1 < len(data) && data[end+1] == '\n':
@@ -101,21 +109,31 @@ func (s *Scanner) Scan() bool {
 		s.number++
 		raw := s.scanner.Bytes()
 		if s.source.unusual {
-			raw = plain(raw)
+			raw = withoutDecoration(raw)
 		}
-		if s.Line = bytes.TrimSpace(raw); len(s.Line) > 0 {
-			s.Indented = raw[0] == ' ' || raw[0] == '\t'
+		s.Line = bytes.TrimSpace(raw)
+		if len(s.Line) > 0 {
+			s.Indent = Indent(raw)
 			return true
 		}
 	}
 	return false
 }
 
+// Indent counts the spaces and tabs at the start of text.
+func Indent(text []byte) int {
+	n := 0
+	for n < len(text) && (text[n] == ' ' || text[n] == '\t') {
+		n++
+	}
+	return n
+}
+
 var terminalCode = regexp.MustCompile(`\x1b\[[0-9;?]*[a-zA-Z]`)
 
-// plain undoes what a line picks up on its way: colours from a terminal's log, no-break spaces from
-// a web page, and a byte order mark from being joined to another file.
-func plain(line []byte) []byte {
+// withoutDecoration undoes what a line picks up on its way: colours from a terminal's log, no-break
+// spaces from a web page, and a byte order mark from being joined to another file.
+func withoutDecoration(line []byte) []byte {
 	if bytes.IndexByte(line, '\x1b') >= 0 {
 		line = terminalCode.ReplaceAll(line, nil)
 	}
@@ -129,14 +147,20 @@ func plain(line []byte) []byte {
 func (s *Scanner) Number() int { return s.number }
 
 // Skip notes that the current line could not be read.
-func (s *Scanner) Skip() {
-	if s.skipped++; s.skipped == 1 {
-		s.firstNumber, s.first = s.number, fmt.Sprintf("%.80q", s.Line)
+func (s *Scanner) Skip() { s.SkipEarlier(s.Current()) }
+
+// Current returns a copy of the current line, for a reader that can judge it only by what follows.
+func (s *Scanner) Current() Line { return Line{s.number, string(s.Line)} }
+
+// SkipEarlier notes that lines which were put aside could not be read.
+func (s *Scanner) SkipEarlier(earlier ...Line) {
+	for _, line := range earlier {
+		if s.skipped == 0 || line.Number < s.firstSkipped.Number {
+			s.firstSkipped = line
+		}
+		s.skipped++
 	}
 }
-
-// Unskip takes back the last Skip.
-func (s *Scanner) Unskip() { s.skipped-- }
 
 // TooDeep returns the error for a stack past MaxDepth.
 func (s *Scanner) TooDeep() error {
@@ -155,11 +179,12 @@ func (s *Scanner) Err() error {
 // stacks.ReadWarning if lines were skipped or the reader has doubts, or nil.
 func (s *Scanner) Verdict(hadStacks bool, doubts ...string) error {
 	var skipped string
+	first := fmt.Sprintf("line %d: %.80q", s.firstSkipped.Number, s.firstSkipped.Text)
 	switch {
 	case s.skipped == 1:
-		skipped = fmt.Sprintf("1 line was not understood, line %d: %s", s.firstNumber, s.first)
+		skipped = "1 line was not understood, " + first
 	case s.skipped > 1:
-		skipped = fmt.Sprintf("%d lines were not understood; the first is line %d: %s", s.skipped, s.firstNumber, s.first)
+		skipped = fmt.Sprintf("%d lines were not understood; the first is %s", s.skipped, first)
 	}
 	switch {
 	case !hadStacks && skipped == "":
