@@ -42,7 +42,7 @@ func newPtPmpCommand() *cobra.Command {
 	flags.Float64VarP(&f.interval, "interval", "s", 0, "`SECONDS` between rounds")
 	flags.IntVarP(&f.lines, "lines", "l", 0, "keep `N` frames of each stack, from the leaf; 0 keeps all")
 	flags.StringVarP(&f.save, "save-samples", "k", "", "append the stacks to `FILE` as gdb's text, and sum that whole file")
-	flags.StringVarP(&f.tids, "tids", "t", "", "only the threads whose id matches one of these `REGEXES`, separated by commas")
+	flags.StringVarP(&f.tids, "tids", "t", "", "only the threads whose id matches one of these `REGEXES`, separated by commas; * is all")
 	flags.StringVarP(&f.dumper, "dumper", "d", "gdb", "`NAME`: gdb, eu or pteu; changes nothing, since pmprof reads all three and samples by itself")
 	flags.Bool("readnever", false, "changes nothing, since pmprof reads symbols while the process runs")
 	return cmd

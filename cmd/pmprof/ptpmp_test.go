@@ -63,6 +63,7 @@ func TestPtPmpOnFiles(t *testing.T) {
 	}
 	reportExpect(t, runCommand(t, exec.Command(link, "-d", "eu", "--readnever", dump)), 0, worker+"      1 main\n", "")
 	reportExpect(t, run(t, "pt-pmp", "-t", "^99,^8{1,2}$", dump), 0, worker, "")
+	reportExpect(t, run(t, "pt-pmp", "-t", "*", dump), 0, worker+"      1 main\n", "")
 	reportExpect(t, run(t, "pt-pmp", "-t", "99", dump), 0, "", "--tids matched no thread")
 	reportExpect(t, run(t, "pt-pmp", "/nowhere"), 1, "", "no such file")
 	for _, flag := range []string{"-i0", "-s-1", "-sinf", "-l-1", "-dperf", "-t("} {

@@ -2,6 +2,7 @@
 package ptpmp
 
 import (
+	"errors"
 	"io"
 	"regexp"
 	"slices"
@@ -31,12 +32,16 @@ func alternatives(list string) string {
 type Sum struct {
 	tids        *regexp.Regexp // nil for all
 	labeler     stacks.Labeler
+	arranger    stacks.Arranger // gives a name to the empty stack of a kernel thread
 	writer      report.PtPmp
 	taken, kept int
 }
 
 // NewSum takes the values of --tids and --lines.
 func NewSum(tids string, frames int) (*Sum, error) {
+	if strings.TrimSpace(tids) == "*" { // pt-pmp's default, which is no regular expression
+		tids = ""
+	}
 	pattern, err := pipeline.Pattern("--tids", alternatives(tids))
 	return &Sum{tids: pattern, writer: report.PtPmp{Frames: frames}}, err
 }
@@ -50,7 +55,7 @@ func (s *Sum) Add(round stacks.Round) error {
 		})
 	}
 	s.kept += len(round.Samples)
-	err := s.labeler.Apply(&round)
+	err := errors.Join(s.labeler.Apply(&round), s.arranger.Apply(&round))
 	s.writer.Add(round)
 	return err
 }
