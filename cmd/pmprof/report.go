@@ -21,10 +21,11 @@ func newReportCommand() *cobra.Command {
 	var f reportFlags
 	cmd := &cobra.Command{
 		Use:   "report FILE...",
-		Short: "Sum recordings, folded stacks, or the backtraces of gdb and eu-stack",
+		Short: "Sum recordings, folded stacks, backtraces, or the output of perf script",
 		Long: "Sum the stacks in files, through the same filters, rules and formats as a live run.\n\n" +
-			"A file is a recording, folded stacks, a pprof profile, or the backtraces of gdb, pstack,\n" +
-			"eu-stack or pt-pmp, gzipped or not. Several files are merged, and - is stdin.",
+			"A file is a recording, folded stacks, a pprof profile, the output of perf script, or the\n" +
+			"backtraces of gdb, pstack, quickstack, eu-stack, coredumpctl or pt-pmp, gzipped or not.\n" +
+			"Several files are merged, and - is stdin.",
 		Example: `  pmprof report app.pmprof -f flat --on-cpu
   pmprof report app.pmprof -f callers --focus '^malloc$'
   pmprof report app-*.pmprof --since 14:05 --until 14:07 -o incident.html

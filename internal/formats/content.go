@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"pmprof/internal/perfscript"
 	"pmprof/stacks"
 	"pmprof/stacks/backtrace"
 	"pmprof/stacks/folded"
@@ -37,7 +38,8 @@ type inputKind struct {
 
 // inputKinds has the binary kinds first, since a binary file can hold any line of text.
 var inputKinds = []inputKind{
-	{recording.Matches, recording.Read}, {pprof.Matches, pprof.Read}, {backtrace.Matches, backtrace.Read}, {folded.Matches, folded.Read},
+	{recording.Matches, recording.Read}, {pprof.Matches, pprof.Read}, {backtrace.Matches, backtrace.Read},
+	{perfscript.Matches, perfscript.Read}, {folded.Matches, folded.Read},
 }
 
 // readContent unpacks a file, recognises its kind and reads it.
@@ -67,7 +69,8 @@ func readContent(r io.Reader, each func(stacks.Round) error) (stacks.Info, error
 	return stacks.Info{}, fmt.Errorf("its first %d MiB hold no stacks; %s", maxHead>>20, readable)
 }
 
-const readable = "pmprof reads its recordings, folded stacks, pprof files, and the backtraces of gdb, pstack and eu-stack"
+const readable = "pmprof reads its recordings, folded stacks, pprof files, the output of perf script, " +
+	"and the backtraces of gdb, pstack, quickstack, eu-stack and coredumpctl"
 
 // unpack undoes gzip, twice for a recording that someone has gzipped again.
 func unpack(r io.Reader) (io.Reader, error) {

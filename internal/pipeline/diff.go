@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 
 	"pmprof/internal/formats"
 	"pmprof/internal/message"
@@ -81,7 +82,14 @@ func (d *Diff) prepare(paths []string, out *output.File) (func(io.Writer) error,
 		return nil, err
 	}
 	defer s.Close()
-	before, err := d.readSide(paths[0], s)
+	var sides [2]formats.Inputs
+	for i := range sides {
+		if sides[i], err = s.openInputs(paths[i : i+1]); err != nil {
+			return nil, err
+		}
+	}
+	s.showKernelOfPerf(slices.Concat(sides[0], sides[1]))
+	before, err := d.readSide(sides[0], s)
 	if err != nil {
 		return nil, err
 	}
@@ -91,21 +99,17 @@ func (d *Diff) prepare(paths []string, out *output.File) (func(io.Writer) error,
 		}
 		used.Close()
 	}
-	after, err := d.readSide(paths[1], s)
+	after, err := d.readSide(sides[1], s)
 	return func(w io.Writer) error { return write(w, before, after) }, err
 }
 
-func (d *Diff) readSide(path string, s *Stages) (*diff.Side, error) {
-	in, err := s.openInputs([]string{path})
-	if err != nil {
-		return nil, err
-	}
+func (d *Diff) readSide(in formats.Inputs, s *Stages) (*diff.Side, error) {
 	side := &diff.Side{Name: in[0].Name()}
 	s.Begin(in.Info)
 	rules := Stages{rules: s.rules} // the watch may outlive this side, and s gets new rules for the next
 	memory := d.MaxMemory.Watch(noHelpers, rules.Interrupt)
 	defer memory.Stop()
-	_, err = in.Read(func(round stacks.Round) error {
+	_, err := in.Read(func(round stacks.Round) error {
 		_ = d.Selection.Apply(&round) // it never fails
 		err := s.Apply(&round)
 		side.Add(round)

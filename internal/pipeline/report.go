@@ -6,6 +6,7 @@ import (
 
 	"pmprof/internal/formats"
 	"pmprof/internal/message"
+	"pmprof/internal/perfscript"
 	"pmprof/stacks"
 )
 
@@ -33,6 +34,7 @@ func Report(files Files, options Options) error {
 	if err != nil {
 		return err
 	}
+	p.showKernelOfPerf(in)
 	w, err := openWindow(files.Since, files.Until, in.Info().Start)
 	if err != nil {
 		return err
@@ -53,6 +55,15 @@ func (s *Stages) openInputs(paths []string) (formats.Inputs, error) {
 		err = cmp.Or(err, s.checkRecorded(file))
 	}
 	return in, err
+}
+
+// showKernelOfPerf turns the kernel's frames on if every file is perf's, since perf's own tools show
+// them. Beside a file that lacks them, they would split the counts of one function.
+func (s *Stages) showKernelOfPerf(in formats.Inputs) {
+	if in.Info().Engine == perfscript.Engine && !s.labeler.KernelFrames {
+		s.labeler.KernelFrames, s.fresh.labeler.KernelFrames = true, true
+		s.sawKernel = true // nobody asked for them, so their absence needs no warning
+	}
 }
 
 // replay passes the files through the pipeline. A file that cannot be read gives no output, but a
@@ -86,7 +97,7 @@ func replay(in formats.Inputs, w *window, selection stacks.Selection, p *Pipelin
 	case inWindow == 0:
 		p.whyNoSamples = w.whyEmpty()
 	case stateless == inWindow:
-		p.whyNoSamples = "--on-cpu and --off-cpu need a recording; other files do not say what a thread was doing"
+		p.whyNoSamples = "--on-cpu and --off-cpu need a recording, or perf's samples of CPU time; other files do not say what a thread was doing"
 	default:
 		p.whyNoSamples = "no thread was selected; check --tid, --thread-name, --on-cpu and --off-cpu"
 	}

@@ -40,7 +40,7 @@ func openWindow(since, until string, origin time.Time) (*window, error) {
 	}
 	switch {
 	case origin.IsZero():
-		return nil, errors.New("--since and --until need times in every file; only recordings and pt-pmp's saved samples have them")
+		return nil, errors.New("--since and --until need times in every file; only recordings, perf script and pt-pmp's saved samples have them")
 	case since != "" && w.end <= w.Start:
 		return nil, message.Misuse("--until %s is not after --since %s", until, since)
 	}
