@@ -118,9 +118,12 @@ var mayStartLine = func() (set [256]bool) {
 var certainLandmark = regexp.MustCompile(
 	`^(Thread [\d.]+ \((Thread|LWP|process)\b|TID \d+:$|PID \d+ - |TS \d{9}|Stack trace of|Core was|\(gdb\)|--|\[(New (LWP|Thread)|Thread|Switching to [Tt]hread|Current))`)
 
+// maxPrefix is the length of the longest prefix that is looked for.
+const maxPrefix = 512
+
 // plainStart returns where the text of a backtrace starts in the middle of a line, or 0.
 func plainStart(line []byte) int {
-	for i := 1; i < len(line); i++ {
+	for i := 1; i < min(len(line), maxPrefix); i++ {
 		if line[i-1] == '"' || line[i-1] == '=' && line[i] == ' ' && i > 1 && line[i-2] == ' ' {
 			return 0 // a variable's value, in which even a backtrace is only a string
 		}
@@ -136,7 +139,7 @@ func plainStart(line []byte) int {
 
 // isCertainlyFrame tells a frame from the likes of "retry #2 failed (code=5)".
 func isCertainlyFrame(text []byte) bool {
-	const enough = 4096 // bounds the work on a line that has many a "#"
+	const enough = 4096 // bounds the work on a long line
 	_, rest, ok := cutNumber(text)
 	if !ok {
 		return false

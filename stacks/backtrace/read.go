@@ -115,8 +115,8 @@ func (r *reader) readText(text []byte, indented bool) {
 	case indented && r.frame.exists() && r.readBelowFrame(text):
 	case isSourceLine(text):
 		r.endFrame()
-		if r.stack.lacksLeaf { // that frame was the answer to "up" or "frame"
-			r.endStack()
+		if r.stack.readable == 1 && r.thread == nil { // that frame was the answer to "up" or "frame"
+			r.stack.finish(false)
 		}
 	case isChatter(text), afterChatter && indented, !r.frame.mayBeAddressAlone() && isLocation(text):
 		r.afterChatter = true

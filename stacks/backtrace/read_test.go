@@ -97,6 +97,9 @@ Backtrace stopped: previous frame inner to this frame (corrupt stack?)`, "/0: [t
 	{"an excerpt", "#3  0x01 in a ()\n#4  0x02 in b ()\nThread 1 (LWP 7):\n#5  0x03 in c ()\n",
 		"/0: b;a;[frames omitted]\n/7: c;[frames omitted]"},
 
+	{"a walk up and down the stack", "(gdb) bt\n#0  0x01 in a ()\n#1  0x02 in b ()\n(gdb) up\n#1  0x02 in b () at b.c:2\n2\t  a();\n" +
+		"(gdb) down\n#0  0x01 in a () at a.c:1\n1\t  pause();\n", "/0: b;a"},
+
 	{"two excerpts", "#3  0x01 in a ()\n#4  0x02 in b ()\n#2  0x03 in c ()\n#3  0x04 in d ()\n#4  0x05 in e ()\n#5  0x06 in f ()\n",
 		"/0: b;a;[frames omitted]\n/0: f;e;d;c;[frames omitted]"},
 

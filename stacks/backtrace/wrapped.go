@@ -6,8 +6,8 @@ import (
 	"pmprof/internal/lines"
 )
 
-// maxDoubtfulLines is how many lines in a row may be joined to a frame without making sense of it.
-const maxDoubtfulLines = 256
+// maxReparsed bounds the bytes that are parsed for one frame, whose text is parsed anew with each line.
+const maxReparsed = 2 << 20
 
 // pendingFrame is the newest frame, to which the next lines may add. gdb wraps a line between its
 // parts and indents the rest, but a mail program wraps at any space, and a log puts the lines of
@@ -22,9 +22,9 @@ type pendingFrame struct {
 	// latest is the reading of all the lines so far, and best the best of any. Both are nil when
 	// there is no frame.
 	latest, best *frameText
-	// joinedSinceBest counts the lines that best leaves out. doubtful holds those to be reported.
-	joinedSinceBest int
-	doubtful        []lines.Line
+	// doubtful holds the lines that best leaves out, to be reported if it stays the best.
+	doubtful []lines.Line
+	reparsed int
 }
 
 func (p *pendingFrame) exists() bool { return p.best != nil }
@@ -43,26 +43,27 @@ func (p *pendingFrame) mayBeAddressAlone() bool {
 // join tries text, from the scanner's current line, as the frame's next part. It reports whether the
 // text may be that.
 func (p *pendingFrame) join(text []byte, in *lines.Scanner, indented bool) bool {
-	if !p.exists() || p.latest.ended || p.joinedSinceBest == maxDoubtfulLines {
+	if !p.exists() || p.latest.ended || p.reparsed > maxReparsed {
 		return false
 	}
 	before := p.latest.arguments.withoutValues(p.latest.text)
 	joined := parseFrame(strings.TrimSpace(before+" "+string(text)), true)
+	p.reparsed += len(joined.text)
 	if joined.ended && joined.understood != fully {
 		return false
 	}
 	p.latest = joined
 	if joined.improvesOn(p.best) {
-		p.best, p.joinedSinceBest, p.doubtful = joined, 0, nil
+		p.best, p.doubtful = joined, nil
 		return true
 	}
-	p.joinedSinceBest++
 	if !indented { // an indented line that is no part of the frame is one of its local variables
 		p.doubtful = append(p.doubtful, in.Current())
 	}
 	return true
 }
 
+// improvesOn reports whether the line that f has more than an earlier reading belongs to the frame.
 func (f *frameText) improvesOn(earlier *frameText) bool {
 	if f.understood == earlier.understood {
 		return f.understood == fully || !earlier.arguments.closed() || f.name != earlier.name && f.understood != unreadable
