@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -39,13 +38,9 @@ func footprintOf(pid int) footprint {
 	f.residentMB = float64(pages*os.Getpagesize()) / 1e6
 	files, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 	f.files = len(files)
-	all, _ := filepath.Glob("/proc/[0-9]*/status")
-	for _, path := range all {
-		if status, _ := os.ReadFile(path); bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", pid)) {
-			child, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			helper := footprintOf(child)
-			f = footprint{f.residentMB + helper.residentMB, f.files + helper.files, f.cpu + helper.cpu}
-		}
+	for _, child := range childrenOf(pid) {
+		helper := footprintOf(child)
+		f = footprint{f.residentMB + helper.residentMB, f.files + helper.files, f.cpu + helper.cpu}
 	}
 	return f
 }

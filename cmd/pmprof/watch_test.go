@@ -194,7 +194,8 @@ func TestWatchSavesTheDeathOfItsProcess(t *testing.T) {
 	expectInReport(t, incidentsIn(dir)[0], "folded", "await_work_v1")
 }
 
-func TestWatchAndFollowCarryOnThroughUpgrades(t *testing.T) {
+func TestWatchAndFollowCarryOnThroughUpgradesAndDeathsOfGDB(t *testing.T) {
+	testproc.SkipIfShort(t, "3 seconds")
 	t.Parallel()
 	server, dir, lines := newUpgradedServer(t), t.TempDir(), filepath.Join(t.TempDir(), "lines")
 	seen := reportFile(t, "seen.lua", `function frame(f) print(f.label) return f.label end`)
@@ -205,6 +206,12 @@ func TestWatchAndFollowCarryOnThroughUpgrades(t *testing.T) {
 		server.upgrade()
 		w.awaitLines(1, fmt.Sprint("await_work_v", version))
 		follower.awaitLines(1, fmt.Sprint("await_work_v", version))
+		if version == 1 { // the next version can be named only by a new gdb
+			helpers := childrenOf(w.cmd.Process.Pid)
+			if len(helpers) != 1 || syscall.Kill(helpers[0], syscall.SIGKILL) != nil {
+				t.Fatalf("the watch's gdb is not among %v", helpers)
+			}
+		}
 	}
 	w.terminate()
 	follower.terminate()
