@@ -89,6 +89,7 @@ func TestPageInFirefox(t *testing.T) { runPageTests(t, startFirefox, *everyTestI
 // runPageTests shares one browser among the tests.
 func runPageTests(t *testing.T, start func(testing.TB) browser, all bool) {
 	testproc.SkipIfShort(t, "a browser")
+	t.Parallel() // Each browser spends much of its time waiting for the next frame.
 	b := start(t)
 	for _, c := range pageTests {
 		if !all && !c.main {
@@ -207,13 +208,21 @@ func testBack(p tab) {
 func testZoomFilteredAway(p tab) {
 	p.press("i")
 	p.search("main")
-	p.zoom("sort")
+	p.zoom("parse")
 	p.click("#state [value=waiting]")
 	p.expect("location.hash", "#search=main&state=waiting&direction=inverted")
 	p.press(kb.Escape)
 	p.expect("location.hash", "#state=waiting&direction=inverted")
 	p.press("r")
 	p.expectText("status", "200 samples")
+
+	// What is left of a zoom stays, and is shown.
+	p.press("i")
+	p.zoom("parse")
+	p.click("#state [value=waiting]")
+	p.expectText("status", "100 of 200 samples · zoomed to 100.0%, main")
+	p.press("r")
+	p.expectText("status", "200 samples · zoomed to 100.0%, main")
 }
 
 func testAddress(p tab) {

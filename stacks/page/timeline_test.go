@@ -72,18 +72,18 @@ func testMarksFollowState(p tab) {
 	p.expectLane(1, 0.5, "waiting")
 }
 
-// recording returns the rounds of one of several merged files, in which a thread runs all the time.
-func recording(source, tid int, stack string, start, length time.Duration) []stacks.Round {
+// recording returns the rounds of one of several merged files, in which a thread runs for a second.
+func recording(source, tid int, stack string, start time.Duration) []stacks.Round {
 	var m stacktest.Maker
 	var rounds []stacks.Round
-	for at := start; at < start+length; at += 10 * time.Millisecond {
+	for at := start; at < start+time.Second; at += 10 * time.Millisecond {
 		rounds = append(rounds, stacks.Round{Time: at, Source: source, Samples: []stacks.Sample{m.Sample(tid, stacks.Running, stack)}})
 	}
 	return rounds
 }
 
 func overlapPage(t *testing.T) string {
-	rounds := append(recording(0, 1, "first", 0, time.Second), recording(1, 2, "second", 503*time.Millisecond, time.Second)...)
+	rounds := append(recording(0, 1, "first", 0), recording(1, 2, "second", 503*time.Millisecond)...)
 	return save(t, stacktest.Write(t, NewWriter(), stacktest.Timed, rounds...))
 }
 
@@ -102,7 +102,7 @@ func testOverlap(p tab) {
 
 // gapPage has one thread, which therefore has no lane but the summary.
 func gapPage(t *testing.T) string {
-	rounds := append(recording(0, 1, "first", 0, time.Second), recording(1, 1, "second", 1100*time.Millisecond, time.Second)...)
+	rounds := append(recording(0, 1, "first", 0), recording(1, 1, "second", 1100*time.Millisecond)...)
 	return save(t, stacktest.Write(t, NewWriter(), stacktest.Timed, rounds...))
 }
 
@@ -181,7 +181,7 @@ func testActivities(p tab) {
 	p.expectLane(1, 0.05, "running")
 	p.expectLane(1, 0.3, "waiting")
 	p.expectLane(1, 0.7, "lock")
-	p.expectText("activities", "running on a CPU waiting for a CPU in disk sleep waiting for a lock stopped asleep waiting")
+	p.expectText("activities", "running waiting for a CPU in disk sleep waiting for a lock stopped waiting")
 	p.hoverTimeline(0, 0.3)
 	p.expectTip("worker-1 (1) State waiting for a CPU In audit from main")
 	p.hoverTimeline(summary, 0.7)

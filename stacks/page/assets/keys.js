@@ -26,7 +26,7 @@ function actionOfKey(app, { key, target, ctrlKey, metaKey, altKey, shiftKey }, t
   const isArrow = key.startsWith("Arrow");
   if (timeline && target === byId("timeline-scroll") && isArrow) {
     if (key === "ArrowUp" || key === "ArrowDown") return undefined; // They scroll the lanes.
-    return () => timeline.nudge(key === "ArrowLeft" ? -1 : 1, shiftKey);
+    return () => timeline.rangePicker.nudge(key === "ArrowLeft" ? -1 : 1, shiftKey);
   }
   if (tabbing && target instanceof HTMLSelectElement && key !== "/" && key !== "Escape") return undefined;
   if (tabbing && key === "Enter" && target instanceof HTMLElement && target.matches("button, tr")) return () => target.click();

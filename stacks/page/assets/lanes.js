@@ -7,8 +7,8 @@
  */
 const ACTIVITIES = {
   unknown: { text: "", colour: "running" },
-  running: { text: "running", colour: "running" },
   cpu: { text: "on a CPU", colour: "running" },
+  running: { text: "running", colour: "running" },
   runnable: { text: "waiting for a CPU", colour: "runnable" },
   disk: { text: "in disk sleep", colour: "disk" },
   lock: { text: "waiting for a lock", colour: "lock" },
@@ -16,6 +16,15 @@ const ACTIVITIES = {
   sleep: { text: "asleep", colour: "waiting", idle: true },
   waiting: { text: "waiting", colour: "waiting", idle: true },
 };
+
+/**
+ * Pairs of a colour and its meaning. Of two activities with one colour, the later and more general names it.
+ * @param {Profile} profile
+ */
+function activityLegend(profile) {
+  const named = profile.activities.map((name) => ACTIVITIES[name]).filter(({ text }) => text);
+  return [...new Map(named.map(({ colour, text }) => [`var(--${colour})`, text]))];
+}
 
 /** For each column of pixels, the mean number of samples in a tick. */
 class Lane {

@@ -1,11 +1,9 @@
-// The timeline: a lane for each thread under a summary of them all. Dragging chooses a range.
+// The timeline: a lane for each thread under a summary of them all.
 
 const AXIS_HEIGHT = 18;
 const SUMMARY_HEIGHT = 30;
 const LANE_HEIGHT = 16;
 const LANES_TOP = AXIS_HEIGHT + SUMMARY_HEIGHT;
-/** How far the pointer may be from a mark that has no width, in pixels. */
-const REACH = 4;
 /** A sum of means may exceed a whole number by this much through rounding alone. */
 const ROUNDING = 1e-3;
 
@@ -21,19 +19,11 @@ class Timeline {
     /** @type {Map<Thread | Thread[], Lane>} */
     this.lanes = new Map();
     this.lanesKey = "";
-    /** Where a drag began. @type {number | null} */
-    this.anchor = null;
     /** The choice of threads that was last drawn. @type {Thread[] | null} */
     this.drawnThreads = null;
-
-    const { canvas } = this.surface;
-    canvas.addEventListener("pointerdown", (event) => this.press(event));
-    canvas.addEventListener("pointermove", (event) => this.drag(event, false));
-    canvas.addEventListener("pointerup", (event) => this.drag(event, true));
-    canvas.addEventListener("pointercancel", () => (this.anchor = null));
-    canvas.addEventListener("click", (event) => this.click(event));
-    const activities = app.profile.activities.map((name) => ACTIVITIES[name]).filter(({ text }) => text);
-    showLegend("activities", activities.map(({ colour, text }) => [`var(--${colour})`, text]));
+    this.rangePicker = new RangePicker(this);
+    this.surface.canvas.addEventListener("click", (event) => this.click(event));
+    showLegend("activities", activityLegend(app.profile));
   }
 
   /** The room for the names of the threads, left of the lanes. */
@@ -190,26 +180,6 @@ class Timeline {
     return y < LANES_TOP ? undefined : this.threads[Math.floor((y - LANES_TOP + this.surface.top) / LANE_HEIGHT)];
   }
 
-  /** @param {PointerEvent} event */
-  press(event) {
-    const { x } = this.surface.point(event);
-    if (event.button !== 0 || x < this.left) return;
-    this.anchor = x;
-    this.surface.canvas.setPointerCapture(event.pointerId);
-    hideTip();
-  }
-
-  /** A click without a drag clears the range, but a tap does not. @param {PointerEvent} event @param {boolean} done */
-  drag(event, done) {
-    if (this.anchor === null) return;
-    const [left, right] = [this.anchor, this.surface.point(event).x].sort((a, b) => a - b);
-    const range = right - left < 3 ? "" : rangeText(this.timeAt(left), this.timeAt(right));
-    if (done) this.anchor = null;
-    if (this.surface.touched && !range) return;
-    if (done) this.app.change({ range });
-    else this.app.preview({ range });
-  }
-
   /** @param {MouseEvent} event */
   click(event) {
     const { x, y } = this.surface.point(event);
@@ -218,49 +188,15 @@ class Timeline {
     if (x < this.left && thread) this.app.change({ thread: this.app.view.thread === thread.title ? "" : thread.title });
   }
 
-  /**
-   * Moves the range by half of its length, or its end so that it grows by a quarter or shrinks back.
-   * Without a range, it chooses the first tenth of the time.
-   * @param {number} direction -1 or 1 @param {boolean} resize
-   */
-  nudge(direction, resize) {
-    const { range } = this.app.scene;
-    const whole = this.to - this.from;
-    let start = range[0] ?? this.from;
-    let length = range.length ? range[1] - start : whole / 10;
-    if (range.length && resize) length *= 1.25 ** direction;
-    if (range.length && !resize) start += direction * Math.ceil(length / 2);
-    length = clamp(Math.round(length), 2, whole);
-    start = clamp(start, this.from, this.to - length);
-    this.app.change({ range: rangeText(start, start + length) }, "nudge");
-  }
-
   /** @param {MouseEvent | null} event */
   hover(event) {
-    if (!event || this.anchor !== null) return hideTip();
+    if (!event || this.rangePicker.anchor !== null) return hideTip();
     const { x, y } = this.surface.point(event);
     const thread = this.threadAt(y);
     this.surface.canvas.style.cursor = x >= this.left ? "col-resize" : thread ? "pointer" : "";
-    if (x >= this.left) showTip(this.tipAt(x, thread), event.clientX, event.clientY);
+    if (x >= this.left) showTip(timelineTip(this, x, thread), event.clientX, event.clientY);
     else if (thread) showTip({ title: thread.title, rows: [] }, event.clientX, event.clientY);
     else hideTip();
-  }
-
-  /** @param {number} x @param {Thread | undefined} laneThread is undefined above the lanes @returns {Tip} */
-  tipAt(x, laneThread) {
-    const { profile, scene } = this.app;
-    const time = this.timeAt(x);
-    const pixel = (this.to - this.from) / this.columns;
-    const incidents = profile.data.incidents.filter((incident) => Math.abs(this.xOf(incident.time) - x) <= REACH);
-    const rows = [["At", secondsText(time, pixel)], ...incidents.map(({ reason }) => ["Incident", reason])];
-    const threads = laneThread ? [laneThread] : scene.threads;
-    const title = threads.length === 1 ? threads[0].title : countText(threads.length, "threads");
-    if (threads.length > 1 && !profile.isTrace) {
-      return { title, rows: [...rows, ...activityRows(this.lane(threads), Math.floor(x - this.left))] };
-    }
-    const sample = profile.sampleAt(threads, time, pixel * (profile.isTrace ? REACH : 1));
-    if (!sample) return { title, rows: [...rows, ["In", `no ${profile.data.unit} here`]] };
-    return { title: sample.thread.title, rows: [...rows, ...sampleRows(profile, sample)] };
   }
 }
 

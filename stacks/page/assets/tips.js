@@ -5,6 +5,8 @@
 /** The most frames, and the most waits or owners, that a tooltip lists. */
 const TIP_FRAMES = 6;
 const TIP_WAITS = 3;
+/** How far the pointer may be from a mark that has no width, in pixels. */
+const REACH = 4;
 
 /** Shows a tooltip beside a point of the window. @param {Tip} tip @param {number} x @param {number} y */
 function showTip({ title, rows }, x, y) {
@@ -86,6 +88,23 @@ class Tally {
   largest(limit) {
     return [...this.counts].sort((a, b) => b[1] - a[1]).slice(0, limit);
   }
+}
+
+/** @param {Timeline} timeline @param {number} x @param {Thread | undefined} laneThread is undefined above the lanes @returns {Tip} */
+function timelineTip(timeline, x, laneThread) {
+  const { profile, scene } = timeline.app;
+  const time = timeline.timeAt(x);
+  const pixel = (timeline.to - timeline.from) / timeline.columns;
+  const incidents = profile.data.incidents.filter((incident) => Math.abs(timeline.xOf(incident.time) - x) <= REACH);
+  const rows = [["At", secondsText(time, pixel)], ...incidents.map(({ reason }) => ["Incident", reason])];
+  const threads = laneThread ? [laneThread] : scene.threads;
+  const title = threads.length === 1 ? threads[0].title : countText(threads.length, "threads");
+  if (threads.length > 1 && !profile.isTrace) {
+    return { title, rows: [...rows, ...activityRows(timeline.lane(threads), Math.floor(x - timeline.left))] };
+  }
+  const sample = profile.sampleAt(threads, time, pixel * (profile.isTrace ? REACH : 1));
+  if (!sample) return { title, rows: [...rows, ["In", `no ${profile.data.unit} here`]] };
+  return { title: sample.thread.title, rows: [...rows, ...sampleRows(profile, sample)] };
 }
 
 /** What a thread was doing in one sample. @param {Profile} profile @param {{node: number, status: Status}} sample */
