@@ -4,10 +4,12 @@ import (
 	"fmt"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/ptrace"
+	"pmprof/driver/internal/threads"
 )
 
 // Severity says how a finding bears on sampling.
@@ -101,7 +103,7 @@ func checkKernelFeatures() (findings []Finding) {
 		lack     error
 		effect   string
 	}{
-		{Prevents, proc.CheckSyscallFile(), "no engine that stops threads can tell which of them sleep"},
+		{Impairs, proc.CheckSyscallFile(), "only the kernel engine can serve"},
 		{Impairs, proc.CheckMemoryAccess(), "only the gdb engine serves"},
 		{Impairs, ptrace.Check(), "the snapshot engine cannot serve"},
 		{Impairs, proc.CheckChildrenFile(), "--children cannot work"},
@@ -117,18 +119,19 @@ func checkKernelFeatures() (findings []Finding) {
 }
 
 // checkEngine tells which engine Auto picks, and what keeps it from a better one.
-func checkEngine(subject string, o Options) (Finding, localEngine) {
+func checkEngine(subject string, o Options) (Finding, engineKind) {
 	o.Engine = Auto
-	chosen, passedOver, err := chooseEngine(&o)
+	chosen, err := chooseEngine(&o, engine.Shared{}, threads.NewRoster(threads.Targets{}, nil, nil))
 	if err != nil {
-		return Finding{Prevents, subject, err.Error()}, chosen
+		return Finding{Prevents, subject, err.Error()}, chosen.engineKind
 	}
+	chosen.engine.Close()
 	finding := Finding{Fine, subject, fmt.Sprintf("the %s engine serves it", chosen.name)}
-	for _, obstacle := range passedOver {
+	for _, obstacle := range chosen.passedOver {
 		finding.Severity = Impairs
 		finding.Text += "; " + obstacle.Error()
 	}
-	return finding, chosen
+	return finding, chosen.engineKind
 }
 
 func checkProcess(pid int) []Finding {

@@ -1,60 +1,82 @@
 package driver
 
 import (
-	"cmp"
 	"debug/elf"
+	"errors"
 	"fmt"
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/engine/attach"
+	"pmprof/driver/internal/engine/kernel"
 	"pmprof/driver/internal/engine/snapshot"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/threads"
 )
 
-// localEngine is an engine for the processes of this host.
-type localEngine struct {
+// engineKind is an engine for the processes of this host.
+type engineKind struct {
 	name Engine
-	// obstacle says why the engine cannot serve the options, if it cannot.
-	obstacle func(o *Options) error
-	// traces says that it uses ptrace, and so cannot serve a process that has a tracer.
-	traces bool
-	// open returns an engine that must be closed even after an error.
-	open func(shared engine.Shared, roster *threads.Roster) (engine.Engine, error)
+	// walks says that it needs the walk to know the processes' code, traces that it cannot serve a process
+	// that has a tracer, and captures that it can read values.
+	walks, traces, captures bool
+	// create says what this host lacks for the engine, if anything. It touches no process.
+	create func(engine.Shared, *threads.Roster) (engine.Local, error)
 }
 
-// localEngines lists the engines from the best to the last resort.
-var localEngines = []localEngine{
-	{
-		name:     Snapshot,
-		obstacle: func(o *Options) error { return cmp.Or(checkNative(o.PIDs), snapshot.Check(), checkChildren(o)) },
-		traces:   true,
-		open:     func(s engine.Shared, r *threads.Roster) (engine.Engine, error) { return snapshot.Open(s, r) },
-	},
-	{
-		name:     GDB,
-		obstacle: func(o *Options) error { return cmp.Or(attach.Check(), checkChildren(o)) },
-		traces:   true,
-		open:     func(s engine.Shared, r *threads.Roster) (engine.Engine, error) { return attach.Open(s, r) },
-	},
+// engineKinds lists the engines from the best to the last resort.
+var engineKinds = []engineKind{
+	{name: Kernel, walks: true, create: creator(kernel.New)},
+	{name: Snapshot, walks: true, traces: true, captures: true, create: creator(snapshot.New)},
+	{name: GDB, traces: true, captures: true, create: creator(attach.New)},
 }
 
-// chooseEngine returns the engine that was asked for, or for Auto the first that serves. passedOver says
-// what keeps each better one from serving.
-func chooseEngine(o *Options) (chosen localEngine, passedOver []error, err error) {
-	for _, candidate := range localEngines {
-		if o.Engine != Auto && o.Engine != candidate.name {
+func creator[E engine.Local](create func(engine.Shared, *threads.Roster) (E, error)) func(engine.Shared, *threads.Roster) (engine.Local, error) {
+	return func(shared engine.Shared, roster *threads.Roster) (engine.Local, error) {
+		return create(shared, roster)
+	}
+}
+
+// obstacle says why the engine cannot serve the options on any host, if it cannot.
+func (k engineKind) obstacle(o *Options) error {
+	if len(o.Captures) > 0 && !k.captures {
+		return errors.New("captures need a thread that is held; use the snapshot engine")
+	}
+	if k.walks {
+		return checkNative(o.PIDs)
+	}
+	return nil
+}
+
+// choice is an engine that can serve. passedOver says what keeps each better one from serving.
+type choice struct {
+	engineKind
+	engine     engine.Local
+	passedOver []error
+}
+
+// chooseEngine creates the engine that was asked for, or for Auto the first that serves.
+func chooseEngine(o *Options, shared engine.Shared, roster *threads.Roster) (chosen choice, err error) {
+	if o.Children {
+		if err := proc.CheckChildrenFile(); err != nil {
+			return chosen, fmt.Errorf("find the children: %w", err)
+		}
+	}
+	for _, kind := range engineKinds {
+		if o.Engine != Auto && o.Engine != kind.name {
 			continue
 		}
-		obstacle := candidate.obstacle(o)
-		if obstacle == nil {
-			return candidate, passedOver, nil
+		if err = kind.obstacle(o); err == nil {
+			chosen.engine, err = kind.create(shared, roster)
 		}
-		err = fmt.Errorf("the %s engine cannot serve: %w", candidate.name, obstacle)
-		passedOver = append(passedOver, err)
+		if err == nil {
+			chosen.engineKind = kind
+			return chosen, nil
+		}
+		err = fmt.Errorf("the %s engine cannot serve: %w", kind.name, err)
+		chosen.passedOver = append(chosen.passedOver, err)
 	}
-	return localEngine{}, passedOver, err
+	return choice{}, err
 }
 
 // checkNative says whether the walk knows the code of all processes.
@@ -68,11 +90,4 @@ func checkNative(pids []int) error {
 		}
 	}
 	return nil
-}
-
-func checkChildren(o *Options) error {
-	if !o.Children {
-		return nil
-	}
-	return proc.CheckChildrenFile()
 }

@@ -56,7 +56,7 @@ func Open(o Options) (*Sampler, error) {
 	library.Note = counts.Note
 	s := &Sampler{options: o, shared: engine.Shared{
 		Library: library, Namer: symbols.New(debugger, counts.Note), Meter: counts,
-		GDB: debugger, Captures: o.Captures, IgnoreSeccomp: o.IgnoreSeccomp,
+		GDB: debugger, Captures: o.Captures, MaxPause: o.MaxPause, IgnoreSeccomp: o.IgnoreSeccomp,
 	}}
 	if o.foreign() {
 		s.openForeign()
@@ -77,29 +77,47 @@ func (s *Sampler) openForeign() {
 
 func (s *Sampler) openLocal() error {
 	o := &s.options
-	chosen, _, err := chooseEngine(o)
-	if err == nil && o.Command != nil {
-		if err := o.Command.Start(); err != nil {
-			return fmt.Errorf("start the command: %w", err)
-		}
-		o.PIDs = []int{o.Command.Process.Pid}
-		chosen, _, err = chooseEngine(o) // Only now is it known what kind of program that is.
-	}
+	targets := threads.Targets{Follow: o.Follow, Children: o.Children, Selection: o.Selection, Exited: o.Exited}
+	roster := threads.NewRoster(targets, s.shared.Library, s.shared.Meter)
+	// An engine takes a moment to create, so that is done before a command starts.
+	chosen, err := chooseEngine(o, s.shared, roster)
 	if err != nil {
 		return err
 	}
-	for _, pid := range o.PIDs {
-		if err := proc.CheckUntraced(pid); err != nil && chosen.traces {
-			return fmt.Errorf("attach to %d: %w", pid, err)
+	if o.Command != nil {
+		if err := o.Command.Start(); err != nil {
+			chosen.engine.Close()
+			return fmt.Errorf("start the command: %w", err)
+		}
+		o.PIDs = []int{o.Command.Process.Pid}
+		if chosen.obstacle(o) != nil { // Only now is it known what kind of program that is.
+			chosen.engine.Close()
+			if chosen, err = chooseEngine(o, s.shared, roster); err != nil {
+				return err
+			}
 		}
 	}
 	o.Engine = chosen.name
-	targets := threads.Targets{PIDs: o.PIDs, Follow: o.Follow, Children: o.Children, Selection: o.Selection, Exited: o.Exited}
-	s.engine, err = chosen.open(s.shared, threads.NewRoster(targets, s.shared.Library, s.shared.Meter))
+	s.engine = chosen.engine
+	if chosen.traces {
+		err = checkUntraced(o.PIDs)
+	}
+	if err == nil {
+		err = roster.Open(o.PIDs, chosen.engine)
+	}
 	if err != nil {
 		s.Close()
 	}
 	return err
+}
+
+func checkUntraced(pids []int) error {
+	for _, pid := range pids {
+		if err := proc.CheckUntraced(pid); err != nil {
+			return fmt.Errorf("attach to %d: %w", pid, err)
+		}
+	}
+	return nil
 }
 
 func checkTIDs(o Options) error {

@@ -19,8 +19,11 @@ type Engine string
 
 // The engines.
 const (
-	// Auto, like "", is Snapshot where that can serve, and otherwise GDB.
+	// Auto, like "", is the first of Kernel, Snapshot and GDB that can serve.
 	Auto Engine = "auto"
+	// Kernel stops nothing. It serves local 64-bit processes, given the right to use perf events and BPF,
+	// and reads no captures.
+	Kernel Engine = "kernel"
 	// Snapshot stops a thread for microseconds, to copy its stack. It serves local 64-bit processes.
 	Snapshot Engine = "snapshot"
 	// GDB keeps gdb attached, which stops a thread for milliseconds. It serves wherever gdb does.
@@ -106,8 +109,8 @@ func (o *Options) check() error {
 		return fmt.Errorf("a pause of %v%% makes no sense; give more than 0%% and at most 100%%", o.MaxPause*100)
 	case o.Duration < 0 || o.Rounds < 0:
 		return errors.New("a negative duration or number of rounds makes no sense")
-	case o.Engine != Auto && o.Engine != Snapshot && o.Engine != GDB:
-		return fmt.Errorf("there is no engine %q; choose auto, snapshot or gdb", o.Engine)
+	case o.Engine != Auto && o.Engine != Kernel && o.Engine != Snapshot && o.Engine != GDB:
+		return fmt.Errorf("there is no engine %q; choose auto, kernel, snapshot or gdb", o.Engine)
 	case o.Debuginfod && os.Getenv("DEBUGINFOD_URLS") == "":
 		return errors.New("debuginfod needs a server; set DEBUGINFOD_URLS")
 	}
@@ -129,7 +132,7 @@ func (o *Options) checkForeign() error {
 		return nil
 	case o.Remote != "" && (err != nil || !address.MatchString(o.Remote)):
 		return fmt.Errorf("%q is no address of a gdbserver; give HOST:PORT", o.Remote)
-	case o.Engine == Snapshot:
+	case o.Engine != Auto && o.Engine != GDB:
 		return errors.New("only the gdb engine reads a core file or a gdbserver")
 	case o.Children || o.Selection.State != stacks.Unknown:
 		return errors.New("a core file or a gdbserver tells neither of children nor of which threads are on a CPU")

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pmprof/driver/internal/engine"
+	"pmprof/driver/internal/engine/kernel"
 	"pmprof/driver/internal/rounds"
 	"pmprof/stacks"
 )
@@ -105,6 +106,14 @@ func (s *Sampler) Helpers() (pids []int) {
 		pids = append(pids, pid)
 	}
 	return pids
+}
+
+// KernelMemory returns the bytes of the buffers that the kernel holds for the sampler.
+func (s *Sampler) KernelMemory() int64 {
+	if e, ok := s.engine.(*kernel.Engine); ok {
+		return e.KernelMemory()
+	}
+	return 0
 }
 
 // Close ends gdb and frees the sampler's files. Info still works afterwards.

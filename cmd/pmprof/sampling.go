@@ -49,11 +49,11 @@ func (f *samplingFlags) registerTarget(cmd *cobra.Command) {
 	flags.StringVar(&f.name, "name", "", "sample the one process with this `NAME`")
 	flags.BoolVar(&o.Children, "children", false, "sample all descendants too, present and future")
 	flags.StringVar(&o.Remote, "remote", "", "sample the process of the gdbserver at `HOST:PORT`")
-	flags.StringVar((*string)(&o.Engine), "engine", string(driver.Auto), "`ENGINE` that reads the stacks: auto, snapshot or gdb")
+	flags.StringVar((*string)(&o.Engine), "engine", string(driver.Auto), "`ENGINE` that reads the stacks: auto, kernel, snapshot or gdb")
 	flags.BoolVar(&o.IgnoreSeccomp, "ignore-seccomp", false, "let the gdb engine stop a process with a seccomp filter, which must allow restart_syscall")
 	registerSymbolFlags(cmd, o)
 	flags.BoolVar(&o.Debuginfod, "debuginfod", false, "fetch missing debug files from the servers in $DEBUGINFOD_URLS")
-	_ = cmd.RegisterFlagCompletionFunc("engine", cobra.FixedCompletions([]string{"auto", "snapshot", "gdb"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("engine", cobra.FixedCompletions([]string{"auto", "kernel", "snapshot", "gdb"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func registerSymbolFlags(cmd *cobra.Command, o *driver.Options) {

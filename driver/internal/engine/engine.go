@@ -10,6 +10,7 @@ import (
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/symbols"
+	"pmprof/driver/internal/threads"
 	"pmprof/stacks"
 )
 
@@ -27,6 +28,12 @@ type Engine interface {
 	Stop()
 	// Close frees all that is left.
 	Close()
+}
+
+// Local is an engine for the processes of this host, which a roster lists.
+type Local interface {
+	Engine
+	threads.Listener
 }
 
 // Tick is the moment of a round.
@@ -51,6 +58,8 @@ type Shared struct {
 	Meter    *meter.Meter
 	GDB      gdb.Options
 	Captures []stacks.Capture
+	// MaxPause is the share of its time that a thread may lose.
+	MaxPause float64
 	// IgnoreSeccomp lets an engine stop the threads of a sandboxed process even where that could kill it.
 	IgnoreSeccomp bool
 }

@@ -66,6 +66,12 @@ func (a *Assembler) name(result Result) *namedResult {
 	} else {
 		named.stack = a.namer.Intern(result.Named)
 	}
+	if len(result.Kernel) > 0 {
+		var err error
+		if named.kernel, err = a.namer.NameKernel(result.Kernel); err != nil {
+			a.meter.Note("the samples have no kernel frames: %v", err)
+		}
+	}
 	for stack := named.stack; stack != nil; stack = stack.Parent() {
 		frame := stack.Leaf()
 		named.truncated = frame.Name == stacks.Truncated

@@ -82,7 +82,7 @@ type Change struct {
 func (c *Change) size() int {
 	const overhead = 256
 	if c.Reading != nil && c.Reading.IsFinished() && c.Reading.result.Addresses != nil {
-		return overhead + c.Reading.result.Addresses.Size()
+		return overhead + c.Reading.result.Addresses.Size() + 8*len(c.Reading.result.Kernel)
 	}
 	return overhead
 }

@@ -55,7 +55,8 @@ func (p *Poller) Round(now time.Time) ([]rounds.Change, error) {
 	r.BeginRound()
 	for i := 0; i < len(r.order); { // Children join it meanwhile.
 		process := r.order[i]
-		if failure := p.visitProcess(process); failure != nil || hasExited(process) {
+		// A process can be without threads for a moment, while an exec gives its thread a new id.
+		if failure := p.visitProcess(process); failure != nil || len(process.threads) == 0 && process.HasExited() {
 			r.RemoveProcess(process, failure)
 		} else {
 			i++
@@ -63,17 +64,6 @@ func (p *Poller) Round(now time.Time) ([]rounds.Change, error) {
 	}
 	p.skew.note(r)
 	return r.EndRound()
-}
-
-func hasExited(process *Process) bool {
-	if len(process.threads) > 0 {
-		return false
-	}
-	if process.CountThreads() <= 0 {
-		return true
-	}
-	_, alive := proc.LiveThread(process.PID) // An exec may be giving its thread a new id.
-	return !alive
 }
 
 // visitProcess returns why the process can no longer be sampled, if it cannot.

@@ -19,6 +19,8 @@ type Process struct {
 	waits *waits.Process
 	// readerGone says that the thread through which Code reads has ended, and that there is no other yet.
 	readerGone bool
+	// named says that it was asked for by its pid, and listed is its entry among the processes of the run.
+	named      bool
 	listed     *stacks.Process
 	identities map[stacks.Thread]*stacks.Thread
 
@@ -33,6 +35,15 @@ type Process struct {
 
 // Find returns the process's thread with an id, or nil.
 func (p *Process) Find(tid int) *Thread { return p.threads[tid] }
+
+// HasExited says whether the process has no living thread left.
+func (p *Process) HasExited() bool {
+	if p.CountThreads() <= 0 {
+		return true
+	}
+	_, alive := proc.LiveThread(p.PID)
+	return !alive
+}
 
 // intern keeps a server that switches between a few titles from making a new identity at each switch.
 func (p *Process) intern(identity stacks.Thread) *stacks.Thread {

@@ -21,9 +21,8 @@ import (
 // ErrExited ends a run whose processes have all exited.
 var ErrExited = errors.New("the process exited")
 
-// Targets says what to sample.
+// Targets says what to sample, beyond the processes that are given by their pids.
 type Targets struct {
-	PIDs []int
 	// Follow is the name of a process that is looked for whenever there is none.
 	Follow string
 	// Children adds the descendants.
@@ -70,13 +69,15 @@ func NewRoster(targets Targets, library *module.Library, meter *meter.Meter) *Ro
 	return &Roster{targets: targets, library: library, meter: meter, processes: map[int]*Process{}}
 }
 
-// Open adds the targets that exist now, and from then on tells the listener of every change.
-func (r *Roster) Open(listener Listener) error {
+// Open adds processes and the targets that exist now, and from then on tells the listener of every change.
+func (r *Roster) Open(pids []int, listener Listener) error {
 	r.listener = listener
-	for _, pid := range r.targets.PIDs {
-		if _, err := r.open(pid); err != nil {
+	for _, pid := range pids {
+		p, err := r.open(pid)
+		if err != nil {
 			return fmt.Errorf("attach to %d: %w", pid, err)
 		}
+		p.named = true
 	}
 	r.AddDescendants()
 	r.follow()
@@ -116,6 +117,22 @@ func (r *Roster) admit(files *proc.Process, name string, space *module.Space) (*
 	r.order = append(r.order, p)
 	r.Describe(p, name)
 	return p, nil
+}
+
+// AddChild adds a process that a member has forked, with its parent's name and code, even if it has exited
+// since. It says whether it could.
+func (r *Roster) AddChild(parent *Process, pid int) bool {
+	files, err := proc.Open(pid)
+	if proc.Gone(err) {
+		files, err = proc.Exited(pid), nil
+	}
+	if err == nil {
+		_, err = r.admit(files, parent.Name, parent.Code.Fork(pid))
+	}
+	if err != nil {
+		r.meter.Note("some children were left out: %v", proc.Explain(pid, err))
+	}
+	return err == nil
 }
 
 // AddDescendants adds the present descendants of all processes, if those are wanted.
@@ -182,8 +199,7 @@ func (r *Roster) RemoveProcess(p *Process, failure error) {
 	p.Close()
 	delete(r.processes, p.PID)
 	r.order = slices.DeleteFunc(r.order, func(other *Process) bool { return other == p })
-	named := p == r.followed || slices.Contains(r.targets.PIDs, p.PID)
-	if named && failure == nil && r.targets.Exited != nil {
+	if (p.named || p == r.followed) && failure == nil && r.targets.Exited != nil {
 		r.targets.Exited(*p.listed)
 	}
 	if p == r.followed {

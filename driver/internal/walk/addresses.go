@@ -14,7 +14,6 @@ const KeptFrames = 512
 var (
 	Truncated = &module.Site{Frame: stacks.Frame{Name: stacks.Truncated}}
 	omitted   = &module.Site{Frame: stacks.Frame{Name: stacks.Omitted}}
-	ioWorker  = &module.Site{Frame: stacks.Frame{Name: "[io_uring kernel thread]"}}
 )
 
 // Stacks that need no walk.
@@ -22,8 +21,15 @@ var (
 	// Unknown is the stack of a thread that could not be read at all.
 	Unknown = &Addresses{Sites: []*module.Site{Truncated}}
 	// IOWorker is the stack of a thread that io_uring has started, which never runs the process's code.
-	IOWorker = &Addresses{Sites: []*module.Site{ioWorker}}
+	IOWorker = named("[io_uring kernel thread]")
+	// Exec and Exiting are the stacks of a thread whose memory the kernel has taken away for that purpose.
+	Exec    = named("[exec]")
+	Exiting = named("[exiting]")
 )
+
+func named(name string) *Addresses {
+	return &Addresses{Sites: []*module.Site{{Frame: stacks.Frame{Name: name}}}}
+}
 
 // Addresses is a stack without names. It never changes.
 type Addresses struct {

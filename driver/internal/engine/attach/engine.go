@@ -40,14 +40,11 @@ type Engine struct {
 	abandoned bool
 }
 
-// Check says what this host lacks for the engine, if anything.
-func Check() error { return proc.CheckSyscallFile() }
-
-// Open returns an engine for the roster's processes. It stops nothing yet.
-func Open(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
+// New returns an engine for the roster's processes, or says what this host lacks for it.
+func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, requests: map[*threads.Thread]*request{}, processes: map[int]*process{}}
 	e.poller = threads.Poller{Roster: roster, Reader: e, Traced: true}
-	return e, roster.Open(e)
+	return e, proc.CheckSyscallFile()
 }
 
 // ProcessAdded prepares a gdb for a process, which is sampled once that has its symbols and has attached.

@@ -56,14 +56,11 @@ type thread struct {
 	volatile bool
 }
 
-// Check says what this host lacks for the engine, if anything.
-func Check() error { return cmp.Or(ptrace.Check(), proc.CheckSyscallFile(), proc.CheckMemoryAccess()) }
-
-// Open returns an engine for the roster's processes. It stops nothing yet.
-func Open(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
+// New returns an engine for the roster's processes, or says what this host lacks for it.
+func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, threads: map[*threads.Thread]*thread{}, stopping: map[*thread]struct{}{}}
 	e.poller = threads.Poller{Roster: roster, Reader: e}
-	return e, roster.Open(e)
+	return e, cmp.Or(ptrace.Check(), proc.CheckSyscallFile(), proc.CheckMemoryAccess())
 }
 
 // ProcessAdded opens a process's modules.

@@ -1,0 +1,95 @@
+package kernel
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/bpf"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/unwind"
+	"pmprof/driver/internal/walk"
+)
+
+// readRunning walks a clock's copy, and has the next one hold more if this one fell short.
+func (e *Engine) readRunning(p *process, t *thread, sample *bpf.Sample) *rounds.Reading {
+	result := rounds.Result{Addresses: e.withoutWalk(p, &sample.Task), Kernel: sample.KernelFrames()}
+	if result.Addresses != nil {
+		return rounds.Finished(result)
+	}
+	c := walk.Copy{Registers: sample.Context.Registers(), Memory: sample.Memory, Exact: true}
+	if len(c.Memory) == 0 {
+		c.Memory = unwind.Memory{{Address: c.Registers.SP()}}
+	}
+	e.walker.Run(p.Code, c)
+	result.Addresses = e.addresses(p, &sample.Task)
+	if e.walker.Teach(&t.Extent) && sample.Size() < bpf.MaxStack {
+		e.learning = true
+		e.plan(t)
+	} else {
+		e.planIfMoved(t)
+	}
+	return rounds.Finished(result)
+}
+
+// readStill reads a thread that is off the CPUs. It returns nil if the thread has got one meanwhile.
+func (e *Engine) readStill(p *process, t *thread, task *bpf.Task, sleep *proc.Sleep) *rounds.Reading {
+	result := rounds.Result{Addresses: e.withoutWalk(p, task), Kernel: t.kernelFrames}
+	if result.Addresses != nil {
+		return rounds.Finished(result)
+	}
+	outcome := e.walker.Read(walk.Still{
+		Process: p.Code, Extent: &t.Extent, Registers: task.Context.Registers(), Exact: true,
+		Unmoved: func() bool { return t.StillIn(sleep) },
+	})
+	if outcome == walk.Moved {
+		return nil
+	}
+	result.Addresses = e.addresses(p, task)
+	// Most threads among thousands never run, and need no plan until they do.
+	if t.planned || t.Extent.Window() > walk.FirstWindow || len(t.Extent.Others) > 0 {
+		e.planIfMoved(t)
+	}
+	return rounds.Finished(result)
+}
+
+// withoutWalk returns the stack of a thread that has none for the walk, or nil.
+func (e *Engine) withoutWalk(p *process, task *bpf.Task) *walk.Addresses {
+	switch {
+	case task.IsIOWorker():
+		return walk.IOWorker
+	case arch.Host.Is32Bit(&task.Context):
+		e.Meter.Note("process %d runs 32-bit code, whose stacks are truncated; use --engine gdb", p.PID)
+		return walk.Unknown
+	}
+	return nil
+}
+
+// addresses returns the result of the walk. Unlike a stop, the kernel also shows a thread at the times when
+// it has no stack: after it has given up its memory in order to exit, or to run another program.
+func (e *Engine) addresses(p *process, task *bpf.Task) *walk.Addresses {
+	switch call := task.Syscall().Call; {
+	case e.walker.End == unwind.Complete:
+	case task.IsExiting():
+		return walk.Exiting
+	case call == unix.SYS_EXECVE || call == unix.SYS_EXECVEAT:
+		return walk.Exec
+	case e.walker.End == unwind.LacksCode: // No news tells of code that mremap has moved.
+		p.readMappingsWithin(time.Second)
+	}
+	return e.walker.Addresses()
+}
+
+func (e *Engine) planIfMoved(t *thread) {
+	if top := t.Extent.Top; top != 0 && (top != t.plannedTop || !t.planned) {
+		e.plan(t)
+	}
+}
+
+func (e *Engine) plan(t *thread) {
+	e.probes.SetPlan(t.hostTID, &t.Extent)
+	t.planned = true
+	t.plannedTop = t.Extent.Top
+}

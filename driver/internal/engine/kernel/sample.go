@@ -1,0 +1,180 @@
+package kernel
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+
+	"pmprof/driver/internal/bpf"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/threads"
+	"pmprof/driver/internal/walk"
+	"pmprof/stacks"
+)
+
+const (
+	// memoryRounds is for how many rounds a stack may stand in for the short spells of its state that were
+	// not caught.
+	memoryRounds = 64
+	// freshRounds is the age up to which such a stack is not worth replacing in a round that does not need it.
+	freshRounds = 4
+)
+
+// remembered is a thread's last sample in a state.
+type remembered struct {
+	threads.Sample
+	// times is how often the thread had run by then, seen is the last round in which it was found so,
+	// and expires is the first in which the sample is too old.
+	times         uint64
+	seen, expires int
+}
+
+// sampleProcess gives each active thread its sample. Afterwards only those are active that the next round
+// must sample too.
+func (e *Engine) sampleProcess(p *process) {
+	ran := false
+	for _, t := range p.active {
+		if t.observed == e.round && t.observation >= 0 {
+			e.observed(p, t, &e.observations[t.observation])
+			ran = ran || t.account.was[onCPU]
+		}
+	}
+	if ran {
+		e.roster.Ran(p.Process)
+	}
+	p.active = slices.DeleteFunc(p.active, func(t *thread) bool {
+		if t.ended && len(t.ticks) == 0 && !e.rehearsing {
+			e.roster.Remove(t.Thread)
+			return true
+		}
+		t.active = !e.sampleThread(t)
+		return !t.active
+	})
+	if p.readAgain != 0 && p.readAgain <= e.now {
+		p.readMappings()
+	}
+}
+
+// observed books an iterator's report, and reads the thread's stack if it is off the CPUs in a new place.
+func (e *Engine) observed(p *process, t *thread, task *bpf.Task) {
+	activity := task.ActivityBeforeUs()
+	seen := stateOf(activity)
+	runs := task.Runs
+	runs.Delay = task.Delay()
+	if t.stillFor >= roundsToSettle {
+		// A long sleep has lasted into this round, but says nothing of where the thread takes the short ones
+		// that may follow.
+		t.latest[asleep].expires = e.round + 1
+	}
+	t.stillFor++
+	if seen != asleep || !runs.Same(t.account.runs) {
+		t.stillFor = 0
+	}
+	if t.account.runs.Times != 0 && !e.rehearsing {
+		// After a hiccup of our own, the one round that follows stands for all of it.
+		t.account.update(runs, task.Voluntary, seen, max(e.usualInterval, e.interval/2))
+	} else {
+		t.account.open(runs, task.Voluntary, seen)
+		// A new thread that waits for a CPU may only have been displaced by us, or by what we woke.
+		if !e.rehearsing && rand.Uint64N(runs.Delay+runs.Nanoseconds+1) > runs.Delay {
+			t.account.was[runnable] = false
+		}
+	}
+	if frames := task.KernelFrames(); len(frames) > 0 {
+		t.kernelFrames = frames
+	}
+	if seen != onCPU && e.roster.Selects(t.Thread) {
+		e.rememberStill(p, t, task, activity)
+	}
+}
+
+func (e *Engine) rememberStill(p *process, t *thread, task *bpf.Task, activity stacks.Activity) {
+	seen := stateOf(activity)
+	latest := &t.latest[seen]
+	sample := threads.Sample{State: activity.State(), Activity: activity}
+	sleep := &proc.Sleep{Syscall: task.Syscall(), Runs: task.Runs}
+	for _, known := range t.latest[runnable:] {
+		if known.Reading != nil && known.times == task.Runs.Times {
+			sample.Reading = known.Reading
+			sample.Sleep = known.Sleep
+		}
+	}
+	if sample.Reading == nil {
+		if len(t.ticks) > 0 && latest.Reading != nil && e.round-latest.seen < freshRounds && e.round+1 < latest.expires {
+			return
+		}
+		if sample.Reading = e.readStill(p, t, task, sleep); sample.Reading == nil {
+			return
+		}
+	}
+	if seen != asleep {
+		sample.Sleep = nil
+	} else if sample.Sleep == nil {
+		sample.Sleep = sleep
+	}
+	*latest = remembered{Sample: sample, times: task.Runs.Times, seen: e.round, expires: e.round + memoryRounds}
+}
+
+// sampleThread shows an active thread in the state that is due, and says whether it has settled in a sleep.
+func (e *Engine) sampleThread(t *thread) (settled bool) {
+	ticked := len(t.ticks) > 0
+	if ticked {
+		sample := threads.Sample{Reading: t.ticks[0], State: stacks.Running, Activity: stacks.OnCPU}
+		t.latest[onCPU] = remembered{Sample: sample, seen: e.round, expires: e.round + memoryRounds}
+		t.ticks = slices.Delete(t.ticks, 0, 1)
+	}
+	observed := t.observed == e.round && t.observation >= 0
+	if !observed {
+		t.account.was = [stateCount]bool{}
+	}
+	selected := e.roster.Selects(t.Thread)
+	sleep := &t.latest[asleep]
+	inItsSleep := observed && t.account.seen == asleep && sleep.Reading != nil && sleep.times == t.account.runs.Times
+	if e.rehearsing {
+		e.learning = e.learning || observed && selected && t.latest[t.account.seen].Reading == nil
+		return false
+	}
+	var sample threads.Sample
+	if selected {
+		sample = e.due(t, ticked)
+	}
+	e.roster.Show(t.Thread, sample)
+	return observed && t.stillFor >= roundsToSettle && len(t.ticks) == 0 && (!selected || inItsSleep && sample == sleep.Sample)
+}
+
+// due returns the sample of this round.
+func (e *Engine) due(t *thread, ticked bool) threads.Sample {
+	var samples [stateCount]threads.Sample
+	for s, latest := range t.latest {
+		if e.round < latest.expires {
+			samples[s] = latest.Sample
+		}
+	}
+	// A thread that waits for a CPU is where it was woken, or where it lost the last one.
+	if t.latest[runnable].seen != e.round {
+		reading := cmp.Or(samples[runnable].Reading, samples[onCPU].Reading)
+		if !t.account.preempted {
+			reading = cmp.Or(samples[asleep].Reading, reading)
+		}
+		samples[runnable] = threads.Sample{Reading: reading, State: stacks.Running, Activity: stacks.Runnable}
+	}
+	var has [stateCount]bool
+	for s, sample := range samples {
+		has[s] = sample.Reading != nil
+	}
+	if t.account.was[asleep] && !has[asleep] && t.account.owedCPU <= -2*slack {
+		e.Meter.Note("some threads sleep too briefly to be read, so they are shown running more than they were")
+	}
+	if chosen := t.account.choose(ticked, has); chosen != noState {
+		return samples[chosen]
+	}
+	if t.observed != e.round || t.Shown().Reading == nil { // It is so new that nothing has caught it yet, or has ended.
+		return threads.Sample{}
+	}
+	if shown := t.Shown(); e.round < t.latest[stateOf(shown.Activity)].expires {
+		return shown
+	}
+	activity := [stateCount]stacks.Activity{stacks.OnCPU, stacks.Runnable, stacks.Sleeping}[t.account.seen]
+	return threads.Sample{Reading: rounds.Finished(rounds.Result{Addresses: walk.Unknown}), State: activity.State(), Activity: activity}
+}

@@ -1,0 +1,97 @@
+package symbols
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"sort"
+	"strconv"
+	"sync"
+
+	"pmprof/stacks"
+)
+
+// kernelTable holds the kernel's functions, by address.
+type kernelTable struct {
+	functions []kernelFunction
+	// text has each function's name, and after a tab its module, if it is in one.
+	text []byte
+}
+
+type kernelFunction struct {
+	address    uint64
+	start, end uint32
+}
+
+// ownKernel reads the running kernel's table at its first use.
+var ownKernel = sync.OnceValues(func() (*kernelTable, error) {
+	file, err := os.Open("/proc/kallsyms")
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	table := parseKernelTable(file)
+	if len(table.functions) == 0 {
+		return nil, errors.New("the kernel hides its symbols; that takes CAP_SYSLOG, and kernel.kptr_restrict below 2")
+	}
+	return table, nil
+})
+
+// parseKernelTable reads lines such as "ffffffffc0a01230 t nft_do_chain\t[nf_tables]". Where symbols are
+// hidden, every address is 0.
+func parseKernelTable(from io.Reader) *kernelTable {
+	table := &kernelTable{}
+	for lines := bufio.NewScanner(from); lines.Scan(); {
+		number, rest, _ := bytes.Cut(lines.Bytes(), []byte(" "))
+		kind, name, _ := bytes.Cut(rest, []byte(" "))
+		address, _ := strconv.ParseUint(string(number), 16, 64)
+		// Each function has a second symbol for the padding before it.
+		if address == 0 || !bytes.ContainsAny(kind, "tTwW") || bytes.HasPrefix(name, []byte("__pfx_")) {
+			continue
+		}
+		start := uint32(len(table.text))
+		table.text = append(table.text, name...)
+		table.functions = append(table.functions, kernelFunction{address, start, uint32(len(table.text))})
+	}
+	slices.SortStableFunc(table.functions, func(a, b kernelFunction) int { return cmp.Compare(a.address, b.address) })
+	return table
+}
+
+// maxKernelFunction is the distance from a symbol beyond which an address is taken for code that was
+// loaded after the table was read.
+const maxKernelFunction = 64 << 10
+
+func (t *kernelTable) frame(address uint64) stacks.Frame {
+	frame := stacks.Frame{Module: "[kernel]", Kernel: true}
+	i := sort.Search(len(t.functions), func(i int) bool { return t.functions[i].address > address }) - 1
+	if i < 0 || address-t.functions[i].address > maxKernelFunction {
+		return frame
+	}
+	name, module, inModule := bytes.Cut(t.text[t.functions[i].start:t.functions[i].end], []byte("\t"))
+	frame.Name = string(name)
+	if inModule {
+		frame.Module = string(module)
+	}
+	return frame
+}
+
+// NameKernel returns the kernel's frames at addresses that are given leaf first. The addresses themselves are
+// not kept, since they would give away where the kernel lies.
+func (n *Namer) NameKernel(addresses []uint64) (*stacks.Stack, error) {
+	table, err := ownKernel()
+	if err != nil {
+		return nil, err
+	}
+	frames := make([]stacks.Frame, len(addresses))
+	for i, address := range addresses {
+		if i > 0 { // A return address can belong to the next function.
+			address--
+		}
+		frames[i] = table.frame(address)
+	}
+	return n.Intern(frames), nil
+}
