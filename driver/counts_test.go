@@ -22,7 +22,7 @@ func near(t *testing.T, what string, got, want, tolerance float64) {
 
 // The period of the program is that of the sampler, so only jitter gives the true shares.
 func TestSharesOfAPeriodicProgram(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		o := brisk(start(t, "split.c"), engine, 1500)
 		o.Rate = 100
 		got := sample(t, o)
@@ -39,6 +39,8 @@ func TestSharesHoldOnACrowdedMachine(t *testing.T) {
 		engine driver.Engine
 		args   []string
 	}{
+		{driver.Kernel, []string{"calls", "4"}},
+		{driver.Kernel, []string{"naps", "4"}},
 		{driver.Snapshot, []string{"calls", "4"}},
 		{driver.Snapshot, []string{"naps", "4"}},
 		{driver.GDB, []string{"calls"}},
@@ -82,35 +84,46 @@ func TestSleepersAreNotStopped(t *testing.T) {
 }
 
 func TestSelection(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "split.c", "2")
 		awaitStates(t, p.PID, "^RSS$")
 		for _, c := range []struct {
 			selection stacks.Selection
 			want      string
+			threads   int
 		}{
-			{stacks.Selection{State: stacks.Running}, "^split"},
-			{stacks.Selection{State: stacks.Waiting}, "^sleeper"},
-			{stacks.Selection{TIDs: []int{p.PID}}, "^split"},
-			{stacks.Selection{Name: regexp.MustCompile("^sl")}, "^sleeper"},
+			{stacks.Selection{State: stacks.Running}, "^split", 1},
+			{stacks.Selection{State: stacks.Waiting}, "^sleeper", 2},
+			{stacks.Selection{TIDs: []int{p.PID}}, "^split", 1},
+			{stacks.Selection{Name: regexp.MustCompile("^sl")}, "^sleeper", 2},
 		} {
 			o := brisk(p, engine, 20)
 			o.Selection = c.selection
-			sample(t, o).expect(t, 0.8, c.want)
+			got := sample(t, o)
+			// gdb's own stop wakes a sleeper, which then really runs for a moment.
+			strays := 0
+			if engine == driver.GDB && c.selection.State != stacks.Unknown {
+				strays = 4
+			}
+			if right := got.count(c.want); len(got.samples)-right > strays || right < 20*c.threads-strays {
+				t.Errorf("%+v gave\n%v", c.selection, got)
+			}
 		}
 	})
 }
 
 func TestTheBudgetLowersTheRate(t *testing.T) {
-	for engine, budget := range map[driver.Engine]float64{driver.Snapshot: 0.001, driver.GDB: 0.02} {
-		t.Run(string(engine), func(t *testing.T) {
+	for engine, budget := range map[driver.Engine]float64{driver.Kernel: 0.001, driver.Snapshot: 0.001, driver.GDB: 0.02} {
+		withEngines(t, func(t *testing.T, engine driver.Engine) {
 			o := brisk(start(t, "split.c"), engine, 0)
 			o.Rate, o.MaxPause, o.Duration = 1000, budget, 2*time.Second
 			info := sample(t, o).info
 			said := slices.ContainsFunc(info.Notes, func(note string) bool { return strings.Contains(note, "--max-pause") })
-			if !said || info.Rounds > 400 || info.Duration < o.Duration || info.Ended != "the time was up" {
+			// One long pause can exceed the budget of a run as short as this, so the median stands for them all.
+			paused := float64(info.Pause.Median) * float64(info.Pause.Stops) / float64(info.Duration)
+			if !said || paused > 1.5*budget || info.Pause.Share < paused/2 || info.Rounds > 400 || info.Duration < o.Duration || info.Ended != "the time was up" {
 				t.Errorf("%+v", info)
 			}
-		})
+		}, engine)
 	}
 }

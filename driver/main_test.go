@@ -20,9 +20,23 @@ import (
 
 func TestMain(m *testing.M) { testproc.Main(m) }
 
+func everyEngine(t *testing.T, test func(t *testing.T, engine driver.Engine)) {
+	withEngines(t, test, driver.Kernel, driver.Snapshot, driver.GDB)
+}
+
+// bothEngines is for the two engines that stop threads.
 func bothEngines(t *testing.T, test func(t *testing.T, engine driver.Engine)) {
-	for _, engine := range []driver.Engine{driver.Snapshot, driver.GDB} {
-		t.Run(string(engine), func(t *testing.T) { test(t, engine) })
+	withEngines(t, test, driver.Snapshot, driver.GDB)
+}
+
+func withEngines(t *testing.T, test func(t *testing.T, engine driver.Engine), engines ...driver.Engine) {
+	for _, engine := range engines {
+		t.Run(string(engine), func(t *testing.T) {
+			if engine == driver.Kernel {
+				testproc.SkipIfShort(t, "root")
+			}
+			test(t, engine)
+		})
 	}
 }
 
@@ -163,10 +177,17 @@ func (r *running) await(n int, pattern string) {
 }
 
 // awaitStops waits for n more stops. Rounds are no measure of those: one slow stop serves for many.
+// For the kernel engine, which stops nothing, it waits for rounds.
 func (r *running) awaitStops(n int) {
 	r.t.Helper()
-	n += r.Info().Pause.Stops
-	testproc.Eventually(r.t, "threads are stopped", func() bool { return r.Info().Pause.Stops >= n })
+	count := func() int {
+		if info := r.Info(); info.Engine == "kernel" {
+			return info.Rounds
+		}
+		return r.Info().Pause.Stops
+	}
+	n += count()
+	testproc.Eventually(r.t, "threads are stopped", func() bool { return count() >= n })
 }
 
 // wait waits for the run to end by itself, without an error.

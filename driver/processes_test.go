@@ -12,7 +12,7 @@ import (
 )
 
 func TestSeveralProcesses(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		// Both programs lie at the same address.
 		one := testproc.Start(t, build(t, "split.c", "-no-pie"))
 		other := testproc.Start(t, build(t, "shapes.c", "-no-pie"), "bare")
@@ -26,7 +26,7 @@ func TestSeveralProcesses(t *testing.T) {
 }
 
 func TestChildrenAndExec(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
 		o := brisk(p, engine, 0)
 		o.Children = true

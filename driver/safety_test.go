@@ -25,16 +25,16 @@ func assertUndisturbed(t *testing.T, p *testproc.Process) {
 }
 
 func TestSignalsArriveOnce(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		jobs := []string{"sigwait", "usr1", "sigint"}
-		if engine == driver.Snapshot {
+		if engine != driver.GDB {
 			jobs = append(jobs, "trap")
 		}
 		p := start(t, "victim.c", jobs...)
 		o := brisk(p, engine, 0)
 		o.Rate = 1000
 		r := begin(t, o)
-		r.awaitStops(map[driver.Engine]int{driver.Snapshot: 3000, driver.GDB: 200}[engine])
+		r.awaitStops(map[driver.Engine]int{driver.Kernel: 500, driver.Snapshot: 3000, driver.GDB: 200}[engine])
 		r.stop().matching("^(usr1|sigint|trap)").expect(t, 0.99, threadRoot)
 		assertUndisturbed(t, p)
 		if continued := p.Counts()["continued"]; continued != 0 {
@@ -71,10 +71,10 @@ func TestRunCancelledWhileGDBAttaches(t *testing.T) {
 }
 
 func TestChurn(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "threads", "forks", "dlopens")
 		r := begin(t, brisk(p, engine, 0))
-		r.awaitStops(map[driver.Engine]int{driver.Snapshot: 600, driver.GDB: 30}[engine])
+		r.awaitStops(map[driver.Engine]int{driver.Kernel: 300, driver.Snapshot: 600, driver.GDB: 30}[engine])
 		r.await(10, threadRoot+"(threads|forks|dlopens)")
 		got := r.stop()
 		assertUndisturbed(t, p)
@@ -85,7 +85,7 @@ func TestChurn(t *testing.T) {
 }
 
 func TestStoppedProcessStaysStopped(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin", "epoll-alloca")
 		testproc.Eventually(t, "it works", func() bool { return p.Counts()["work"] > 0 })
 		_ = syscall.Kill(p.PID, syscall.SIGSTOP)
@@ -103,7 +103,7 @@ func TestStoppedProcessStaysStopped(t *testing.T) {
 }
 
 func TestProcessStoppedDuringTheRun(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin", "epoll")
 		r := begin(t, brisk(p, engine, 0))
 		for range 2 {
@@ -140,7 +140,7 @@ func TestAttachedGDBDiesOrHangs(t *testing.T) {
 }
 
 func TestHoldLetsGo(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin", "usr1")
 		r := begin(t, brisk(p, engine, 0))
 		r.await(5, ";spin")
@@ -158,7 +158,7 @@ func TestHoldLetsGo(t *testing.T) {
 }
 
 func TestSlowConsumerHoldsNoThread(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin")
 		sampler, err := driver.Open(brisk(p, engine, 30))
 		if err != nil {
@@ -178,7 +178,7 @@ func TestSlowConsumerHoldsNoThread(t *testing.T) {
 }
 
 func TestProcessExitsMidRun(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
 		p.Ends()
 		p.Ask("run " + plugin(t, "alpha"))
@@ -192,7 +192,7 @@ func TestProcessExitsMidRun(t *testing.T) {
 }
 
 func TestReusedPIDIsAnotherProcess(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		first := exec.Command("sleep", "600")
 		if err := first.Start(); err != nil {
 			t.Fatal(err)

@@ -30,7 +30,7 @@ func TestHardStacksAreWhole(t *testing.T) {
 		"bare":      threadRoot + `calls_bare;bare;rest`,
 		"smashed":   `\[truncated\];smashed;smash;rest`,
 	}
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		for _, suffix := range []string{"", "-asleep"} {
 			var args []string
 			for name := range shapes {
@@ -55,7 +55,7 @@ func TestInlinedFramesHaveTheirOwnLines(t *testing.T) {
 		t.Fatal(err)
 	}
 	lines := strings.Split(string(source), "\n")
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		got := sample(t, brisk(start(t, "shapes.c", "inlined-asleep"), engine, 1)).matching("^inlined")
 		for i, f := range got.samples[0].Stack.Frames()[3:6] {
 			if !strings.HasSuffix(lines[f.Line-1], "the line of "+f.Name) || filepath.Base(f.File) != "shapes.c" || f.Inlined != (i > 0) || len(f.BuildID) != 40 {
@@ -66,7 +66,7 @@ func TestInlinedFramesHaveTheirOwnLines(t *testing.T) {
 }
 
 func TestDeepRecursionKeepsRootAndLeaf(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		got := sample(t, brisk(start(t, "shapes.c", "deep"), engine, 1)).matching("^deep")
 		got.expect(t, 1, "^deep: "+threadRoot+`deep;(recurse;)+\[frames omitted\];(recurse;)+rest`)
 		if depth := got.samples[0].Stack.Depth(); depth != 1025 {
@@ -76,7 +76,7 @@ func TestDeepRecursionKeepsRootAndLeaf(t *testing.T) {
 }
 
 func TestThreadStuckInVforkHoldsNothingUp(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "shapes.c", "vforked", "alloca")
 		awaitStates(t, p.PID, "D")
 		got := sample(t, brisk(p, engine, 20))
@@ -88,7 +88,7 @@ func TestThreadStuckInVforkHoldsNothingUp(t *testing.T) {
 }
 
 func TestMainThreadHasExited(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "shapes.c", "inlined", "alloca-asleep", "main-exits")
 		awaitStates(t, p.PID, "^Z")
 		got := sample(t, brisk(p, engine, 5))
@@ -99,7 +99,7 @@ func TestMainThreadHasExited(t *testing.T) {
 }
 
 func TestJITFramesAreNamedFromThePerfMap(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "shapes.c", "jit")
 		defer os.Remove(fmt.Sprintf("/tmp/perf-%d.map", p.PID))
 		sample(t, brisk(p, engine, 5)).matching("^jit").expect(t, 1, "^jit: "+threadRoot+"jit;jit outer;jit inner;rest")
@@ -107,7 +107,7 @@ func TestJITFramesAreNamedFromThePerfMap(t *testing.T) {
 }
 
 func TestCodeThatIsMappedTwice(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "shapes.c", "remapped")
 		sample(t, brisk(p, engine, 5)).matching("^remapped").expect(t, 1, "^remapped: "+threadRoot+"remapped;relay;rest")
 	})
@@ -115,7 +115,7 @@ func TestCodeThatIsMappedTwice(t *testing.T) {
 
 func TestMuslWithoutCFI(t *testing.T) {
 	const libc, thread = `(\[libc.so\];?)+`, `^\w+: \[libc.so\];\[libc.so\];start;`
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := testproc.Start(t, testproc.BuildWith(t, "musl-gcc", testproc.Source("shapes.c")), "mixed", "realigned-asleep", "signalled-asleep")
 		r := begin(t, brisk(p, engine, 0))
 		r.awaitStops(100)
@@ -154,7 +154,7 @@ func TestLanguagesAndBuilds(t *testing.T) {
 		{name: "musl", compiler: "musl-gcc", source: "split.c", flags: []string{"-static"}, want: `: _start;libc_start_main_stage2;main;`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			bothEngines(t, func(t *testing.T, engine driver.Engine) {
+			everyEngine(t, func(t *testing.T, engine driver.Engine) {
 				p := testproc.Start(t, testproc.BuildWith(t, c.compiler, testproc.Source(c.source), c.flags...))
 				o := brisk(p, engine, 60)
 				o.Selection.State = stacks.Running
@@ -169,7 +169,7 @@ func TestUnnamedFramesHaveTheirFunctionsStart(t *testing.T) {
 	stripped := filepath.Join(t.TempDir(), "stripped")
 	command(t, "strip", "-o", stripped, named)
 	symbols := command(t, "nm", named)
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		got := sample(t, brisk(testproc.Start(t, stripped, "alloca-asleep"), engine, 1))
 		for i, f := range got.matching("^alloca").samples[0].Stack.Frames()[2:5] {
 			if want := fmt.Sprintf("%016x T %s\n", f.Offset, []string{"start", "with_alloca", "rest"}[i]); !strings.Contains(symbols, want) || f.Name != "" {

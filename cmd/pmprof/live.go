@@ -56,7 +56,7 @@ func sampleInto(sampling *samplingFlags, options *pipeline.Options) error {
 
 // watchMemory ends a live run that takes more than the limit, whether gdb or a rule is the cause.
 func watchMemory(limit pipeline.MemoryLimit, sampler *driver.Sampler, cancel context.CancelCauseFunc, interruptRule func(error)) *pipeline.MemoryWatch {
-	return limit.Watch(sampler.Helpers, func(cause error) {
+	return limit.Watch(sampler, func(cause error) {
 		cancel(errors.New("memory ran out"))
 		sampler.Abandon()
 		interruptRule(cause)

@@ -17,7 +17,7 @@ import (
 	"pmprof/internal/testproc"
 )
 
-var engines = []string{"snapshot", "gdb"}
+var engines = []string{"kernel", "snapshot", "gdb"}
 
 func startTarget(t *testing.T, source string, args ...string) (*testproc.Process, string) {
 	t.Helper()
@@ -85,10 +85,10 @@ func processState(pid int) string {
 
 func TestRecordAndDump(t *testing.T) {
 	_, pid := startTarget(t, "split.c", "3")
-	expectRun(t, run(t, "record", "-p", pid, "-n", "50", "--threads"), 0, `^(\S.*;.* \d+\n)+$`,
+	expectRun(t, run(t, "record", "-p", pid, "-n", "50", "--threads", "--engine", "snapshot"), 0, `^(\S.*;.* \d+\n)+$`,
 		`^pmprof: 50 rounds in .* Hz\), 200 samples, 0 incomplete; snapshot engine; .*\npmprof: \d+ stops: median .*, max .*% of its time`)
 	expectRun(t, run(t, "record", "-p", pid, "-d", "0.3", "--engine", "gdb", "--lines"), 0, `;main.*split.c:\d+`, `gdb engine; ended because the time was up`)
-	expectRun(t, run(t, "dump", "-p", pid), 0, `^1 thread, runn\w+: split(?s:.*)3 threads, idle: sleeper `, `1 round, 4 samples`)
+	expectRun(t, run(t, "dump", "-p", pid), 0, `^1 thread, [\w ]+: split(?s:.*)3 threads, idle: sleeper `, `1 round, 4 samples`)
 	expectRun(t, run(t, "record", "-p", pid, "-n", "2", "--thread-name", "nobody"), 0, `^$`, `the profile is empty: no thread was selected`)
 }
 
@@ -183,7 +183,7 @@ func TestOrdinaryUserWithADeletedLibrary(t *testing.T) {
 	p.Line()
 	p.Ask("run " + library)
 	_, _ = os.Remove(library), os.Remove(program)
-	for _, engine := range engines {
+	for _, engine := range []string{"auto", "gdb"} {
 		got := runCommand(t, asNobody(testproc.Pmprof(t), "record", "-p", strconv.Itoa(p.PID), "-n", "5", "--engine", engine))
 		expectRun(t, got, 0, `;guest;visit;enter;alpha \d+\n`, ` 0 incomplete`)
 	}

@@ -72,7 +72,7 @@ func (r *breakpointRun) watch(interruptRule func(error)) (target trace.Target, d
 	target, stopProgress := r.target, func() {}
 	target.Started = func(gdbPID int, info func() stacks.Info) {
 		stopProgress = message.ShowLine(func() string { return message.HitProgress(info()) })
-		r.memory = r.maxMemory.Watch(func() []int { return []int{gdbPID} }, func(cause error) {
+		r.memory = r.maxMemory.Watch(pipeline.OneHelper(gdbPID), func(cause error) {
 			r.cancel(errors.New("memory ran out")) // gdb is not killed: it must remove its breakpoints
 			if interruptRule != nil {
 				interruptRule(cause)

@@ -107,7 +107,7 @@ func (d *Diff) readSide(in formats.Inputs, s *Stages) (*diff.Side, error) {
 	side := &diff.Side{Name: in[0].Name()}
 	s.Begin(in.Info)
 	rules := Stages{rules: s.rules} // the watch may outlive this side, and s gets new rules for the next
-	memory := d.MaxMemory.Watch(noHelpers, rules.Interrupt)
+	memory := d.MaxMemory.Watch(nil, rules.Interrupt)
 	defer memory.Stop()
 	_, err := in.Read(func(round stacks.Round) error {
 		_ = d.Selection.Apply(&round) // it never fails

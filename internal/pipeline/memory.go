@@ -72,9 +72,26 @@ func (w *MemoryWatch) Err() error {
 	return nil
 }
 
-// Watch calls exceeded when pmprof and its helpers take more than the size. It calls it again only
-// if they go on growing, since what was sampled must still be written.
-func (s MemoryLimit) Watch(helpers func() []int, exceeded func(cause error)) *MemoryWatch {
+// Outside is what takes memory for pmprof beyond its own process.
+type Outside interface {
+	// Helpers returns the pids of the processes that work for it.
+	Helpers() []int
+	// KernelMemory returns the bytes that the kernel holds for it.
+	KernelMemory() int64
+}
+
+// OneHelper is the Outside of a run that has only the process with this pid.
+type OneHelper int
+
+// Helpers implements Outside.
+func (pid OneHelper) Helpers() []int { return []int{int(pid)} }
+
+// KernelMemory implements Outside.
+func (OneHelper) KernelMemory() int64 { return 0 }
+
+// Watch calls exceeded when pmprof and what is outside it, unless that is nil, take more than the size. It
+// calls it again only if they go on growing, since what was sampled must still be written.
+func (s MemoryLimit) Watch(outside Outside, exceeded func(cause error)) *MemoryWatch {
 	s = cmp.Or(s, DefaultMemoryLimit)
 	debug.SetMemoryLimit(int64(s) / 4 * 3) // so that garbage alone does not end a run
 	cause := fmt.Errorf("the run took more than %s of memory (--max-memory)", &s)
@@ -82,10 +99,7 @@ func (s MemoryLimit) Watch(helpers func() []int, exceeded func(cause error)) *Me
 	w := &MemoryWatch{Stop: stop}
 	go func() {
 		for limit := int64(s); ctx.Err() == nil; {
-			used := privateMemory(os.Getpid())
-			for _, pid := range helpers() {
-				used += privateMemory(pid)
-			}
+			used := usedMemory(outside)
 			if used > limit {
 				limit = used + int64(s)/4
 				w.cause.Store(&cause)
@@ -96,6 +110,17 @@ func (s MemoryLimit) Watch(helpers func() []int, exceeded func(cause error)) *Me
 		}
 	}()
 	return w
+}
+
+func usedMemory(outside Outside) int64 {
+	used := privateMemory(os.Getpid())
+	if outside == nil {
+		return used
+	}
+	for _, pid := range outside.Helpers() {
+		used += privateMemory(pid)
+	}
+	return used + outside.KernelMemory()
 }
 
 // privateMemory leaves out mapped files, which the kernel can drop when it needs the room.

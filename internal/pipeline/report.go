@@ -41,12 +41,10 @@ func Report(files Files, options Options) error {
 	}
 	known := w.clip(in.Info(), in)
 	p.Begin(func() stacks.Info { return known })
-	memory := files.MaxMemory.Watch(noHelpers, p.Interrupt)
+	memory := files.MaxMemory.Watch(nil, p.Interrupt)
 	defer memory.Stop()
 	return replay(in, w, files.Selection, p, memory)
 }
-
-func noHelpers() []int { return nil }
 
 // openInputs opens files, which must have the captures that the stages need.
 func (s *Stages) openInputs(paths []string) (formats.Inputs, error) {
