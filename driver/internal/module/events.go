@@ -30,7 +30,9 @@ func (s *Space) Replace() {
 func (s *Space) Map(code proc.Mapping, relative int) {
 	added := s.code([]proc.Mapping{code})[0]
 	if added.Module == nil && code.Inode != 0 && !proc.Alive(s.TID) {
-		added = s.library.NewSpace(relative).code([]proc.Mapping{code})[0]
+		other := s.library.NewSpace(relative)
+		defer other.Close()
+		added = other.code([]proc.Mapping{code})[0]
 	}
 	mappings := []*Mapping{added}
 	for _, m := range s.mappings {
