@@ -66,7 +66,7 @@ func TestSleepersAreNotStopped(t *testing.T) {
 		job    string
 		// The gdb engine's attach and detach stop every thread too.
 		stops, interrupted int
-	}{{driver.Snapshot, "epoll", 0, 0}, {driver.Snapshot, "epoll-alloca", 0, 0}, {driver.GDB, "epoll", 1, 3}} {
+	}{{driver.Kernel, "epoll-alloca", 0, 0}, {driver.Snapshot, "epoll", 0, 0}, {driver.GDB, "epoll", 1, 3}} {
 		t.Run(string(c.engine)+" "+c.job, func(t *testing.T) {
 			p := start(t, "victim.c", c.job)
 			awaitStates(t, p.PID, "^SS$")

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -19,7 +20,7 @@ import (
 
 var (
 	faultScale = flag.Bool("kills", false, "make 200 kills under the gdb engine and 1,000 under the snapshot engine")
-	soakTime   = flag.Duration("soak", 5*time.Second, "how long TestSoak mixes faults")
+	soakTime   = flag.Duration("soak", time.Second, "how long TestSoak mixes faults; each comes at least once")
 )
 
 func childrenOf(pid int) (children []int) {
@@ -97,8 +98,8 @@ var faults = map[string]func(c *campaign, s strike){
 	},
 }
 
-func newCampaign(t *testing.T, engine string, jobs ...string) *campaign {
-	victim, _ := startTarget(t, "victim.c", jobs...)
+func newCampaign(t *testing.T, engine, flag string, jobs ...string) *campaign {
+	victim := testproc.Start(t, testproc.Build(t, testproc.Source("victim.c"), flag), jobs...)
 	c := &campaign{t, rand.New(rand.NewPCG(7, 8)), engine, victim, victim.Counts(), map[string]int{}}
 	t.Cleanup(func() { t.Logf("%s engine: %v; the process counted %v", engine, c.tally, c.seen) })
 	return c
@@ -121,8 +122,10 @@ func (c *campaign) run(fault string) {
 		t.Fatal(err)
 	}
 	defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
-	// One fault in five comes at any time; the others wait until a thread is traced.
-	if c.random.IntN(5) > 0 {
+	// One fault in five comes at any time; the others wait until a thread is traced, or sampled.
+	if late := c.random.IntN(5) > 0; late && c.engine == "kernel" {
+		<-first.seen
+	} else if late {
 		testproc.Eventually(t, "a thread is traced", func() bool { return testproc.Harm(c.victim.PID) != nil })
 	}
 	c.pause(300 * time.Millisecond)
@@ -159,10 +162,10 @@ func (c *campaign) check(fault string) {
 	counts := testproc.ParseCounts(c.victim.Ask("settle"))
 	c.tally[fault]++
 	gdbKilled := c.engine == "gdb" && (strings.Contains(fault, "gdb") || fault == "kill both")
-	for _, harm := range []string{"lost", "stray", "failed", "continued"} {
+	for _, harm := range []string{"lost", "stray", "failed", "continued", "interrupted"} {
 		more := counts[harm] - c.seen[harm]
 		switch {
-		case more == 0, harm == "continued" && (c.engine == "gdb" || fault == "stop the process"):
+		case more == 0, (harm == "continued" || harm == "interrupted") && (c.engine == "gdb" || fault == "stop the process"):
 		case gdbKilled && harm != "stray":
 			c.tally[harm+" with gdb"] += more
 		default:
@@ -175,14 +178,14 @@ func (c *campaign) check(fault string) {
 }
 
 func TestKillsUnderTheGDBEngine(t *testing.T) {
-	c := newCampaign(t, "gdb", "spin", "spin", "sigwait", "epoll")
+	c := newCampaign(t, "gdb", "-O2", "spin", "spin", "sigwait", "epoll")
 	for i := range map[bool]int{false: 10, true: 200}[*faultScale] {
 		c.run([]string{"kill pmprof", "kill gdb"}[i%2])
 	}
 }
 
 func TestKillsUnderTheSnapshotEngine(t *testing.T) {
-	c := newCampaign(t, "snapshot", "usr1", "trap", "sigwait")
+	c := newCampaign(t, "snapshot", "-O2", "usr1", "trap", "sigwait")
 	for range map[bool]int{false: 15, true: 1000}[*faultScale] {
 		c.run("kill both")
 	}
@@ -190,13 +193,25 @@ func TestKillsUnderTheSnapshotEngine(t *testing.T) {
 
 func TestSoak(t *testing.T) {
 	storm := []string{"usr1", "sigint", "sigwait", "threads", "forks", "dlopens", "epoll"}
-	for engine, jobs := range map[string][]string{"snapshot": append(storm, "trap"), "gdb": storm} {
-		t.Run(engine, func(t *testing.T) {
+	for name, victim := range map[string]struct {
+		engine, flag string
+		jobs         []string
+	}{
+		"kernel":         {"kernel", "-O2", append(storm, "trap", "sandboxed")},
+		"snapshot":       {"snapshot", "-O2", append(storm, "trap")},
+		"sandboxed":      {"snapshot", "-O2", []string{"sandboxed", "sandboxed", "usr1"}},
+		"frame pointers": {"snapshot", "-fno-omit-frame-pointer", []string{"usr1", "epoll", "epoll-alloca", "sigwait"}},
+		"gdb":            {"gdb", "-O2", storm},
+	} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := newCampaign(t, engine, jobs...)
+			c := newCampaign(t, victim.engine, victim.flag, victim.jobs...)
 			for end := time.Now().Add(*soakTime); time.Now().Before(end); {
 				for fault := range faults {
-					c.run(fault)
+					// Such a filter kills a process for anybody's stop.
+					if fault != "stop the process" || !slices.Contains(victim.jobs, "sandboxed") {
+						c.run(fault)
+					}
 				}
 			}
 		})

@@ -47,7 +47,13 @@ func (b *background) result() result {
 // startSampling returns once a rule has seen a sample.
 func startSampling(t *testing.T, args ...string) *background {
 	t.Helper()
-	b := &background{Cmd: exec.Command(testproc.Pmprof(t), append([]string{"record", "-s", firstSampleRule(t)}, args...)...)}
+	return startInBackground(t, exec.Command(testproc.Pmprof(t), append([]string{"record", "-s", firstSampleRule(t)}, args...)...))
+}
+
+// startInBackground returns once the command has written to stderr.
+func startInBackground(t *testing.T, cmd *exec.Cmd) *background {
+	t.Helper()
+	b := &background{Cmd: cmd}
 	b.Stdout = &b.stdout
 	first := &firstWrite{Buffer: &b.stderr, seen: make(chan struct{})}
 	if b.Stderr = first; b.Start() != nil {

@@ -25,6 +25,17 @@ func expectComplete(t *testing.T, got result) {
 	}
 }
 
+// expectQuietDump dumps an idle server under the snapshot engine. Debian builds some with frame pointers.
+func expectQuietDump(t *testing.T, pid int) {
+	t.Helper()
+	var got result
+	testproc.Eventually(t, "a dump finds every process asleep", func() bool {
+		got = run(t, "dump", "-p", strconv.Itoa(pid), "--children", "--engine", "snapshot", "-f", "folded", "--off-cpu")
+		return strings.Contains(got.stderr, fmt.Sprintf(" %d samples", 1+len(childrenOf(pid))))
+	})
+	expectRun(t, got, 0, `epoll_wait`, ` 0 incomplete(?s:.*)no thread was stopped`)
+}
+
 // openFolder is a folder that any user may write to.
 func openFolder(t *testing.T) string {
 	folder, err := os.MkdirTemp("", "pmprof-test-")
@@ -62,6 +73,7 @@ func TestNginxWithItsWorkers(t *testing.T) {
 		return string(body) == "hello"
 	}
 	testproc.Eventually(t, "nginx answers", func() bool { return get() && len(childrenOf(master.PID)) == 3 })
+	expectQuietDump(t, master.PID)
 	for _, engine := range engines {
 		done := make(chan result)
 		go func() {
@@ -102,6 +114,7 @@ func TestPostgreSQLUnderPgbench(t *testing.T) {
 	defer func() { _ = asNobody(bin+"pg_ctl", "stop", "-m", "immediate", "-D", folder+"/data").Run() }()
 	server.Ends()
 	testproc.Eventually(t, "PostgreSQL answers", func() bool { return client("pg_isready").Run() == nil })
+	expectQuietDump(t, server.PID)
 	expectRun(t, runCommand(t, client("pgbench", "-i", "postgres")), 0, ``, ``)
 
 	b := startSampling(t, "-p", strconv.Itoa(server.PID), "--children")

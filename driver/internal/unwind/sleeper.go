@@ -41,8 +41,8 @@ func (w *Walk) findFramePointer() {
 
 // searchFrameRecord serves a function whose frame varies in size, as with alloca. Such a frame can hold
 // stale records from earlier calls, and the outer frames' records look just as good. So the lowest record
-// that leads to the root is taken only if it was made by a direct call of this very function, and every
-// other record that could be this function's is a later link of the same chain.
+// that leads to the root is taken only if it was made by a direct call of this very function, the chain of
+// calls bears it out, and no record outside that chain could be this function's.
 func (w *Walk) searchFrameRecord(function uint64) {
 	var best *Walk
 	candidates := 0
@@ -72,6 +72,8 @@ func (w *Walk) searchFrameRecord(function uint64) {
 			return
 		case candidates > maxCandidates, trial.End == Complete && (best != nil || target == 0):
 			return
+		case trial.End == Complete && !trial.callsMatch(len(w.Frames)):
+			return
 		case trial.End == Complete:
 			best = &trial
 		}
@@ -79,6 +81,21 @@ func (w *Walk) searchFrameRecord(function uint64) {
 	if best != nil {
 		*w = *best
 	}
+}
+
+// callsMatch says whether each frame from an index on has directly called the function below it. A call through
+// a pointer could have entered the sleeper's function instead, and then the frames below it are stale. The
+// two with which libc starts a thread are no such doubt, since they are made only once.
+func (w *Walk) callsMatch(from int) bool {
+	const startingCalls = 2
+	doubtful := 0
+	for i := from; i < len(w.Frames); i++ {
+		callee := w.Frames[i-1].PC
+		if target, _ := callBefore(w.code, w.Frames[i].Address); target != callee.Address-w.code.Place(callee).IntoFunction {
+			doubtful++
+		}
+	}
+	return doubtful <= startingCalls
 }
 
 // recordAt says whether the words at an address could be a frame record. target is where the call that

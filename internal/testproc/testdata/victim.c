@@ -5,6 +5,8 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -12,6 +14,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -89,6 +93,22 @@ static void epoll_forever(void) {
 		if (epoll_wait(epoll, &event, 1, -1) < 0) interrupted++;
 }
 
+// Sleeps in a sandbox that kills the process for restart_syscall. The filter is this thread's alone.
+static void sandboxed(void) {
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_restart_syscall, 0, 1),
+		BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
+		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+	};
+	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+	if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules})) exit(1);
+	for (;; WORKED) {
+		for (volatile int i = 0; i < 1000000; i++) {}
+		if (usleep(5000) && errno != EINTR) failed++;
+	}
+}
+
 static int ends[2];
 
 static void *drain(void *unused) {
@@ -117,7 +137,7 @@ static struct job {
 } jobs[] = {
 	{"usr1", usr1}, {"sigint", sigint}, {"trap", trap}, {"spin", spin}, {"sigwait", await_sigint},
 	{"threads", threads}, {"forks", forks}, {"dlopens", dlopens}, {"pipes", pipes},
-	{"epoll", epoll_forever}, {"epoll-alloca", epoll_alloca}, {0},
+	{"epoll", epoll_forever}, {"epoll-alloca", epoll_alloca}, {"sandboxed", sandboxed}, {0},
 };
 
 static pthread_barrier_t started;

@@ -33,18 +33,17 @@ func (e *Engine) readSleeper(th *thread, sleep *proc.Sleep) bool {
 		return true
 	}
 	th.partial = addresses
-	// In a sandbox, a stop would make a timeout start over.
-	th.learnSandbox()
-	if th.sandboxed || !sleep.SurvivesStop() {
+	if th.wouldNoticeStop(sleep) {
 		e.Meter.Note("some stacks of sleeping threads are truncated, because finishing them takes a stop that the thread would notice; --engine kernel needs none")
 		th.giveUp()
 	}
 	return true
 }
 
-func (th *thread) learnSandbox() {
-	if !th.sandboxed {
-		status, _ := proc.ReadStatus(th.TID)
-		th.sandboxed = status.Sandboxed
-	}
+// wouldNoticeStop says whether a stop would make a sleeper's call fail, or in a sandbox start its timeout
+// over. A thread that is stopped already has left its call.
+func (th *thread) wouldNoticeStop(sleep *proc.Sleep) bool {
+	status, _ := proc.ReadStatus(th.TID)
+	th.sandboxed = th.sandboxed || status.Sandboxed
+	return status.State != 'T' && (th.sandboxed || !sleep.SurvivesStop())
 }

@@ -1,0 +1,186 @@
+package driver_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"pmprof/driver"
+	"pmprof/internal/testproc"
+	"pmprof/stacks"
+)
+
+func (p profile) in(activity stacks.Activity) profile {
+	p.samples = slices.DeleteFunc(slices.Clone(p.samples), func(s stacks.Sample) bool { return s.Activity != activity })
+	return p
+}
+
+// measure samples handover.c for so many rounds, and returns them with the shares that it measured meanwhile.
+func measure(t *testing.T, rounds int, args ...string) (got profile, truth func(name string) float64) {
+	t.Helper()
+	testproc.SkipIfShort(t, "root")
+	p := start(t, "handover.c", args...)
+	o := brisk(p, driver.Kernel, rounds)
+	o.Rate, o.Children = 500, true
+	r := begin(t, o)
+	testproc.Eventually(t, "the run has begun", func() bool { return !r.Info().Start.IsZero() })
+	p.Ask("")
+	testproc.Eventually(t, "the run has ended", func() bool { return r.Info().Ended != "" })
+	thousandths := testproc.ParseCounts(p.Ask(""))
+	return r.wait(), func(name string) float64 { return float64(thousandths[name]) / 1000 }
+}
+
+// The tolerance is over three standard deviations of 1,500 samples.
+func TestKernelSharesOfThreadsThatHandOver(t *testing.T) {
+	for _, args := range []string{"60 0 1", "60 0 0", "600 -1 -1"} {
+		t.Run(args, func(t *testing.T) {
+			got, truth := measure(t, 1500, strings.Fields("pair "+args)...)
+			server := got.matching("^measured")
+			near(t, "the share on a CPU", float64(len(server.in(stacks.OnCPU).samples))/1500, truth("cpu"), 0.04)
+			near(t, "the share of parse", server.share(";parse"), truth("parse"), 0.06)
+			server.expect(t, 0.999, `^measured: [^\[]|\[libc`)
+			if len(server.samples) != 1500 {
+				t.Errorf("it is in %d of 1500 rounds", len(server.samples))
+			}
+		})
+	}
+}
+
+func TestKernelSharesOfThreadsThatWaitForACPU(t *testing.T) {
+	got, truth := measure(t, 500, "crowd", "8")
+	busy := got.matching("^measured")
+	near(t, "the share on a CPU", float64(len(busy.in(stacks.OnCPU).samples))/500, truth("cpu"), 0.04)
+	near(t, "the share that waits for one", float64(len(busy.in(stacks.Runnable).samples))/500, 1-truth("cpu"), 0.04)
+}
+
+func TestKernelSharesOfWhatLivesForAMillisecond(t *testing.T) {
+	for _, kind := range []string{"threads", "processes"} {
+		t.Run(kind, func(t *testing.T) {
+			got, truth := measure(t, 1000, kind)
+			near(t, "the share of parse", float64(got.count(";parse"))/1000, truth("parse"), 0.08)
+			got.expect(t, 0.99, `: [^\[]|: \[(libc|exiting)`)
+		})
+	}
+}
+
+func TestKernelNamesProgramsThatHaveExited(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	p := testproc.StartCommand(t, exec.Command("sh", "-c", `while :; do "$0" threads </dev/null >/dev/null; done`, build(t, "handover.c")))
+	o := brisk(p, driver.Kernel, 0)
+	o.Children, o.Rate = true, 20
+	r := begin(t, o)
+	r.await(3, `^handover: .*(_dl_start|;main|ld-linux)`)
+	r.stop().expect(t, 0.9, `: [^\[]|: \[(dash|libc|ld-linux|exiting|exec)`)
+}
+
+func TestActivities(t *testing.T) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
+		p := start(t, "shapes.c", "vforked", "inlined")
+		awaitStates(t, p.PID, "^SDR$")
+		got := sample(t, brisk(p, engine, 10))
+		if got.in(stacks.Sleeping).count("^shapes") < 9 || got.in(stacks.Uninterruptible).count("^vforked") != 10 {
+			t.Errorf("samples:\n%v", got)
+		}
+		if running := got.in(stacks.OnCPU).count("^inlined") + got.in(stacks.Runnable).count("^inlined"); engine != driver.GDB && running < 9 {
+			t.Errorf("it runs in %d rounds", running)
+		}
+		stopped := start(t, "split.c")
+		_ = syscall.Kill(stopped.PID, syscall.SIGSTOP)
+		awaitStates(t, stopped.PID, "^T$")
+		if got := sample(t, brisk(stopped, engine, 3)); len(got.in(stacks.Stopped).samples) != 3 {
+			t.Errorf("samples: %+v", got.samples)
+		}
+		_ = syscall.Kill(stopped.PID, syscall.SIGCONT)
+	})
+}
+
+func TestKernelFramesOfRunningAndSleepingThreads(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	got := sample(t, brisk(startHazard(t, "-O2", "restless"), driver.Kernel, 100))
+	for activity, want := range map[stacks.Activity]string{stacks.OnCPU: "vfs_read;.*random", stacks.Sleeping: "vfs_read;.*pipe_read"} {
+		if !slices.ContainsFunc(got.in(activity).samples, func(s stacks.Sample) bool {
+			return s.Kernel != nil && s.Kernel.Leaf().Kernel && !s.Stack.Leaf().Kernel &&
+				regexp.MustCompile(want).MatchString(text(stacks.Sample{Thread: s.Thread, Stack: s.Kernel}))
+		}) {
+			t.Errorf("no %s sample has %s", activity, want)
+		}
+	}
+}
+
+func TestKernelEngineWorksBesideATracer(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	p := start(t, "split.c")
+	tracer := testproc.StartCommand(t, exec.Command("strace", "-qq", "-o", os.DevNull, "-p", itoa(p.PID)))
+	tracer.Ends()
+	testproc.Eventually(t, "it is traced", func() bool { return testproc.Harm(p.PID) != nil })
+	got := sample(t, brisk(p, driver.Auto, 10))
+	if got.expect(t, 1, ";main"); got.info.Engine != "kernel" {
+		t.Errorf("the engine is %s", got.info.Engine)
+	}
+	_ = syscall.Kill(tracer.PID, syscall.SIGTERM)
+}
+
+// Among so many threads, a round looks only at those that the kernel says were woken.
+func TestKernelSeesOneOfManySleepersMove(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	host, crowd := start(t, "host.c"), start(t, "split.c", "1000")
+	o := brisk(host, driver.Kernel, 0)
+	o.PIDs = append(o.PIDs, crowd.PID)
+	o.Rate = 20
+	sampler, err := driver.Open(o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer sampler.Close()
+	done := fmt.Errorf("done")
+	rounds, stoppedAt := 0, time.Duration(0)
+	err = sampler.Run(t.Context(), func(round stacks.Round) error {
+		got := profile{samples: round.Samples}
+		switch rounds++; {
+		case len(round.Samples) != 1002:
+			return fmt.Errorf("round %d has %d samples", rounds, len(round.Samples))
+		case rounds == 10:
+			_ = syscall.Kill(host.PID, syscall.SIGSTOP)
+			awaitStates(t, host.PID, "^T$")
+			stoppedAt = sampler.Info().Duration
+		case stoppedAt != 0 && round.Time > stoppedAt+200*time.Millisecond:
+			if got.in(stacks.Stopped).count("^host") != 1 {
+				return fmt.Errorf("it is not shown stopped: %+v", got.matching("^host").samples)
+			}
+			return done
+		}
+		return nil
+	})
+	if _ = syscall.Kill(host.PID, syscall.SIGCONT); err == nil || err.Error() != "done" {
+		t.Error(err)
+	}
+}
+
+func TestFollowCarriesOnThroughRestarts(t *testing.T) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
+		name := fmt.Sprintf("split-%d", os.Getpid())
+		program := install(t, build(t, "split.c"), t.TempDir()+"/"+name)
+		exited := make(chan int, 2)
+		r := begin(t, driver.Options{Follow: name, Engine: engine, Exited: func(p stacks.Process) { exited <- p.PID }})
+		for range 2 {
+			p := testproc.Start(t, program)
+			p.Ends()
+			testproc.Eventually(t, "it is sampled", func() bool {
+				return slices.ContainsFunc(r.soFar().matching(";main").samples, func(s stacks.Sample) bool { return s.Thread.PID == p.PID })
+			})
+			_ = syscall.Kill(p.PID, syscall.SIGKILL)
+			if pid := <-exited; pid != p.PID {
+				t.Errorf("%d is said to have exited, not %d", pid, p.PID)
+			}
+		}
+		if got := r.stop(); len(got.info.Processes) != 2 || got.samples[0].Thread.Title != program {
+			t.Errorf("%+v, %+v", got.info.Processes, got.samples[0].Thread)
+		}
+	})
+}
