@@ -28,12 +28,13 @@ func (e *Error) Error() string { return "gdb: " + e.Message }
 // goroutine.
 type Client struct {
 	done chan struct{}
+	// wake tells the writing goroutine that unsent has commands.
 	wake chan struct{}
 
 	mu      sync.Mutex
-	token   int
+	token   int // that of the latest command
 	unsent  []byte
-	waiting map[int]chan reply
+	waiting map[int]chan reply // by token
 }
 
 type reply struct {
@@ -101,6 +102,7 @@ func (p Pending) Wait(timeout time.Duration) (Record, error) {
 	case <-timer.C:
 		cause = ErrTimeout
 	}
+	// A select picks at random among the cases that are ready, so the reply may be there too.
 	select {
 	case r := <-p.reply:
 		return r.record, r.err
@@ -122,7 +124,7 @@ func (c *Client) write(w io.Writer) {
 		c.unsent = nil
 		c.mu.Unlock()
 		if _, err := w.Write(commands); err != nil {
-			return // the reader meets the same end, or the deadline does
+			return // whoever waits for a reply learns of this when gdb's output ends, or from its timeout
 		}
 	}
 }
@@ -130,7 +132,8 @@ func (c *Client) write(w io.Writer) {
 func (c *Client) read(r io.Reader, notify func(Record)) {
 	defer close(c.done)
 	var console strings.Builder
-	for lines := bufio.NewReaderSize(r, 1<<16); ; {
+	lines := bufio.NewReaderSize(r, 1<<16)
+	for {
 		line, err := lines.ReadString('\n')
 		if err != nil {
 			return
@@ -144,12 +147,12 @@ func (c *Client) read(r io.Reader, notify func(Record)) {
 			record.Text = console.String()
 			console.Reset()
 			c.answer(record, err)
-		case err != nil:
+		case err != nil: // the line is no record
 		case record.Kind == Console:
 			console.WriteString(record.Text)
 		default:
 			if record.Kind == Exec {
-				console.Reset() // it told of this event, and belongs to no command
+				console.Reset() // the text so far told of this event, and belongs to no command
 			}
 			if notify != nil {
 				notify(record)
@@ -158,6 +161,7 @@ func (c *Client) read(r io.Reader, notify func(Record)) {
 	}
 }
 
+// answer hands a reply to the command that has its token.
 func (c *Client) answer(record Record, err error) {
 	if err == nil && record.Class == "error" {
 		err = &Error{record.Str("msg")}

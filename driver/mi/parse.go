@@ -26,12 +26,13 @@ func Parse(line string) (Record, error) {
 	}
 	switch r.Kind {
 	case Console, Target, Log:
-		r.Text = p.text()
+		r.Text = p.quotedString()
 	case Result, Exec, Status, Notify:
-		if r.Class = p.word(); r.Class == "" {
+		r.Class = p.word()
+		if r.Class == "" {
 			p.fail("no class")
 		}
-		for p.skip(',') {
+		for p.accept(',') {
 			r.Items = append(r.Items, p.item(0))
 		}
 	default:
@@ -59,7 +60,8 @@ func (p *parser) fail(cause string) {
 	p.rest = ""
 }
 
-func (p *parser) skip(c byte) bool {
+// accept consumes the next byte if it is c, and reports whether it was.
+func (p *parser) accept(c byte) bool {
 	if p.rest == "" || p.rest[0] != c {
 		return false
 	}
@@ -69,52 +71,54 @@ func (p *parser) skip(c byte) bool {
 
 func (p *parser) word() string {
 	n := 0
-	for ; n < len(p.rest); n++ {
-		if c := p.rest[n]; c != '-' && c != '_' && (c|0x20 < 'a' || c|0x20 > 'z') && (c < '0' || c > '9') {
-			break
-		}
+	for n < len(p.rest) && isWordByte(p.rest[n]) {
+		n++
 	}
 	word := p.rest[:n]
 	p.rest = p.rest[n:]
 	return word
 }
 
-// item takes a key as optional everywhere: gdb breaks its own grammar for a breakpoint with
-// several locations, as in bkpt={number="1"},{number="1.1"}.
+func isWordByte(c byte) bool {
+	return c == '-' || c == '_' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+}
+
+// item reads a value with its key. The key is optional everywhere, since gdb breaks its own grammar
+// for a breakpoint with several locations, as in bkpt={number="1"},{number="1.1"}.
 func (p *parser) item(nesting int) Item {
 	item := Item{Key: p.word()}
-	if item.Key != "" && !p.skip('=') {
+	if item.Key != "" && !p.accept('=') {
 		p.fail("no = after a key")
 	}
 	switch {
 	case nesting > maxNesting:
 		p.fail("nested too deeply")
-	case p.skip('{'):
+	case p.accept('{'):
 		item.Items = p.items('}', nesting)
-	case p.skip('['):
+	case p.accept('['):
 		item.Items = p.items(']', nesting)
 	default:
-		item.Text = p.text()
+		item.Text = p.quotedString()
 	}
 	return item
 }
 
 func (p *parser) items(end byte, nesting int) []Item {
-	if p.skip(end) {
+	if p.accept(end) {
 		return nil
 	}
 	items := append(make([]Item, 0, 8), p.item(nesting+1))
-	for p.skip(',') {
+	for p.accept(',') {
 		items = append(items, p.item(nesting+1))
 	}
-	if !p.skip(end) {
+	if !p.accept(end) {
 		p.fail("no closing bracket")
 	}
 	return items
 }
 
-func (p *parser) text() string {
-	if !p.skip('"') {
+func (p *parser) quotedString() string {
+	if !p.accept('"') {
 		p.fail("no string")
 	}
 	var decoded []byte

@@ -22,15 +22,19 @@ type Writer struct {
 	// Reverse says that stacks arrive leaf first.
 	Reverse bool
 
-	threads map[[2]int]*thread
-	hidden  int
+	threads map[threadID]*thread
+	// hidden counts the calls that MinTime has hidden.
+	hidden int
 }
+
+type threadID struct{ pid, tid int }
 
 type thread struct {
 	*stacks.Thread
 	entries []entry
 }
 
+// entry is one traced call. Its call is nil if only its start was seen.
 type entry struct {
 	began time.Duration
 	leaf  *stacks.Frame
@@ -58,14 +62,14 @@ func (w *Writer) Add(round stacks.Round) {
 }
 
 func (w *Writer) thread(described *stacks.Thread) *thread {
-	key := [2]int{described.PID, described.TID}
+	key := threadID{described.PID, described.TID}
 	if w.threads == nil {
-		w.threads = map[[2]int]*thread{}
+		w.threads = map[threadID]*thread{}
 	}
 	if w.threads[key] == nil {
 		w.threads[key] = &thread{}
 	}
-	w.threads[key].Thread = described // its latest name
+	w.threads[key].Thread = described // a thread that was renamed is shown under its latest name
 	return w.threads[key]
 }
 
@@ -109,7 +113,7 @@ func (t *thread) write(out io.Writer, captures []stacks.Capture) {
 	const row = "%12s %12s %12s  %s\n"
 	fmt.Fprintln(out, stacks.Printable(fmt.Sprintf("thread %d (%s) of process %d (%s)", t.TID, t.Name, t.PID, t.Process)))
 	fmt.Fprintf(out, row, "START", "TIME", "OVERHEAD", "CALL")
-	var ends []time.Duration
+	var ends []time.Duration // of the calls that enclose the current one
 	for _, e := range t.entries {
 		for len(ends) > 0 && ends[len(ends)-1] <= e.began {
 			ends = ends[:len(ends)-1]

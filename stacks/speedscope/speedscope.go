@@ -21,13 +21,15 @@ type file struct {
 	Profiles []profile `json:"profiles"`
 }
 
+// shared is the list of frames that all profiles refer to.
 type shared struct {
-	Frames  []frame `json:"frames"`
+	Frames []frame `json:"frames"`
+	// byLabel and byStack hold the places in Frames that have been looked up so far.
 	byLabel map[string]int
 	byStack map[*stacks.Stack][]int
 }
 
-// frame has no line: it stands for all frames with its label, whatever their lines.
+// frame stands for all frames with one label, whatever their lines, and so has no line of its own.
 type frame struct {
 	Name string `json:"name"`
 	File string `json:"file,omitempty"`

@@ -39,14 +39,14 @@ func spans(track *timeline.Track, starts, ends []time.Duration) []span {
 // microsecond before the next begins, since some viewers nest slices that touch.
 func sampleEvents(spans []span) []event {
 	var events []event
-	var open []int // the events of the stack so far, root first
-	var now int64
+	var open []int // the places in events of the slices that may go on, root first
+	var previousEnd int64
 	for _, s := range spans {
-		if s.start > now {
+		if s.start > previousEnd {
 			open = open[:0]
 		}
-		start := max(s.start, now) // merged files may overlap
-		now = max(s.end, start+2)
+		start := max(s.start, previousEnd) // merged files may overlap
+		previousEnd = max(s.end, start+2)  // leaves the slice at least a microsecond
 		frames := visibleFrames(s.stack)
 		shared := 0
 		for shared < min(len(open), len(frames)) && events[open[shared]].Name == frames[shared].Text() {
@@ -58,7 +58,7 @@ func sampleEvents(spans []span) []event {
 			events = append(events, event{Name: f.Text(), Category: category(f), Phase: complete, Start: start, Duration: new(int64)})
 		}
 		for _, at := range open {
-			*events[at].Duration = now - 1 - events[at].Start
+			*events[at].Duration = previousEnd - 1 - events[at].Start
 		}
 		leaf := &events[open[len(open)-1]].Args
 		leaf.Samples += s.count

@@ -20,9 +20,9 @@ import (
 
 // The phases of events.
 const (
-	complete = "X"
+	complete = "X" // a slice with a start and a duration
 	instant  = "i"
-	metadata = "M"
+	metadata = "M" // the name of a thread or a process
 )
 
 // event has its times in whole microseconds: slices must nest, and sums of fractions may not.
@@ -51,22 +51,23 @@ type args struct {
 type writer struct {
 	samples timeline.Timeline
 	calls   []call
-	others  []stacks.Sample
+	// notCalls is reused for the samples of each round that go to the timeline.
+	notCalls []stacks.Sample
 }
 
 // NewWriter returns a writer of trace events. Its Write fails on samples without times.
 func NewWriter() stacks.Writer { return &writer{} }
 
 func (w *writer) Add(round stacks.Round) {
-	w.others = w.others[:0]
+	w.notCalls = w.notCalls[:0]
 	for _, sample := range round.Samples {
 		if sample.Call != nil {
 			w.calls = append(w.calls, call{round.Time, sample})
 		} else {
-			w.others = append(w.others, sample)
+			w.notCalls = append(w.notCalls, sample)
 		}
 	}
-	round.Samples = w.others
+	round.Samples = w.notCalls
 	w.samples.Add(round)
 }
 

@@ -26,15 +26,15 @@ func Row(code Code, address uint64, returned bool) *cfi.Row {
 	if returned {
 		first.call()
 	}
-	s := search{code: code, seen: map[visit]bool{}, now: []path{first}}
-	for len(s.now) > 0 && len(s.seen) < maxSteps {
-		p := s.now[0]
-		s.now = s.now[1:]
+	s := search{code: code, seen: map[pathState]bool{}, fewestCalls: []path{first}}
+	for len(s.fewestCalls) > 0 && len(s.seen) < maxSteps {
+		p := s.fewestCalls[0]
+		s.fewestCalls = s.fewestCalls[1:]
 		if row := s.step(p); row != nil {
 			return row
 		}
-		if len(s.now) == 0 {
-			s.now, s.later = s.later, nil
+		if len(s.fewestCalls) == 0 {
+			s.fewestCalls, s.oneMoreCall = s.oneMoreCall, nil
 		}
 	}
 	return nil
@@ -45,12 +45,13 @@ type search struct {
 	// window holds the code from start on.
 	window []byte
 	start  uint64
-	seen   map[visit]bool
-	// now holds the paths with the fewest calls, and later those with one more.
-	now, later []path
+	seen   map[pathState]bool
+	// fewestCalls holds the paths to follow first, and oneMoreCall those that have passed one more call.
+	fewestCalls, oneMoreCall []path
 }
 
-type visit struct {
+// pathState is what makes two paths the same for the search.
+type pathState struct {
 	pc uint64
 	sp value
 }
@@ -59,8 +60,8 @@ var endbr64, nop4 = []byte{0xf3, 0x0f, 0x1e, 0xfa}, []byte{0x0f, 0x1f, 0x40, 0x0
 
 // decode returns an instruction whose Op is 0 if there is none at the address.
 func (s *search) decode(address uint64) x86asm.Inst {
-	const windowSize, longest = 256, 15
-	if s.window == nil || address-s.start > windowSize-longest {
+	const windowSize, longestInstruction = 256, 15
+	if s.window == nil || address-s.start > windowSize-longestInstruction {
 		s.start, s.window = address, make([]byte, windowSize)
 		s.code(address, s.window)
 	}
@@ -69,7 +70,7 @@ func (s *search) decode(address uint64) x86asm.Inst {
 		code = nop4
 	}
 	inst, err := x86asm.Decode(code, 64)
-	if err != nil || code[0]|code[1] == 0 {
+	if err != nil || code[0]|code[1] == 0 { // zeros would decode, but are padding or memory that could not be read
 		return x86asm.Inst{}
 	}
 	return inst
@@ -77,7 +78,7 @@ func (s *search) decode(address uint64) x86asm.Inst {
 
 // step follows one instruction, and returns a row if that ends the function.
 func (s *search) step(p path) *cfi.Row {
-	here := visit{p.pc, p.registers[rsp]}
+	here := pathState{p.pc, p.registers[rsp]}
 	if s.seen[here] {
 		return nil
 	}
@@ -92,7 +93,7 @@ func (s *search) step(p path) *cfi.Row {
 		return p.row()
 	case x86asm.CALL:
 		p.call()
-		s.later = append(s.later, p)
+		s.oneMoreCall = append(s.oneMoreCall, p)
 		return nil
 	case x86asm.JMP:
 		if !relative {
@@ -100,11 +101,11 @@ func (s *search) step(p path) *cfi.Row {
 		}
 	default:
 		p.run(inst)
-		s.now = append(s.now, p)
+		s.fewestCalls = append(s.fewestCalls, p)
 	}
 	if relative {
 		p.pc += uint64(distance)
-		s.now = append(s.now, p)
+		s.fewestCalls = append(s.fewestCalls, p)
 	}
 	return nil
 }

@@ -37,7 +37,7 @@ func StartSweeper(session *gdb.Session, pid int, leased bool) (*Sweeper, error) 
 // Finish ends the guard. Unless gdb has detached, the guard first frees the process.
 func (s *Sweeper) Finish(detached bool) {
 	if detached {
-		_, _ = s.lifeline.Write([]byte{'\n'}) // a guard that has acted is gone
+		_, _ = s.lifeline.Write([]byte{'\n'}) // this fails only if the guard has done its work and exited
 	}
 	_ = s.lifeline.Close()
 	_ = s.cmd.Wait()
@@ -45,41 +45,41 @@ func (s *Sweeper) Finish(detached bool) {
 
 func init() {
 	if len(os.Args) == 4 && os.Args[0] == sweeperName {
-		sweep(hold(os.Args[1]), hold(os.Args[2]), os.Args[3] == "true")
+		sweep(openProcess(os.Args[1]), openProcess(os.Args[2]), os.Args[3] == "true")
 		os.Exit(0)
 	}
 }
 
-// sweep is the guard's whole life. Its standard input comes from pmprof, and descriptors 3 and 4
-// are gdb's input and output.
+// sweep is the guard's whole life.
 func sweep(target, debugger *os.Process, leased bool) {
 	pmprof := os.Getppid()
-	begin(sweeperName)
-	if dismissed(pmprof, leased) {
+	reportReady(sweeperName)
+	if awaitDismissal(pmprof, leased) {
 		return
 	}
-	in := os.NewFile(3, "gdb's input")
+	in := os.NewFile(gdbInputFD, "gdb's input")
 	_, _ = in.WriteString("\n") // pmprof may have died in the middle of a command
-	session := &gdb.Session{Client: mi.NewClient(os.NewFile(4, "gdb's output"), in, nil), PID: debugger.Pid}
+	session := &gdb.Session{Client: mi.NewClient(os.NewFile(gdbOutputFD, "gdb's output"), in, nil), PID: debugger.Pid}
 	session.StopAll()
 	_ = session.DetachAll() // there is nobody left to tell
 	_ = debugger.Kill()
 	for alive(debugger) {
-		time.Sleep(look)
+		time.Sleep(pollInterval)
 	}
 	undoStop(target)
 }
 
-// dismissed waits, and returns true if pmprof needs no guard any more, or false if it is gone or
-// has overstayed its lease.
-func dismissed(pmprof int, leased bool) bool {
-	for awake := time.Now(); leased && !readable(0); {
+// awaitDismissal waits for pmprof. It returns true if pmprof needs no guard any more, and false if
+// pmprof is gone or, with leased set, has been suspended for longer than the lease.
+func awaitDismissal(pmprof int, leased bool) bool {
+	lastAwake := time.Now()
+	for leased && !readable(pmprofFD) {
 		if status, _ := proc.ReadStatus(pmprof); status.State != 'T' {
-			awake = time.Now()
-		} else if time.Since(awake) > lease {
+			lastAwake = time.Now()
+		} else if time.Since(lastAwake) > lease {
 			return false
 		}
 	}
-	n, _ := unix.Read(0, make([]byte, 1))
+	n, _ := unix.Read(pmprofFD, make([]byte, 1))
 	return n > 0
 }

@@ -26,10 +26,11 @@ const (
 	// that killing by that name spares it.
 	processName = "pmguard"
 
-	// pmprof says these to the guard, or the id of a thread to stop, in four bytes each.
-	saysStopped, saysRunning = -1, -2
+	// Each message from pmprof to the guard is a number of four bytes: the id of a thread to stop, or
+	// one of these, which say whether someone else has stopped the process.
+	stoppedMessage, runningMessage = -1, -2
 
-	// heartbeat is how often pmprof repeats that, to show that it has not been frozen.
+	// heartbeat is how often pmprof repeats the process's state, to show that it has not been frozen.
 	heartbeat = 250 * time.Millisecond
 	// answerPatience is how long the guard may take to stop a thread.
 	answerPatience = 10 * time.Second
@@ -39,6 +40,7 @@ const (
 type Guard struct {
 	PID int
 
+	// lifeline is the guard's standard input. When it closes, the guard knows that pmprof is done or gone.
 	lifeline io.WriteCloser
 	answers  *os.File
 	states   chan int32
@@ -48,7 +50,7 @@ type Guard struct {
 // Start starts a guard for a gdb that is about to attach to the process, and returns once the
 // guard is at work. stopped says whether the process is stopped now, and so must stay stopped.
 func Start(session *gdb.Session, pid int, stopped bool) (*Guard, error) {
-	state := stateWord(stopped)
+	state := stateMessage(stopped)
 	cmd, lifeline, answers, err := spawn(processName, session, pid, strconv.FormatBool(stopped))
 	if err != nil {
 		return nil, err
@@ -59,7 +61,7 @@ func Start(session *gdb.Session, pid int, stopped bool) (*Guard, error) {
 		beat := time.NewTicker(heartbeat)
 		defer beat.Stop()
 		for open := true; open; {
-			g.say(state)
+			g.send(state)
 			select {
 			case state, open = <-g.states:
 			case <-beat.C:
@@ -71,13 +73,13 @@ func Start(session *gdb.Session, pid int, stopped bool) (*Guard, error) {
 	return g, nil
 }
 
-func (g *Guard) say(word int32) {
-	_ = binary.Write(g.lifeline, binary.NativeEndian, word) // a guard that has acted is gone
+func (g *Guard) send(message int32) {
+	_ = binary.Write(g.lifeline, binary.NativeEndian, message) // this fails only if the guard has done its work and exited
 }
 
 // Interrupt has the guard send a SIGSTOP to a thread that gdb traces.
 func (g *Guard) Interrupt(tid int) error {
-	g.say(int32(tid))
+	g.send(int32(tid))
 	_ = g.answers.SetReadDeadline(time.Now().Add(answerPatience))
 	if _, err := g.answers.Read(make([]byte, 1)); err != nil {
 		return fmt.Errorf("gdb ended, or its guard did (%w)", err)
@@ -97,7 +99,8 @@ func spawn(name string, session *gdb.Session, pid int, argument string) (cmd *ex
 	}
 	lifeline, inErr := cmd.StdinPipe()
 	ready, outErr := cmd.StdoutPipe()
-	if err = errors.Join(inErr, outErr); err == nil {
+	err = errors.Join(inErr, outErr)
+	if err == nil {
 		err = cmd.Start()
 	}
 	if err == nil {
@@ -112,7 +115,7 @@ func spawn(name string, session *gdb.Session, pid int, argument string) (cmd *ex
 }
 
 // Stopped says whether someone else has stopped the process, in which case it must stay stopped.
-func (g *Guard) Stopped(stopped bool) { g.states <- stateWord(stopped) }
+func (g *Guard) Stopped(stopped bool) { g.states <- stateMessage(stopped) }
 
 // Finish has the guard end gdb and free the process, and waits until it has. Call it once.
 func (g *Guard) Finish() {
@@ -120,9 +123,9 @@ func (g *Guard) Finish() {
 	<-g.exited
 }
 
-func stateWord(stopped bool) int32 {
+func stateMessage(stopped bool) int32 {
 	if stopped {
-		return saysStopped
+		return stoppedMessage
 	}
-	return saysRunning
+	return runningMessage
 }

@@ -19,8 +19,15 @@ const (
 	// A gdb that is to detach is killed once it has done nothing for idlePatience, or after
 	// detachPatience. A busy machine or many threads can make it slow, and a kill is not harmless.
 	idlePatience, detachPatience = 2 * time.Second, 10 * time.Second
-	// look is how often the guard looks whether gdb still lives.
-	look = 10 * time.Millisecond
+	// pollInterval is how often the guard checks whether gdb still lives.
+	pollInterval = 10 * time.Millisecond
+)
+
+// The descriptors that a guard is started with.
+const (
+	pmprofFD    = 0
+	gdbInputFD  = 3
+	gdbOutputFD = 4
 )
 
 func init() {
@@ -30,22 +37,23 @@ func init() {
 	}
 }
 
-// watch is the guard's whole life. Its standard input comes from pmprof, and descriptors 3 and 4
-// are gdb's input and output.
+// watch is the guard's whole life.
 func watch(targetID, gdbID string, stopped bool) {
-	target, gdb, pmprof := hold(targetID), hold(gdbID), os.Getppid()
-	children := childrenOf(target.Pid)
-	begin(processName)
-	for heard := time.Now(); alive(gdb); {
-		if readable(0) {
-			var word int32
-			if binary.Read(os.Stdin, binary.NativeEndian, &word) != nil {
+	target, gdb, pmprof := openProcess(targetID), openProcess(gdbID), os.Getppid()
+	earlierChildren := childrenOf(target.Pid)
+	reportReady(processName)
+	heard := time.Now()
+	for alive(gdb) {
+		if readable(pmprofFD) {
+			var message int32
+			if binary.Read(os.Stdin, binary.NativeEndian, &message) != nil {
 				break
 			}
-			if heard = time.Now(); word < 0 {
-				stopped = word == saysStopped
+			heard = time.Now()
+			if message < 0 {
+				stopped = message == stoppedMessage
 			} else {
-				_ = unix.Tgkill(target.Pid, int(word), unix.SIGSTOP) // the thread may have ended
+				_ = unix.Tgkill(target.Pid, int(message), unix.SIGSTOP) // the thread may have ended
 				answer()
 			}
 		} else if time.Since(heard) > lease {
@@ -54,27 +62,29 @@ func watch(targetID, gdbID string, stopped bool) {
 			}
 		}
 	}
-	if dismiss(gdb); !stopped {
+	endGDB(gdb)
+	if !stopped {
 		undoStop(target)
 	}
 	for child := range childrenOf(target.Pid) {
-		if !children[child] && newborn(child) {
-			undoStop(hold(strconv.Itoa(child)))
+		if !earlierChildren[child] && isNewborn(child) {
+			undoStop(openProcess(strconv.Itoa(child)))
 		}
 	}
 }
 
-// begin shuts out the signals that end pmprof, and tells it that the guard is at work.
-func begin(name string) {
+// reportReady shuts out the signals that end pmprof, and tells it that the guard is at work.
+func reportReady(name string) {
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE, syscall.SIGTSTP)
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
 	answer()
 }
 
+// answer tells pmprof that the guard has done what it was asked.
 func answer() { _, _ = os.Stdout.WriteString("\n") }
 
-// hold returns a handle that a reuse of the pid does not redirect, where the kernel has pidfds.
-func hold(id string) *os.Process {
+// openProcess returns a handle that a reuse of the pid does not redirect, where the kernel has pidfds.
+func openProcess(id string) *os.Process {
 	pid, _ := strconv.Atoi(id)
 	process, _ := os.FindProcess(pid) // it cannot fail on Unix
 	return process
@@ -87,23 +97,25 @@ func alive(gdb *os.Process) bool {
 	return err == nil && !status.Dead() && gdb.Signal(syscall.Signal(0)) == nil
 }
 
+// readable waits briefly for input on a descriptor, and reports whether there is some.
 func readable(fd int32) bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: fd, Events: unix.POLLIN}}, int(look.Milliseconds()))
+	n, _ := unix.Poll([]unix.PollFd{{Fd: fd, Events: unix.POLLIN}}, int(pollInterval.Milliseconds()))
 	return n > 0
 }
 
-// dismiss asks gdb to exit, which detaches it. Its output must be read meanwhile, or it would block.
-func dismiss(gdb *os.Process) {
-	_ = unix.SetNonblock(3, true)
-	_ = unix.SetNonblock(4, true)
-	_, _ = unix.Write(3, []byte("\n-gdb-exit\n"))
+// endGDB asks gdb to exit, which detaches it. Its output must be read meanwhile, or it would block.
+func endGDB(gdb *os.Process) {
+	_ = unix.SetNonblock(gdbInputFD, true)
+	_ = unix.SetNonblock(gdbOutputFD, true)
+	_, _ = unix.Write(gdbInputFD, []byte("\n-gdb-exit\n"))
 	output := make([]byte, 1<<16)
-	for start, progress := time.Now(), proc.WatchProgress(gdb.Pid); alive(gdb); {
+	start, progress := time.Now(), proc.WatchProgress(gdb.Pid)
+	for alive(gdb) {
 		if progress.Idle() > idlePatience || time.Since(start) > detachPatience {
 			_ = gdb.Kill()
 		}
-		if readable(4) {
-			if n, _ := unix.Read(4, output); n <= 0 {
+		if readable(gdbOutputFD) {
+			if n, _ := unix.Read(gdbOutputFD, output); n <= 0 {
 				time.Sleep(time.Millisecond)
 			}
 		}
@@ -121,7 +133,7 @@ func undoStop(process *os.Process) {
 				return
 			}
 		}
-		time.Sleep(look)
+		time.Sleep(pollInterval)
 	}
 }
 
@@ -135,9 +147,9 @@ func childrenOf(pid int) map[int]bool {
 	return children
 }
 
-// newborn says whether a child has hardly run. A child of a traced process starts with a SIGSTOP
+// isNewborn says whether a child has hardly run. A child of a traced process starts with a SIGSTOP
 // for the tracer to take.
-func newborn(pid int) bool {
+func isNewborn(pid int) bool {
 	process, err := proc.Open(pid)
 	if err != nil {
 		return false
