@@ -90,6 +90,9 @@ func BuildWith(t testing.TB, compiler, source string, flags ...string) string {
 		args = slices.Concat([]string{"-O", "-g", "-Cforce-frame-pointers=no", source}, flags)
 	default:
 		args = slices.Concat([]string{"-O2", "-fomit-frame-pointer", "-g", "-pthread", source}, flags)
+		if runtime.GOARCH == "arm64" { // Distributions now sign return addresses there.
+			args = slices.Insert(args, 0, "-mbranch-protection=standard")
+		}
 	}
 	return once(t, name, compiler, args)
 }

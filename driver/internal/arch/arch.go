@@ -54,6 +54,9 @@ type Machine struct {
 	// repeat its own call instead. Both are nil on a machine where a tracer cannot do that.
 	WillRestart func(c *Context) bool
 	Repeat      func(tid int) bool
+	// Rewind is how far the kernel has moved a thread back, onto its system call instruction, by the time
+	// that a tracer sees it stopped in a call which will be restarted.
+	Rewind uint64
 	// TransparentCalls are the system calls, beyond those of every machine, that go on unchanged after a stop.
 	TransparentCalls []int64
 
@@ -76,6 +79,10 @@ type Machine struct {
 	// GDBName is gdb's name for the architecture, and GDBRegisters lists the registers as gdb numbers them.
 	GDBName      string
 	GDBRegisters []uint8
+	// GDBDescription is a target description, for a machine on which gdb's default one will not do.
+	// GDBConstants holds the registers that it lists after GDBRegisters.
+	GDBDescription string
+	GDBConstants   []byte
 }
 
 // Context is a thread's registers as the kernel saves them.

@@ -5,6 +5,10 @@ package arch
 import (
 	"debug/elf"
 	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"slices"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -32,7 +36,8 @@ var inOrder = func() (numbers []uint8) {
 }()
 
 // Host is arm64. A tracer cannot keep a thread from calling restart_syscall here, because the kernel
-// has decided on that before the stop.
+// keeps that decision to itself across the stop. It also hides a call that will be restarted, so only one
+// that fails with EINTR counts as interrupted.
 var Host = Machine{
 	Name: "arm64",
 	ELF:  elf.EM_AARCH64,
@@ -40,7 +45,7 @@ var Host = Machine{
 	SP:            31,
 	FP:            29,
 	Link:          30,
-	SignatureBits: 0xffff << 48,
+	SignatureBits: signatureBits(),
 	Arguments:     [6]uint8{0, 1, 2, 3, 4, 5},
 
 	Saved:       inOrder,
@@ -50,6 +55,7 @@ var Host = Machine{
 	SystemCall:  systemCall,
 	Is32Bit:     func(c *Context) bool { return c[stateWord]&0x10 != 0 },
 	Interrupted: func(c *Context) bool { return int64(c[0]) == -int64(unix.EINTR) },
+	Rewind:      4,
 
 	SignalReturn:        []byte{0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4}, // mov x8, #139; svc #0
 	SignalReturnCall:    4,
@@ -59,8 +65,57 @@ var Host = Machine{
 	CallBefore:          callBefore,
 	CallSize:            4,
 
-	GDBName:      "aarch64",
-	GDBRegisters: inOrder,
+	GDBName:        "aarch64",
+	GDBRegisters:   inOrder,
+	GDBDescription: gdbDescription(),
+	GDBConstants:   gdbConstants(),
+}
+
+// gdbDescription adds the masks of pointer authentication to the usual registers. Without them gdb takes a
+// signed return address as it is.
+func gdbDescription() string {
+	var text strings.Builder
+	register := func(name string, size int, kind string) {
+		fmt.Fprintf(&text, `<reg name="%s" bitsize="%d" type="%s"/>`, name, size, kind)
+	}
+	text.WriteString(`<target><architecture>aarch64</architecture><feature name="org.gnu.gdb.aarch64.core">`)
+	for number := range 31 {
+		register(fmt.Sprint("x", number), 64, "int")
+	}
+	register("sp", 64, "data_ptr")
+	register("pc", 64, "code_ptr")
+	register("cpsr", 32, "int")
+	text.WriteString(`</feature><feature name="org.gnu.gdb.aarch64.pauth">`)
+	register("pauth_dmask", 64, "int")
+	register("pauth_cmask", 64, "int")
+	text.WriteString(`</feature><feature name="org.gnu.gdb.aarch64.fpu">`)
+	for number := range 32 {
+		register(fmt.Sprint("v", number), 128, "uint128")
+	}
+	register("fpsr", 32, "int")
+	register("fpcr", 32, "int")
+	text.WriteString(`</feature></target>`)
+	return text.String()
+}
+
+// gdbConstants returns cpsr and the two masks.
+func gdbConstants() []byte {
+	mask := binary.LittleEndian.AppendUint64(nil, signatureBits())
+	return slices.Concat(make([]byte, 4), mask, mask)
+}
+
+// signatureBits returns the bits above a process's addresses, which are 39, 42, 47 or 48 bits wide as the
+// kernel was built. Our own arguments lie near the top.
+func signatureBits() uint64 {
+	const atExecFn = 31
+	width := 48
+	vector, _ := unix.Auxv()
+	for _, entry := range vector {
+		if entry[0] == atExecFn {
+			width = bits.Len64(uint64(entry[1]))
+		}
+	}
+	return ^uint64(0) << width
 }
 
 //go:nosplit
@@ -72,7 +127,8 @@ func readContext(tid int, into *Context) bool {
 }
 
 func systemCall(c *Context) (number int64, values [6]uint64) {
-	if number = int64(int32(c[callWord])); number < 0 {
+	number = int64(int32(c[callWord]))
+	if number < 0 {
 		return -1, values
 	}
 	copy(values[:], c[:])

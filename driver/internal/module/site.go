@@ -100,7 +100,7 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 		s.Row = unwind.SignalRow
 		s.Frame.Name = stacks.SignalHandler
 		return s
-	case startsWith(pc.Address, host.CoroutineRoot):
+	case startsWith(pc.Address, host.CoroutineRoot), m.returnsIntoRoot(pc):
 		s.Root = true
 		s.Address = pc.Address
 		s.Frame.Offset = pc.Address
@@ -129,8 +129,8 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 	case s.Row == nil:
 		s.Root = pc.Return && m.elf.Entry != 0 && s.Address-m.elf.Entry < entrySize
 	}
-	if s.Row == nil && !s.Root && m.IsAMD64() && !m.isGo() { // Go keeps frame pointers, and not C's conventions
-		s.Inferred = epilogue.Row(m.Read, pc.Address, pc.Return)
+	if s.Row == nil && !s.Root {
+		s.Inferred = m.inferRow(pc)
 	}
 	return s
 }

@@ -61,7 +61,9 @@ func (s *Stub) answer(request string) string {
 	name, _, _ := strings.Cut(request, ":")
 	switch {
 	case name == "qSupported":
-		return fmt.Sprintf("PacketSize=%x;QStartNoAckMode+", 2*maxRead)
+		return features()
+	case strings.HasPrefix(request, descriptionRequest):
+		return description(strings.TrimPrefix(request, descriptionRequest))
 	case name == "QStartNoAckMode", strings.HasPrefix(name, "H"), strings.HasPrefix(name, "T"):
 		return "OK"
 	case name == "?":
@@ -80,6 +82,29 @@ func (s *Stub) answer(request string) string {
 	return ""
 }
 
+func features() string {
+	supported := fmt.Sprintf("PacketSize=%x;QStartNoAckMode+", 2*maxRead)
+	if arch.Host.GDBDescription != "" {
+		supported += ";qXfer:features:read+"
+	}
+	return supported
+}
+
+const descriptionRequest = "qXfer:features:read:target.xml:"
+
+// description returns a part of the target description, after an m if more follows and an l if not.
+func description(part string) string {
+	var offset, size uint
+	text := arch.Host.GDBDescription
+	if _, err := fmt.Sscanf(part, "%x,%x", &offset, &size); err != nil || offset > uint(len(text)) {
+		return "E01"
+	}
+	if rest := text[offset:]; size < uint(len(rest)) {
+		return "m" + rest[:size]
+	}
+	return "l" + text[offset:]
+}
+
 func (s *Stub) registers() string {
 	var reply []byte
 	view := s.view.Load()
@@ -90,7 +115,7 @@ func (s *Stub) registers() string {
 			reply = append(reply, "xxxxxxxxxxxxxxxx"...)
 		}
 	}
-	return string(reply)
+	return string(hex.AppendEncode(reply, arch.Host.GDBConstants))
 }
 
 func (s *Stub) memory(request string) string {

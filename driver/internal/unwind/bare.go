@@ -11,8 +11,8 @@ const maxFirstFrameSize = 512
 // rowWithoutCFI returns a row that the stack bears out, or nil.
 func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
 	w.End = LacksRules
-	if arch.Host.Link != arch.NoRegister { // The rows below are for machines whose calls push the return address.
-		return nil
+	if arch.Host.Link != arch.NoRegister {
+		return w.rowWithLinkRegister(pc, place)
 	}
 	if place.Inferred != nil {
 		if _, ok := w.leadsToCaller(place.Inferred); ok {
@@ -31,11 +31,7 @@ func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
 // leadsToCaller says whether a row's return address is one. target is where the call before it went, or 0
 // if that is not known.
 func (w *Walk) leadsToCaller(row *cfi.Row) (target uint64, ok bool) {
-	base, ok := w.Register(row.CFA.Register)
-	if !ok {
-		return 0, false
-	}
-	address, ok := w.Word(base + uint64(row.CFA.Offset) - 8)
+	address, ok := w.returnAddress(row)
 	if !ok {
 		return 0, false
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/unwind"
@@ -59,7 +60,8 @@ func (k *KnownSleeps[Stack]) Learn(pc, sp uint64, slots []Slot, stack Stack) {
 // that the thread has not run.
 func (k *KnownSleeps[Stack]) Recognise(at *proc.Syscall, memory Source) (stack Stack, known bool) {
 	for _, sleep := range slices.Backward(k.sleeps) {
-		if sleep.pc == at.PC && sleep.sp == at.SP && unchanged(sleep.slots, memory) {
+		sameCall := sleep.pc == at.PC || sleep.pc+arch.Host.Rewind == at.PC
+		if sameCall && sleep.sp == at.SP && unchanged(sleep.slots, memory) {
 			return sleep.stack, true
 		}
 	}

@@ -104,7 +104,7 @@ FRAME void smashed(void) { char local[8]; smash(local); AFTER; }
 FRAME void vforked(void) {
 	sem_post(&built);
 	if (vfork() == 0)
-		for (;;) syscall(SYS_pause);
+		for (;;) syscall(SYS_ppoll, NULL, 0, NULL, NULL);
 	AFTER;
 }
 
@@ -114,8 +114,8 @@ FRAME void relay(void (*next)(void)) { next(); AFTER; }
 FRAME void remapped(void) {
 	extern char __executable_start[];
 	size_t offset = (char *)relay - __executable_start;
-	char *pages = mmap(NULL, 8192, PROT_READ | PROT_EXEC, MAP_PRIVATE, open("/proc/self/exe", O_RDONLY), offset & -4096);
-	((void (*)(void (*)(void)))(pages + offset % 4096))(rest);
+	char *pages = mmap(NULL, 2 * getpagesize(), PROT_READ | PROT_EXEC, MAP_PRIVATE, open("/proc/self/exe", O_RDONLY), offset & -getpagesize());
+	((void (*)(void (*)(void)))(pages + offset % getpagesize()))(rest);
 	AFTER;
 }
 
@@ -138,6 +138,28 @@ FRAME void jit(void) {
 // Hand-written code without CFI or a frame pointer, which only gdb's look at the code gets past.
 void bare(void);
 __asm__(".text\n.globl bare\n.type bare, @function\nbare: call rest\n ret\n.size bare, .-bare");
+#elif defined __aarch64__
+FRAME void jit(void) {
+	// stp x29, x30, [sp, #-16]!; mov x29, sp; sub sp, sp, #32; bl or blr x0; mov sp, x29; ldp x29, x30, [sp], #16; ret
+	static const unsigned code[] = {
+		0xa9bf7bfd, 0x910003fd, 0xd10083ff, 0x94000004, 0x910003bf, 0xa8c17bfd, 0xd65f03c0,
+		0xa9bf7bfd, 0x910003fd, 0xd10083ff, 0xd63f0000, 0x910003bf, 0xa8c17bfd, 0xd65f03c0};
+	char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), path[64];
+	memcpy(page += 64, code, sizeof code);
+	__builtin___clear_cache(page, page + sizeof code);
+	sprintf(path, "/tmp/perf-%d.map", getpid());
+	FILE *map = fopen(path, "w");
+	fprintf(map, "%lx 1c jit outer\n%p 1c jit inner\n", (long)page, page + 28);
+	fclose(map);
+	((void (*)(void (*)(void)))page)(rest);
+	AFTER;
+}
+
+void bare(void);
+__asm__(".text\n.globl bare\n.type bare, @function\nbare: str x30, [sp, #-16]!\n bl rest\n ldr x30, [sp], #16\n ret\n.size bare, .-bare");
+#endif
+
+#ifndef __i386__
 FRAME void calls_bare(void) { bare(); AFTER; }
 #endif
 
@@ -168,7 +190,7 @@ static struct shape {
 	{"inlined", inlined}, {"alloca", with_alloca}, {"realigned", realigned}, {"large", large},
 	{"signalled", signalled}, {"altstack", altstack}, {"coroutine", coroutine}, {"deep", deep},
 	{"smashed", smashed}, {"vforked", vforked}, {"mixed", mixed}, {"remapped", remapped}, {"nested", nested},
-#ifdef __x86_64__
+#ifndef __i386__
 	{"jit", jit}, {"bare", calls_bare},
 #endif
 	{0},

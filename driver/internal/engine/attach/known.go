@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/walk"
@@ -84,9 +85,9 @@ func findSlots(memory walk.Source, at *proc.Syscall, returns []uint64) (slots []
 		return nil, true
 	}
 	root := returns[len(returns)-1]
-	mask := ^uint64(0)
+	mask := ^arch.Host.SignatureBits
 	if at.SP>>32 == 0 { // It is a 32-bit process.
-		mask >>= 32
+		mask = 1<<32 - 1
 	}
 	returns = slices.Compact(slices.Sorted(slices.Values(returns)))
 	chunk := make([]byte, chunkSize+8)

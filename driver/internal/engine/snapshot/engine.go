@@ -42,6 +42,8 @@ type thread struct {
 	*threads.Thread
 	sleeps    walk.KnownSleeps[*walk.Addresses]
 	sandboxed bool
+	// arguments are those of the last sleep that needed a stop.
+	arguments [6]uint64
 	// skipSpins counts down the stops for which it is not worth spinning.
 	skipSpins int
 

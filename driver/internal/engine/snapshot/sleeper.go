@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/walk"
 )
@@ -25,6 +26,7 @@ func (e *Engine) readSleeper(th *thread, sleep *proc.Sleep) bool {
 		e.finish(th, addresses, sleep)
 		return true
 	}
+	th.forgetOtherSleeps(sleep)
 	if known, found := th.sleeps.Recognise(&sleep.Syscall, th.Process.Code); found {
 		if !th.StillIn(sleep) {
 			return false
@@ -46,4 +48,13 @@ func (th *thread) wouldNoticeStop(sleep *proc.Sleep) bool {
 	status, _ := proc.ReadStatus(th.TID)
 	th.sandboxed = th.sandboxed || status.Sandboxed
 	return status.State != 'T' && (th.sandboxed || !sleep.SurvivesStop())
+}
+
+// forgetOtherSleeps allows for a return address in the link register, which leaves no trace on the stack.
+// Two calls from one function then look alike, unless their arguments differ.
+func (th *thread) forgetOtherSleeps(sleep *proc.Sleep) {
+	if arch.Host.Link != arch.NoRegister && sleep.Args != th.arguments {
+		th.sleeps = walk.KnownSleeps[*walk.Addresses]{}
+		th.arguments = sleep.Args
+	}
 }
