@@ -3,7 +3,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH
 GO_TEST := go test -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 export CGO_ENABLED := 0
 
-.PHONY: build demo dist test lint bench proof soak
+.PHONY: build demo dist test test-arm64 lint bench proof soak
 
 build:
 	go build -o build/pmprof ./cmd/pmprof
@@ -29,6 +29,12 @@ test:
 	$(GO_TEST) $(filter-out $(shell go list $(ALONE)),$(shell go list ./...))
 	$(GO_TEST) -p 1 $(ALONE)
 	cd internal/push/collectortest && $(GO_TEST) .
+
+# The engines on Debian's arm64 kernel, in qemu. CI runs the batch named short.
+ARM64_BATCH := all
+test-arm64:
+	@.ci/install arm64
+	.ci/arm64/run .ci/arm64/$(ARM64_BATCH)
 
 lint:
 	@.ci/install test

@@ -3,6 +3,8 @@
 package main
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,20 +22,41 @@ func newManual() *cobra.Command {
 		Args:   cobra.ExactArgs(1),
 		Hidden: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			escapeHelp(cmd.Root())
+			helpToMarkdown(cmd.Root())
 			return doc.GenManTree(cmd.Root(), &doc.GenManHeader{Section: "1", Source: "pmprof " + release}, args[0])
 		},
 	}
 }
 
-var markdownEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", `\<`, "[", `\[`, "`", "")
+var markdownEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", `\<`, "[", `\[`, "--", `\-\-`)
 
-// escapeHelp keeps help texts, which are plain, from being taken for Markdown.
-func escapeHelp(cmd *cobra.Command) {
+// helpToMarkdown rewrites the help of a command and of those under it. It lists the flags itself, since
+// cobra's list shows their zero values in place of their arguments, as in --arg=[].
+func helpToMarkdown(cmd *cobra.Command) {
 	cmd.DisableAutoGenTag = true
-	cmd.Long = markdownEscaper.Replace(cmd.Long)
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Usage = markdownEscaper.Replace(flag.Usage) })
+	cmd.InitDefaultHelpFlag()
+	cmd.Long = markdownEscaper.Replace(cmd.Long) + "\n\n# OPTIONS\n"
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			cmd.Long += describeFlag(flag)
+		}
+	})
+	cmd.ResetFlags()
+	cmd.Flags().Bool("help", false, "")
+	cmd.Flag("help").Hidden = true
 	for _, child := range cmd.Commands() {
-		escapeHelp(child)
+		helpToMarkdown(child)
 	}
+}
+
+func describeFlag(flag *pflag.Flag) string {
+	argument, usage := pflag.UnquoteUsage(flag)
+	name := "--" + flag.Name
+	if flag.Shorthand != "" {
+		name = "-" + flag.Shorthand + ", " + name
+	}
+	if !slices.Contains([]string{"", "0", "0s", "[]", "false"}, flag.DefValue) {
+		usage += " (default " + flag.DefValue + ")"
+	}
+	return fmt.Sprintf("\n**%s** %s\n: %s\n", markdownEscaper.Replace(name), argument, markdownEscaper.Replace(usage))
 }

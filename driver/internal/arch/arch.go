@@ -71,6 +71,8 @@ type Machine struct {
 	// CoroutineRoot is the code that glibc's makecontext makes a coroutine return to. ThreadExit follows
 	// the call of a thread's function in musl's clone, which has no CFI. Either may follow a BranchTarget.
 	CoroutineRoot, ThreadExit, BranchTarget []byte
+	// CoroutineEntry stands in for CoroutineRoot where that has only one fixed instruction.
+	CoroutineEntry []byte
 	// CallBefore says whether code ends with a call, and how far from that end a direct call leads. It
 	// is given the CallSize bytes before a return address.
 	CallBefore func(code []byte) (distance int64, direct, indirect bool)

@@ -62,6 +62,7 @@ var Host = Machine{
 	SignalContext:       inOrder,
 	SignalContextOffset: 312,
 	BranchTarget:        []byte{0x5f, 0x24, 0x03, 0xd5}, // bti c
+	CoroutineEntry:      []byte{0xe0, 0x03, 0x13, 0xaa}, // mov x0, x19
 	CallBefore:          callBefore,
 	CallSize:            4,
 

@@ -1,7 +1,9 @@
 package module
 
 import (
+	"bytes"
 	"debug/elf"
+	"slices"
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
@@ -24,21 +26,22 @@ func (m *Module) inferRow(pc unwind.PC) *cfi.Row {
 	}
 }
 
-// returnsIntoRoot says whether a return address is the very start of a function that has no caller, with no
-// call before it. glibc's makecontext sets up a coroutine so.
-func (m *Module) returnsIntoRoot(pc unwind.PC) bool {
-	if !pc.Return || !m.IsNative() {
+// returnsIntoCoroutineEntry says whether a return address is the one that glibc's makecontext sets up, where
+// that code is too common to be known by itself. It must also start a function, and follow no call.
+func (m *Module) returnsIntoCoroutineEntry(pc unwind.PC) bool {
+	signature := arch.Host.CoroutineEntry
+	if !pc.Return || !m.IsNative() || len(signature) == 0 {
 		return false
 	}
-	for _, table := range m.tables() {
-		if start, found := table.Function(pc.Address); !found || start != pc.Address {
-			continue
-		}
-		before := make([]byte, arch.Host.CallSize)
-		m.Read(pc.Address-uint64(len(before)), before)
-		_, direct, indirect := arch.Host.CallBefore(before)
-		row := table.Row(pc.Address + uint64(len(arch.Host.BranchTarget)))
-		return !direct && !indirect && row != nil && row.Root()
+	startsThere := func(table *cfi.Table) bool {
+		start, found := table.Function(pc.Address)
+		return found && start == pc.Address
 	}
-	return false
+	before := make([]byte, arch.Host.CallSize)
+	code := make([]byte, len(arch.Host.BranchTarget)+len(signature))
+	if !slices.ContainsFunc(m.tables(), startsThere) || !m.Read(pc.Address-uint64(len(before)), before) || !m.Read(pc.Address, code) {
+		return false
+	}
+	_, direct, indirect := arch.Host.CallBefore(before)
+	return !direct && !indirect && bytes.Contains(code, signature)
 }

@@ -100,7 +100,7 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 		s.Row = unwind.SignalRow
 		s.Frame.Name = stacks.SignalHandler
 		return s
-	case startsWith(pc.Address, host.CoroutineRoot), m.returnsIntoRoot(pc):
+	case startsWith(pc.Address, host.CoroutineRoot), m.returnsIntoCoroutineEntry(pc):
 		s.Root = true
 		s.Address = pc.Address
 		s.Frame.Offset = pc.Address
