@@ -73,7 +73,7 @@ func TestSleepersAreNotStopped(t *testing.T) {
 			o := brisk(p, c.engine, 100)
 			o.Selection.Name, o.Rate = regexp.MustCompile("epoll"), 100
 			got := sample(t, o)
-			got.expect(t, 1, threadRoot+"epoll_.*epoll_wait")
+			got.expect(t, 1, threadRoot+"epoll_.*epoll_p?wait")
 			awaitStates(t, p.PID, "^SS$")
 			pause, seen := got.info.Pause, p.Counts()["interrupted"]
 			if len(got.samples) != 100 || seen > c.interrupted || pause.Interrupted < c.stops || pause.Stops > 3*c.stops {

@@ -57,6 +57,10 @@ func StartCommand(t testing.TB, cmd *exec.Cmd) *Process {
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
+	// In an emulator, a few spinning threads would leave gdb too little time to answer.
+	if os.Getenv("PMPROF_NICE_TARGETS") != "" {
+		_ = syscall.Setpriority(syscall.PRIO_PGRP, cmd.Process.Pid, 19) // It may have ended already.
+	}
 	p := &Process{PID: cmd.Process.Pid, t: t, stdin: stdin, lines: make(chan string, 4096)}
 	go func() {
 		defer close(p.lines)
