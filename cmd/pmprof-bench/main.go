@@ -14,8 +14,8 @@ import (
 )
 
 var parts = map[string]func(*bench){
-	"stall": (*bench).stall, "throughput": (*bench).throughput, "calls": (*bench).calls,
-	"scale": (*bench).scale, "memory": (*bench).memory,
+	"stall": (*bench).stall, "throughput": (*bench).throughput, "redis": (*bench).redisThroughput, "calls": (*bench).calls,
+	"scale": (*bench).scale, "memory": (*bench).memory, "shares": (*bench).shares, "perf": (*bench).perf,
 }
 
 // bench holds the programs that it built.
@@ -23,6 +23,8 @@ type bench struct {
 	folder string
 	// window is how long one profiler is measured.
 	window time.Duration
+	// engines are those to measure, where a table has a column or a row for each.
+	engines []string
 	// started holds every process that it started.
 	started []*exec.Cmd
 }
@@ -39,10 +41,12 @@ func check(err error) {
 func main() {
 	b := &bench{}
 	flag.DurationVar(&b.window, "window", 5*time.Second, "how long to measure each profiler")
+	engines := flag.String("engines", "kernel,snapshot,gdb", "the engines to measure")
 	flag.Parse()
+	b.engines = strings.Split(*engines, ",")
 	names := flag.Args()
 	if len(names) == 0 {
-		names = []string{"stall", "throughput", "calls", "scale"}
+		names = []string{"shares", "perf", "stall", "throughput", "redis", "calls", "scale"}
 	}
 	if err := b.run(names); err != nil {
 		fmt.Fprintln(os.Stderr, "pmprof-bench:", err)
@@ -53,7 +57,7 @@ func main() {
 func (b *bench) run(names []string) (err error) {
 	for _, name := range names {
 		if parts[name] == nil {
-			return fmt.Errorf("there is no part %q; choose stall, throughput, calls, scale or memory", name)
+			return fmt.Errorf("there is no part %q; choose shares, perf, stall, throughput, redis, calls, scale or memory", name)
 		}
 	}
 	if b.folder, err = os.MkdirTemp("", "pmprof-bench-"); err != nil {
@@ -81,7 +85,10 @@ func (b *bench) run(names []string) (err error) {
 
 func (b *bench) build() {
 	output(exec.Command("go", "build", "-o", b.path("pmprof"), "./cmd/pmprof"))
-	for _, source := range []string{"cmd/pmprof-bench/testdata/stall.c", "cmd/pmprof-bench/testdata/floor.c", "internal/testproc/testdata/victim.c"} {
+	for _, source := range []string{
+		"cmd/pmprof-bench/testdata/stall.c", "cmd/pmprof-bench/testdata/floor.c",
+		"internal/testproc/testdata/victim.c", "internal/testproc/testdata/handover.c",
+	} {
 		output(exec.Command("gcc", "-O2", "-fomit-frame-pointer", "-g", "-pthread", "-o", b.path(strings.TrimSuffix(filepath.Base(source), ".c")), source))
 	}
 }
@@ -94,6 +101,14 @@ func output(cmd *exec.Cmd) string {
 		check(fmt.Errorf("%s: %w\n%s", cmd, err, out))
 	}
 	return string(out)
+}
+
+// engineColumns returns the first columns of a table, and then one for each engine.
+func (b *bench) engineColumns(first ...any) []any {
+	for _, engine := range b.engines {
+		first = append(first, engine+" engine")
+	}
+	return first
 }
 
 // table starts a Markdown table.

@@ -67,11 +67,12 @@ func number(text, pattern string) (n float64) {
 // recorder is a pmprof record that runs until it is stopped.
 type recorder struct {
 	*exec.Cmd
-	summary bytes.Buffer
+	output, summary bytes.Buffer
 }
 
 func (b *bench) record(pid string, args ...string) *recorder {
 	r := &recorder{Cmd: exec.Command(b.path("pmprof"), append([]string{"record", "-p", pid}, args...)...)}
+	r.Stdout = &r.output
 	r.Stderr = &r.summary
 	b.start(r.Cmd)
 	return r
@@ -102,7 +103,8 @@ func usage(pid int) (cpu time.Duration, memory int64) {
 		for _, field := range strings.Fields(string(children)) {
 			child, _ := strconv.Atoi(field)
 			childCPU, childMemory := usage(child)
-			cpu, memory = cpu+childCPU, memory+childMemory
+			cpu += childCPU
+			memory += childMemory
 		}
 	}
 	return cpu, memory

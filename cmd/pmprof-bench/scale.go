@@ -18,12 +18,20 @@ func (b *bench) steady(pid string, args ...string) (rate, share float64, memory 
 }
 
 func (b *bench) scale() {
-	table("Scale of the snapshot engine, gdb included", "Target", "Rate asked", "Achieved", "CPU", "CPU a round", "Memory")
+	for _, engine := range b.engines {
+		if engine != "gdb" {
+			b.scaleOf(engine)
+		}
+	}
+}
+
+func (b *bench) scaleOf(engine string) {
+	table("Scale of the "+engine+" engine, gdb included", "Target", "Rate asked", "Achieved", "CPU", "CPU a round", "Memory")
 	measure := func(name, pid, asked string, args ...string) {
-		rate, share, memory := b.steady(pid, append(args, "-F", asked)...)
+		rate, share, memory := b.steady(pid, append(args, "-F", asked, "--engine", engine)...)
 		row(name, asked+" Hz", fmt.Sprintf("%.4g Hz", rate), percent(share), brief(time.Duration(share/rate*1e9)), megabytes(memory))
 	}
-	for _, c := range [][2]string{{"4", "2000"}, {"1000", "99"}, {"1000", "10"}, {"10000", "10"}} {
+	for _, c := range [][2]string{{"4", "2000"}, {"1000", "99"}, {"10000", "99"}} {
 		t := b.target("stall", c[0])
 		measure(c[0]+" threads", t.pid, c[1], "--max-pause", "100%")
 		end(t.cmd)
@@ -33,7 +41,8 @@ func (b *bench) scale() {
 		var workers []*exec.Cmd
 		for range count {
 			t := b.target("victim", "epoll")
-			pids, workers = append(pids, t.pid), append(workers, t.cmd)
+			pids = append(pids, t.pid)
+			workers = append(workers, t.cmd)
 		}
 		measure(fmt.Sprint("idle processes of one program: ", count), strings.Join(pids, ","), "99")
 		for _, worker := range workers {

@@ -61,13 +61,8 @@ func (b *bench) profilers() []profiler {
 		{"gdb engine", pmprof("gdb")},
 		{"eu-stack", b.repeatedly("eu-stack", "-p")},
 		{"pt-pmp", b.repeatedly("pt-pmp", "-p")},
-		{"perf", func(t *target, c *cost) (float64, error) {
-			summary, err := c.run(exec.Command("perf", "record", "-N", "-B", "-F", "99", "--call-graph", "dwarf", "-o", b.path("perf.data"), "-p", t.pid, "--", "sleep", seconds))
-			if err == nil {
-				summary = output(exec.Command("perf", "report", "--stats", "-i", b.path("perf.data")))
-			}
-			return number(summary, `SAMPLE events:\s+(\d+)`) / b.window.Seconds(), err
-		}},
+		{"kernel engine", pmprof("kernel")},
+		{"perf", func(t *target, c *cost) (float64, error) { return b.runPerf(t.pid, b.window, c) }},
 	}
 }
 

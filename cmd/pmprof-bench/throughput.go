@@ -74,43 +74,54 @@ func (b *bench) kept(w workload, engine string) float64 {
 }
 
 func (b *bench) throughput() {
-	table("Throughput kept at -F 99", "The program does nothing but", "Snapshot engine", "gdb engine")
-	measure := func(name string, w workload) {
-		defer w.end()
-		row(name, percent(b.kept(w, "snapshot")), percent(b.kept(w, "gdb")))
-	}
-	measure("raise signals", b.victim("usr1"))
-	measure("start threads", b.victim("threads"))
-	measure("fork", b.victim("forks"))
-	measure("dlopen and dlclose", b.victim("dlopens"))
-	// Much depends on whether pmprof comes to share the server's CPU or the benchmark's.
-	const runs = 10
-	var kept []float64
-	var sum, withGDB float64
-	for i := range runs {
-		w := b.redis()
-		kept = append(kept, b.kept(w, "snapshot"))
-		if sum += kept[i]; i == 0 {
-			withGDB = b.kept(w, "gdb")
+	table("Throughput kept at -F 99", b.engineColumns("The program does nothing but")...)
+	for _, c := range [][2]string{{"raise signals", "usr1"}, {"start threads", "threads"}, {"fork", "forks"}, {"dlopen and dlclose", "dlopens"}} {
+		w := b.victim(c[1])
+		cells := []any{c[0]}
+		for _, engine := range b.engines {
+			cells = append(cells, percent(b.kept(w, engine)))
 		}
+		row(cells...)
 		w.end()
 	}
-	row("serve redis-benchmark (redis-server)", fmt.Sprintf("%s, from %s to %s", percent(sum/runs), percent(slices.Min(kept)), percent(slices.Max(kept))), percent(withGDB))
 }
 
-// calls counts what stops do to system calls.
+// redisThroughput takes several runs, since much depends on whether pmprof comes to share the server's CPU
+// or the benchmark's.
+func (b *bench) redisThroughput() {
+	table("Throughput that redis-server keeps under redis-benchmark, at -F 99", "Engine", "Runs", "Mean", "Least", "Most")
+	for _, engine := range b.engines {
+		runs := 10
+		if engine == "gdb" {
+			runs = 1
+		}
+		var kept []float64
+		sum := 0.0
+		for i := range runs {
+			w := b.redis()
+			kept = append(kept, b.kept(w, engine))
+			sum += kept[i]
+			w.end()
+		}
+		row(engine, runs, percent(sum/float64(runs)), percent(slices.Min(kept)), percent(slices.Max(kept)))
+	}
+}
+
+// calls counts what sampling does to system calls.
 func (b *bench) calls() {
-	table("System calls disturbed, snapshot engine at 99 Hz", "Thread", "Stops", "EINTRs", "Short writes")
+	table("System calls disturbed at 99 Hz", "Thread", "Engine", "Stops", "EINTRs", "Short writes")
 	for _, c := range [][2]string{
-		{"asleep in epoll_wait", "epoll"}, {"the same, below a frame that needs rbp", "epoll-alloca"},
+		{"asleep in epoll_wait", "epoll"}, {"the same, below a frame that alloca has made", "epoll-alloca"},
 		{"a busy epoll loop, and a writer of 1 MiB blocks to its pipe", "pipes"},
 	} {
-		t := b.target("victim", c[1])
-		r := b.record(t.pid)
-		time.Sleep(b.window)
-		r.stop()
-		counts := t.ask()
-		row(c[0], number(r.summary.String(), `(\d+) stops?:`), number(counts, `interrupted=(\d+)`), number(counts, `shortened=(\d+)`))
-		end(t.cmd)
+		for _, engine := range b.engines {
+			t := b.target("victim", c[1])
+			r := b.record(t.pid, "--engine", engine)
+			time.Sleep(b.window)
+			r.stop()
+			counts := t.ask()
+			row(c[0], engine, number(r.summary.String(), `(\d+) stops?:`), number(counts, `interrupted=(\d+)`), number(counts, `shortened=(\d+)`))
+			end(t.cmd)
+		}
 	}
 }
