@@ -45,6 +45,8 @@ type account struct {
 	// waits for a CPU began with losing one than with waking up.
 	was       [stateCount]bool
 	preempted bool
+	// switches counts how often it has got a CPU since the last round.
+	switches int64
 }
 
 // update books what the thread has done since the last round. round is the nanoseconds that one stands for.
@@ -54,7 +56,8 @@ func (a *account) update(runs proc.Runs, voluntary uint64, seen state, round flo
 	sleeps := int64(voluntary - a.voluntary)
 	a.was = [stateCount]bool{onCPU: ran > 0, runnable: waited > 0, asleep: sleeps > 0 || a.seen == asleep}
 	a.was[seen] = true
-	a.preempted = int64(runs.Times-a.runs.Times) >= 2*sleeps && a.seen != asleep
+	a.switches = int64(runs.Times - a.runs.Times)
+	a.preempted = 2*sleeps <= a.switches && a.seen != asleep
 	// What could not be made up for soon must not be when the thread does something else.
 	a.owedCPU = min(max(a.owedCPU+float64(ran)/round, -2*slack), 2*slack)
 	a.owedRunnable = min(max(a.owedRunnable+float64(waited)/round, -2*slack), 2*slack)

@@ -52,6 +52,8 @@ type Engine struct {
 	now                     uint64
 	interval, usualInterval float64
 	rehearsing              bool
+	// chased is how long this round has chased threads.
+	chased time.Duration
 	// learning says that a stack could not be finished, and that the next copy will hold more of it.
 	learning bool
 
@@ -130,6 +132,7 @@ func (e *Engine) sampleAll() error {
 	}
 	e.now = now
 	e.round++
+	e.chased = 0
 	e.observations = e.observations[:0]
 	// The news may tell of new threads, which must be in this round too.
 	for range 2 {

@@ -46,6 +46,8 @@ type thread struct {
 	account account
 	// latest holds its last sample in each state.
 	latest [stateCount]remembered
+	// nextChase is the first round in which it may be chased again.
+	nextChase int
 	// kernelFrames are those of its last time off the CPU.
 	kernelFrames []uint64
 	// planned says that the clocks have a plan for it, whose top of the stack is plannedTop.

@@ -6,29 +6,11 @@ import (
 	"slices"
 
 	"pmprof/driver/internal/bpf"
-	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/threads"
 	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
-
-const (
-	// memoryRounds is for how many rounds a stack may stand in for the short spells of its state that were
-	// not caught.
-	memoryRounds = 64
-	// freshRounds is the age up to which such a stack is not worth replacing in a round that does not need it.
-	freshRounds = 4
-)
-
-// remembered is a thread's last sample in a state.
-type remembered struct {
-	threads.Sample
-	// times is how often the thread had run by then, seen is the last round in which it was found so,
-	// and expires is the first in which the sample is too old.
-	times         uint64
-	seen, expires int
-}
 
 // sampleProcess gives each active thread its sample. Afterwards only those are active that the next round
 // must sample too.
@@ -58,8 +40,7 @@ func (e *Engine) sampleProcess(p *process) {
 
 // observed books an iterator's report, and reads the thread's stack if it is off the CPUs in a new place.
 func (e *Engine) observed(p *process, t *thread, task *bpf.Task) {
-	activity := task.ActivityBeforeUs()
-	seen := stateOf(activity)
+	seen := stateOf(task.ActivityBeforeUs())
 	runs := task.Runs
 	runs.Delay = task.Delay()
 	if t.stillFor >= roundsToSettle {
@@ -81,39 +62,15 @@ func (e *Engine) observed(p *process, t *thread, task *bpf.Task) {
 			t.account.was[runnable] = false
 		}
 	}
-	if frames := task.KernelFrames(); len(frames) > 0 {
-		t.kernelFrames = frames
+	if !e.roster.Selects(t.Thread) {
+		return
 	}
-	if seen != onCPU && e.roster.Selects(t.Thread) {
-		e.rememberStill(p, t, task, activity)
+	missed := seen != onCPU && !e.remember(p, t, task)
+	if missed && task.Syscall().SP != t.latest[seen].sp {
+		e.chase(p, t, seen)
+	} else if wanted := e.lacking(t); wanted != noState {
+		e.chase(p, t, wanted)
 	}
-}
-
-func (e *Engine) rememberStill(p *process, t *thread, task *bpf.Task, activity stacks.Activity) {
-	seen := stateOf(activity)
-	latest := &t.latest[seen]
-	sample := threads.Sample{State: activity.State(), Activity: activity}
-	sleep := &proc.Sleep{Syscall: task.Syscall(), Runs: task.Runs}
-	for _, known := range t.latest[runnable:] {
-		if known.Reading != nil && known.times == task.Runs.Times {
-			sample.Reading = known.Reading
-			sample.Sleep = known.Sleep
-		}
-	}
-	if sample.Reading == nil {
-		if len(t.ticks) > 0 && latest.Reading != nil && e.round-latest.seen < freshRounds && e.round+1 < latest.expires {
-			return
-		}
-		if sample.Reading = e.readStill(p, t, task, sleep); sample.Reading == nil {
-			return
-		}
-	}
-	if seen != asleep {
-		sample.Sleep = nil
-	} else if sample.Sleep == nil {
-		sample.Sleep = sleep
-	}
-	*latest = remembered{Sample: sample, times: task.Runs.Times, seen: e.round, expires: e.round + memoryRounds}
 }
 
 // sampleThread shows an active thread in the state that is due, and says whether it has settled in a sleep.
