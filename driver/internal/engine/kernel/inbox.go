@@ -40,11 +40,13 @@ func (e *Engine) drain(now uint64) (births int) {
 	slices.SortFunc(in.samples, func(a, b *bpf.Sample) int { return cmp.Compare(a.Time, b.Time) })
 	slices.SortStableFunc(in.news, func(a, b bpf.News) int { return cmp.Compare(a.Time, b.Time) })
 
-	lostNews := in.lostNews
+	lostNews := uint64(0)
 	applied := 0
 	applyUntil := func(until uint64) {
 		for ; applied < len(in.news) && in.news[applied].Time <= until; applied++ {
-			if e.apply(&in.news[applied]) {
+			news := &in.news[applied]
+			lostNews += news.Count
+			if e.apply(news) {
 				births++
 			}
 		}
@@ -58,24 +60,32 @@ func (e *Engine) drain(now uint64) (births int) {
 	in.news = slices.Delete(in.news, 0, applied)
 	in.ticks = slices.DeleteFunc(in.ticks, func(t tick) bool { return t.time+uint64(e.clockPeriod) <= now })
 
-	if in.lostNews != lostNews {
+	if lostNews > 0 {
 		e.catchUp()
+	}
+	if !e.rehearsing {
+		e.noteLosses(lostNews)
+	}
+	return births
+}
+
+func (e *Engine) noteLosses(lostNews uint64) {
+	in := &e.inbox
+	if lostNews > 0 {
+		in.lostNews += lostNews
 		e.Meter.NoteIf(true, "%d records of new processes and libraries were lost, because the host makes more than pmprof could read; "+
 			"some short-lived ones may be missing", in.lostNews)
 	}
-	if lost := e.probes.LostSamples() - in.lostBefore; lost != in.lostSamples && !e.rehearsing {
+	if lost := e.probes.LostSamples() - in.lostBefore; lost != in.lostSamples {
 		in.lostSamples = lost
 		e.Meter.NoteIf(true, "%d samples of running threads were lost, because the kernel's buffer was full; lower the rate", lost)
 	}
-	return births
 }
 
 // apply follows a change to a process, and says whether a thread of the roster was born.
 func (e *Engine) apply(news *bpf.News) (born bool) {
 	p := e.processes[e.roster.Find(news.PID)]
 	switch {
-	case news.Kind == bpf.Lost:
-		e.inbox.lostNews += news.Count
 	case news.Kind == bpf.Throttled:
 		e.Meter.Note("the kernel has left out some ticks of the clocks; lower the rate, or raise kernel.perf_event_max_sample_rate")
 	case news.Kind == bpf.Born && news.PID != news.Parent:
