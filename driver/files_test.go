@@ -100,6 +100,7 @@ func TestReplacedFilesAreReadFromWhatIsMapped(t *testing.T) {
 }
 
 func TestContainer(t *testing.T) {
+	testproc.SkipIfShort(t, "musl, and namespaces")
 	// Its libc is musl, at a path where the host has glibc, and its debug file is inside it.
 	root := t.TempDir()
 	const libc = "/lib/x86_64-linux-gnu/libc.so.6"
@@ -141,6 +142,7 @@ func indexedPath(t *testing.T, dir, program string) string {
 }
 
 func TestDebugFiles(t *testing.T) {
+	testproc.SkipIfShort(t, "dwz, xz and debuginfod")
 	program := build(t, "shapes.c")
 	const whole, plain, none = ";start;inlined;outer;inner;rest", ";start;inlined;rest", `;\[app\];\[app\];\[app\]`
 	for name, prepare := range map[string]func(t *testing.T, app, dir string, o *driver.Options) string{

@@ -113,6 +113,7 @@ func TestCoreFile(t *testing.T) {
 }
 
 func TestGDBServer(t *testing.T) {
+	testproc.SkipIfShort(t, "gdbserver")
 	p := start(t, "shapes.c", "inlined", "alloca-asleep")
 	address := "127.0.0.1:" + testproc.FreePort(t)
 	if err := begin(t, driver.Options{Remote: address}).result(); err == nil || !strings.Contains(err.Error(), "connect to "+address) {

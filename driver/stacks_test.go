@@ -128,6 +128,7 @@ func TestMuslWithoutCFI(t *testing.T) {
 }
 
 func TestNode(t *testing.T) {
+	testproc.SkipIfShort(t, "node")
 	const script = `function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) }
 		function serve() { for (let i = 0; ; i++) { fib(25); if (i == 20) require("fs").writeSync(1, "ready\n") } }
 		serve()`

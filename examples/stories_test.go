@@ -48,6 +48,8 @@ func TestStories(t *testing.T) {
 			command := []string{"python3.11-dbg", filepath.Join(story, "target", target)}
 			if strings.HasSuffix(target, ".c") {
 				command = []string{testproc.Build(t, command[1])}
+			} else {
+				testproc.SkipIfShort(t, command[0])
 			}
 			p := testproc.Start(t, command[0], command[1:]...)
 			text, err := os.ReadFile(filepath.Join(story, "README.md"))

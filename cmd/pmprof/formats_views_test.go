@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"pmprof/internal/testproc"
 	"pmprof/stacks"
 	"pmprof/stacks/recording"
 )
@@ -66,6 +67,7 @@ func viewsReport(t *testing.T, input, name string) (string, []byte) {
 // viewsFlamegraph runs flamegraph.pl: the one on PATH, or Debian's from libdevel-nytprof-perl.
 func viewsFlamegraph(t *testing.T, folded string) string {
 	t.Helper()
+	testproc.SkipIfShort(t, "flamegraph.pl")
 	path, _ := exec.LookPath("flamegraph.pl")
 	cmd := exec.Command("perl", cmp.Or(path, "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"))
 	cmd.Stdin = strings.NewReader(folded)

@@ -32,6 +32,7 @@ func ptPmpTarget(t *testing.T) (pid, name string) {
 
 func ptPmpReal(t *testing.T, args ...string) string {
 	t.Helper()
+	testproc.SkipIfShort(t, "pt-pmp")
 	got := runCommand(t, exec.Command("pt-pmp", args...))
 	if got.status != 0 {
 		t.Fatalf("pt-pmp, from percona-toolkit: %+v", got)

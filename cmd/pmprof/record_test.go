@@ -151,6 +151,7 @@ func TestBadInputFailsBeforeAnyStop(t *testing.T) {
 }
 
 func TestAlreadyTraced(t *testing.T) {
+	testproc.SkipIfShort(t, "strace")
 	p, pid := startTarget(t, "split.c")
 	tracer := testproc.StartCommand(t, exec.Command("strace", "-o", os.DevNull, "-p", pid))
 	tracer.Ends()
@@ -162,12 +163,14 @@ func TestAlreadyTraced(t *testing.T) {
 
 // asNobody runs a command as an ordinary user. The tests that use it need root.
 func asNobody(name string, args ...string) *exec.Cmd {
+	testproc.SkipIfShort(name, "root")
 	cmd := exec.Command(name, args...)
 	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	return cmd
 }
 
 func TestPermissionDenied(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
 	_, pid := startTarget(t, "split.c")
 	expectRun(t, runCommand(t, asNobody(testproc.Pmprof(t), "dump", "-p", pid)), 1, `^$`, `permission denied: it has another owner .*; use sudo`)
 	expectRun(t, runCommand(t, exec.Command("setpriv", "--bounding-set=-sys_ptrace", testproc.Pmprof(t), "dump", "-p", pid)), 1, `^$`, `CAP_SYS_PTRACE`)

@@ -59,6 +59,7 @@ func TestRedisThroughARuleIntoFlamegraph(t *testing.T) {
 }
 
 func TestNginxWithItsWorkers(t *testing.T) {
+	testproc.SkipIfShort(t, "nginx")
 	folder, port := openFolder(t), testproc.FreePort(t)
 	configuration := reportFile(t, "nginx.conf", fmt.Sprintf(`daemon off; worker_processes 3; pid %s/pid; error_log stderr; events {}
 		http { access_log off; server { listen 127.0.0.1:%s; location / { return 200 "hello"; } } }`, folder, port))
@@ -101,6 +102,7 @@ func TestNginxWithItsWorkers(t *testing.T) {
 }
 
 func TestPostgreSQLUnderPgbench(t *testing.T) {
+	testproc.SkipIfShort(t, "PostgreSQL")
 	programs, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
 	if len(programs) == 0 {
 		t.Fatal("PostgreSQL is not installed")

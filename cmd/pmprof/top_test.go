@@ -24,6 +24,7 @@ type topTerminal struct {
 
 func newTopTerminal(t *testing.T) *topTerminal {
 	t.Helper()
+	testproc.SkipIfShort(t, "tmux")
 	folder, err := os.MkdirTemp("", "top") // t.TempDir can be too long for a socket's name
 	if err != nil {
 		t.Fatal(err)

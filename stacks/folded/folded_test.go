@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"pmprof/internal/lines"
+	"pmprof/internal/testproc"
 	"pmprof/stacks"
 	"pmprof/stacks/internal/stacktest"
 )
@@ -55,6 +56,7 @@ func TestLabel(t *testing.T) {
 }
 
 func TestFlamegraphTakesAnyName(t *testing.T) {
+	testproc.SkipIfShort(t, "flamegraph.pl")
 	pieces := []string{";", " ", "3", ".", "٣", "\n", "\r", "\t", "\x00", "\x1b", "\xff", "\u00a0", "\uffff", "#", "<", "&", "\"", "a", "é"}
 	random := rand.New(rand.NewPCG(1, 2))
 	labels := make([]string, 900)

@@ -13,6 +13,8 @@ import (
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+
+	"pmprof/internal/testproc"
 )
 
 // chromium is a tab of headless Chromium: $PMPROF_CHROMIUM, or the chromium on PATH.
@@ -25,6 +27,7 @@ type chromium struct {
 
 func startChromium(t testing.TB) browser {
 	t.Helper()
+	testproc.SkipIfShort(t, "chromium")
 	path, err := exec.LookPath(cmp.Or(os.Getenv("PMPROF_CHROMIUM"), "chromium"))
 	if err != nil {
 		t.Fatal(err)

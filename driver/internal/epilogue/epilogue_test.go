@@ -12,6 +12,7 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"pmprof/driver/internal/cfi"
+	"pmprof/internal/testproc"
 )
 
 func codeAt(start uint64, text []byte) Code {
@@ -66,6 +67,7 @@ func TestRow(t *testing.T) {
 
 // TestRowsAgreeWithCFI goes through code that has CFI, as if it had none.
 func TestRowsAgreeWithCFI(t *testing.T) {
+	testproc.SkipIfShort(t, "redis-server")
 	for _, path := range []string{"/lib/x86_64-linux-gnu/libc.so.6", "/usr/bin/redis-server"} {
 		table, start, text := readModule(t, path)
 		total, found, wrong := 0, 0, 0

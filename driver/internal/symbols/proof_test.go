@@ -47,6 +47,7 @@ func TestWalkAgreesWithGDB(t *testing.T) {
 		"Go":                 compiled("go", "work.go"),
 		"redis-server":       func(t *testing.T) int { return testproc.StartRedis(t).PID },
 		"python3.11": func(t *testing.T) int {
+			testproc.SkipIfShort(t, "python3.11")
 			const script = "import json, re\nprint('ready', flush=True)\nwhile 1: re.sub(r'\\d', lambda m: m[0], json.dumps(sorted(range(99), key=str)))"
 			return testproc.Start(t, "/usr/bin/python3.11", "-c", script).PID
 		},

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"pmprof/internal/testproc"
 )
 
 // execute runs a script and returns what it printed.
@@ -29,6 +31,7 @@ func execute(name, source string, limit time.Duration) (string, error) {
 // compareWithLua fails the test unless the script prints the same here as in the real Lua 5.1.
 func compareWithLua(t *testing.T, source string) {
 	t.Helper()
+	testproc.SkipIfShort(t, "lua5.1")
 	var stderr strings.Builder
 	cmd := exec.Command("lua5.1", "-")
 	cmd.Stdin, cmd.Stderr = strings.NewReader(source), &stderr
