@@ -28,7 +28,7 @@ func TestHardStacksAreWhole(t *testing.T) {
 		"altstack":  threadRoot + `altstack;` + handled,
 		"coroutine": `[^;]*(context|libc)[^;]*;coroutine_body;rest`,
 		"bare":      threadRoot + `calls_bare;bare;rest`,
-		"smashed":   `\[truncated\];smashed;smash;rest`,
+		"smashed":   `\[truncated\];(start;)?smashed;smash;rest`, // On arm64 a return address lies below the variables.
 	}
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		for _, suffix := range []string{"", "-asleep"} {

@@ -163,7 +163,6 @@ func TestAlreadyTraced(t *testing.T) {
 
 // asNobody runs a command as an ordinary user. The tests that use it need root.
 func asNobody(name string, args ...string) *exec.Cmd {
-	testproc.SkipIfShort(name, "root")
 	cmd := exec.Command(name, args...)
 	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	return cmd
