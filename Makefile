@@ -44,7 +44,7 @@ lint:
 	.ci/apidiff
 	npx --yes --package typescript@5.9.3 tsc -p stacks/page/assets
 
-# The figures of docs/performance.md. It takes about 15 minutes, on an idle machine.
+# The figures of docs/performance.md. It takes about 30 minutes, on an idle machine.
 bench:
 	@.ci/install demo test bench
 	$(AS_ROOT) go run ./cmd/pmprof-bench
@@ -53,11 +53,11 @@ bench:
 # The walk against gdb on 10,000 stacks, and 1,200 kills.
 proof:
 	@.ci/install demo test
-	$(GO_TEST) -v ./driver/internal/names -proof 10000
+	$(GO_TEST) -v ./driver/internal/symbols -proof 10000
 	$(GO_TEST) -v -timeout 1h -run TestKills ./cmd/pmprof -kills
 
-# Ten minutes of mixed faults under both engines, then watch: its cost, and 20 minutes of restarts.
+# Ten minutes of mixed faults under all engines, then watch: its cost, and 20 minutes of restarts.
 soak:
 	@.ci/install demo test
-	$(GO_TEST) -v -timeout 1h -parallel 2 -run TestSoak ./cmd/pmprof -soak 10m
+	$(GO_TEST) -v -timeout 1h -parallel 5 -run TestSoak ./cmd/pmprof -soak 10m
 	$(GO_TEST) -v -timeout 1h -run 'TestWatch(Costs|StaysFlat)' ./cmd/pmprof -watch-soak 20m
