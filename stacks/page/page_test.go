@@ -41,7 +41,7 @@ var pageTests = []struct {
 }{
 	{"zoom", serverPage, testZoom, true},
 	{"filters", serverPage, testFilters, true},
-	{"table", serverPage, testTable, true},
+	{"table", serverPage, testTable, false},
 	{"keys", serverPage, testKeys, true},
 	{"keys after a click", serverPage, testKeysAfterClick, true},
 	{"keys after Tab", serverPage, testKeysAfterTab, false},
@@ -49,8 +49,8 @@ var pageTests = []struct {
 	{"zoom filtered away", serverPage, testZoomFilteredAway, false},
 	{"address", serverPage, testAddress, false},
 	{"tap", serverPage, testTap, false},
-	{"double click and scroll", deepPage, testDoubleClickAndScroll, true},
-	{"hostile names", hostilePage, testHostileNames, true},
+	{"double click and scroll", deepPage, testDoubleClickAndScroll, false},
+	{"hostile names", hostilePage, testHostileNames, false},
 	{"fractions", randomPage, testFractions, false},
 	{"empty", emptyPage, testEmpty, false},
 
@@ -60,9 +60,9 @@ var pageTests = []struct {
 	{"narrow match", namesPage, testNarrowMatch, false},
 
 	{"range", serverPage, testRange, true},
-	{"range by keys", serverPage, testRangeByKeys, true},
+	{"range by keys", serverPage, testRangeByKeys, false},
 	{"marks follow the state", serverPage, testMarksFollowState, false},
-	{"activities", stallPage, testActivities, true},
+	{"activities", stallPage, testActivities, false},
 	{"waits", stallPage, testWaits, false},
 	{"incidents", stallPage, testIncidents, false},
 	{"overlap", overlapPage, testOverlap, false},
@@ -70,12 +70,12 @@ var pageTests = []struct {
 	{"trace", tracePage, testTrace, false},
 	{"chosen lane", crowdedPage, testChosenLane, false},
 
-	{"comparison", comparisonPage, testComparison, true},
+	{"comparison", comparisonPage, testComparison, false},
 	{"growth", growthPage, testGrowth, false},
 
 	{"help", serverPage, testHelp, false},
-	{"layout", crowdedPage, testLayout, true},
-	{"layout of a comparison", growthPage, testLayout, false},
+	{"layout", crowdedPage, testLayout, false},
+	{"layout of a comparison", growthPage, testLayout, true},
 	{"contrast", crowdedPage, testContrast, false},
 	{"contrast of a comparison", comparisonPage, testContrast, false},
 }
