@@ -3,13 +3,11 @@
 package lines
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
+	"sync"
 
 	"pmprof/stacks"
 )
@@ -22,9 +20,12 @@ const (
 
 // Scanner yields the lines of a file that are not blank.
 type Scanner struct {
-	scanner *bufio.Scanner
-	source  watcher
-	number  int
+	splitter       *splitter
+	current, ahead batch
+	readingAhead   sync.WaitGroup
+	// scanned and offset say how many lines and bytes of the current batch are done.
+	scanned, offset int
+	number          int
 
 	// Line is the current line without the space around it, and is good until the next Scan.
 	Line []byte
@@ -42,82 +43,38 @@ type Line struct {
 }
 
 // NewScanner returns a scanner that stands before the first line.
-func NewScanner(r io.Reader) *Scanner {
-	s := &Scanner{source: watcher{r: r}}
-	s.scanner = bufio.NewScanner(&s.source)
-	s.scanner.Buffer(make([]byte, 64<<10), MaxLength)
-	s.scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		if s.source.unusual {
-			return splitLines(data, atEOF)
-		}
-		return bufio.ScanLines(data, atEOF)
-	})
-	return s
-}
+func NewScanner(r io.Reader) *Scanner { return &Scanner{splitter: newSplitter(r)} }
 
-// watcher notes when a byte has come that splitLines or withoutDecoration might act on. Most files
-// have none, and searching a buffer once is much faster than searching each of its lines.
-type watcher struct {
-	r       io.Reader
-	unusual bool
-}
-
-// Read fills p if it can, since bufio.Scanner searches a long line anew after every read.
-func (w *watcher) Read(p []byte) (n int, err error) {
-	for n < len(p) && err == nil {
-		var more int
-		more, err = w.r.Read(p[n:])
-		n += more
-	}
-	for _, c := range []byte{'\r', '\x1b', "\u00a0"[0], "\ufeff"[0]} {
-		w.unusual = w.unusual || bytes.IndexByte(p[:n], c) >= 0
-	}
-	return n, err
-}
-
-// splitLines ends a line at LF, CRLF or CR. It searches a piece at a time, so that a file with only
-// one of them is not searched to the end of the buffer for the other.
-func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	const piece = 512
-	for from := 0; from < len(data); from += piece {
-		part := data[from:min(from+piece, len(data))]
-		end := bytes.IndexByte(part, '\n')
-		if end >= 0 {
-			part = part[:end]
-		}
-		if cr := bytes.IndexByte(part, '\r'); cr >= 0 {
-			end = cr
-		}
-		if end < 0 {
-			continue
-		}
-		end += from
-		switch {
-		case data[end] == '\r' && end+1 == len(data) && !atEOF:
-			return 0, nil, nil // an LF may follow
-		case data[end] == '\r' && end+1 < len(data) && data[end+1] == '\n':
-			return end + 2, data[:end], nil
-		}
-		return end + 1, data[:end], nil
-	}
-	return bufio.ScanLines(data, atEOF)
-}
+// Close waits until the scanner has stopped reading ahead. Call it before r is used otherwise.
+func (s *Scanner) Close() { s.readingAhead.Wait() }
 
 // Scan moves to the next line, and reports whether there is one.
 func (s *Scanner) Scan() bool {
-	for s.scanner.Scan() {
-		s.number++
-		raw := s.scanner.Bytes()
-		if s.source.unusual {
-			raw = withoutDecoration(raw)
+	for s.scanned == len(s.current.lines) {
+		if s.current.last {
+			return false
 		}
-		s.Line = bytes.TrimSpace(raw)
-		if len(s.Line) > 0 {
-			s.Indent = Indent(raw)
-			return true
-		}
+		s.nextBatch()
 	}
-	return false
+	line := s.current.lines[s.scanned]
+	s.Line, s.Indent, s.number = s.current.text[s.offset:line.end], line.indent, line.number
+	s.scanned++
+	s.offset = line.end
+	return true
+}
+
+// nextBatch moves to the next batch, and has another goroutine split off the one after it.
+// Reading and splitting are a quarter of the work on a large file.
+func (s *Scanner) nextBatch() {
+	if s.current.lines == nil {
+		s.ahead = s.splitter.next(batch{})
+	}
+	s.readingAhead.Wait()
+	used := s.current
+	s.current, s.scanned, s.offset = s.ahead, 0, 0
+	if !s.current.last {
+		s.readingAhead.Go(func() { s.ahead = s.splitter.next(used) })
+	}
 }
 
 // Indent counts the spaces and tabs at the start of text.
@@ -127,20 +84,6 @@ func Indent(text []byte) int {
 		n++
 	}
 	return n
-}
-
-var terminalCode = regexp.MustCompile(`\x1b\[[0-9;?]*[a-zA-Z]`)
-
-// withoutDecoration undoes what a line picks up on its way: colours from a terminal's log, no-break
-// spaces from a web page, and a byte order mark from being joined to another file.
-func withoutDecoration(line []byte) []byte {
-	if bytes.IndexByte(line, '\x1b') >= 0 {
-		line = terminalCode.ReplaceAll(line, nil)
-	}
-	if bytes.IndexByte(line, "\u00a0"[0]) >= 0 {
-		line = bytes.ReplaceAll(line, []byte("\u00a0"), []byte(" "))
-	}
-	return bytes.TrimPrefix(line, []byte("\ufeff"))
 }
 
 // Number returns the number of the current line, counting the blank ones.
@@ -168,12 +111,7 @@ func (s *Scanner) TooDeep() error {
 }
 
 // Err returns why Scan stopped, or nil at the end of the file.
-func (s *Scanner) Err() error {
-	if errors.Is(s.scanner.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("line %d is longer than the limit of %d MiB", s.number+1, MaxLength>>20)
-	}
-	return s.scanner.Err()
-}
+func (s *Scanner) Err() error { return s.current.err }
 
 // Verdict returns what to say of a file that was read to its end: an error if it had no stacks, a
 // stacks.ReadWarning if lines were skipped or the reader has doubts, or nil.

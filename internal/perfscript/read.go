@@ -25,6 +25,7 @@ const Engine = "perf"
 // Matches reports whether a file that starts with head holds the output of perf script.
 func Matches(head []byte) bool {
 	r := newReader(bytes.NewReader(head), func(stacks.Round) error { return nil })
+	defer r.in.Close()
 	for !r.sawFrames && r.in.Scan() {
 		r.readLine()
 		if r.header.hasTime && r.header.event != "" && r.header.tid != 0 {
@@ -39,6 +40,7 @@ func Matches(head []byte) bool {
 // had said by then. If lines or events were left out, the error is a stacks.ReadWarning.
 func Read(in io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	r := newReader(in, each)
+	defer r.in.Close()
 	for r.rounds.err == nil && r.in.Scan() {
 		r.readLine()
 		if len(r.frames) > lines.MaxDepth {

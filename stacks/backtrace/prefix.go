@@ -27,7 +27,7 @@ type linePrefix struct {
 // comes without its own indentation, which is given apart.
 func (p *linePrefix) remove(line []byte, indent int) (text []byte, indented bool) {
 	if startsPlainly(line) {
-		p.shape, p.margin = p.shape[:0], indent
+		p.reset(indent)
 		return line, false
 	}
 	text = line
@@ -46,6 +46,9 @@ func (p *linePrefix) remove(line []byte, indent int) (text []byte, indented bool
 	}
 	return text, indent > p.margin
 }
+
+// reset notes that a line of the backtrace had no prefix.
+func (p *linePrefix) reset(indent int) { p.shape, p.margin = p.shape[:0], indent }
 
 // cutShape takes a prefix of the known shape off a line.
 func (p *linePrefix) cutShape(line []byte) (rest []byte, ok bool) {

@@ -20,6 +20,7 @@ import (
 // Matches reports whether a file that starts with head holds a backtrace.
 func Matches(head []byte) bool {
 	r := newReader(bytes.NewReader(head), func(stacks.Round) error { return nil })
+	defer r.in.Close()
 	for !r.sawFrame && r.in.Scan() {
 		r.readLine()
 	}
@@ -31,6 +32,7 @@ func Matches(head []byte) bool {
 // file had said by then. If lines were left out, the error is a stacks.ReadWarning.
 func Read(in io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	r := newReader(in, each)
+	defer r.in.Close()
 	for r.rounds.err == nil && r.in.Scan() {
 		r.readLine()
 		if len(r.stack.frames) >= lines.MaxDepth {
@@ -81,6 +83,7 @@ func newReader(in io.Reader, each func(stacks.Round) error) *reader {
 	return &reader{
 		in:       lines.NewScanner(in),
 		headings: headings{threads: map[string]*stacks.Thread{}},
+		stack:    stackBuilder{previous: map[*stacks.Thread]*stacks.Stack{}},
 		rounds:   rounds{each: each, seen: map[*stacks.Thread]bool{}},
 	}
 }
@@ -88,7 +91,11 @@ func newReader(in io.Reader, each func(stacks.Round) error) *reader {
 // readLine reads the scanner's current line.
 func (r *reader) readLine() {
 	line := r.in.Line
-	if line[0] == '#' || !isSyslogMessage(line) {
+	if r.readFrame(line) { // most lines are frames without a prefix, and need none of what follows
+		r.prefix.reset(r.in.Indent)
+		return
+	}
+	if !isSyslogMessage(line) {
 		r.readText(r.prefix.remove(line, r.in.Indent))
 		return
 	}
@@ -116,7 +123,7 @@ func (r *reader) readText(text []byte, indented bool) {
 	case isSourceLine(text):
 		r.endFrame()
 		if r.stack.readable == 1 && r.thread == nil { // that frame was the answer to "up" or "frame"
-			r.stack.finish(false)
+			r.stack.finish(nil, false)
 		}
 	case isChatter(text), afterChatter && indented, !r.frame.mayBeAddressAlone() && isLocation(text):
 		r.afterChatter = true
@@ -137,6 +144,7 @@ func (r *reader) readFrame(text []byte) bool {
 	if inArguments && !f.hasAddress && !inSequence {
 		return false // an argument such as "see #12", wrapped before its "#"
 	}
+	r.afterChatter = false
 	r.headings.abandon(r.in)
 	r.endFrame()
 	r.frame = pendingFrame{number: number, inSequence: inSequence, padded: text[1] == '0', lineNumber: r.in.Number(), latest: f, best: f}
@@ -226,7 +234,7 @@ func (r *reader) finishStack(truncated bool) {
 	readable := r.stack.readable
 	// One frame from the middle of a stack is what gdb answers to "up" or "frame".
 	isStray := r.stack.lacksLeaf && readable == 1 && thread == nil
-	stack := r.stack.finish(truncated)
+	stack := r.stack.finish(thread, truncated)
 	if isStray {
 		r.in.SkipEarlier(r.excerptStart)
 	} else if readable > 0 {

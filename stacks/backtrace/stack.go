@@ -1,8 +1,12 @@
 package backtrace
 
-import "pmprof/stacks"
+import (
+	"slices"
 
-// stackBuilder puts a stack together from its frames, which come leaf first. Its zero value is ready.
+	"pmprof/stacks"
+)
+
+// stackBuilder puts a stack together from its frames, which come leaf first.
 type stackBuilder struct {
 	table stacks.Table
 	// frames lacks the last frame, since only the one after it shows whether that is inlined.
@@ -18,8 +22,8 @@ type stackBuilder struct {
 	// maybeInlined holds the places in frames of those that an address would show to be inlined.
 	hasAddresses bool
 	maybeInlined []int
-	// recent holds, for each depth, the stack that was last seen at that depth.
-	recent []*stacks.Stack
+	// previous holds each thread's latest stack.
+	previous map[*stacks.Thread]*stacks.Stack
 }
 
 // missingFrames stands for frames that are not in the file, or that could not be read.
@@ -73,28 +77,38 @@ func (b *stackBuilder) push(f *frameText) {
 }
 
 // finish returns the stack that was started, and makes the builder ready for the next.
-func (b *stackBuilder) finish(truncated bool) *stacks.Stack {
+func (b *stackBuilder) finish(thread *stacks.Thread, truncated bool) *stacks.Stack {
 	b.frames = append(b.frames, b.last.frame(&b.table, false))
 	if truncated {
 		b.frames = append(b.frames, b.table.Frame(stacks.Frame{Name: stacks.Truncated}))
 	}
-	s := b.intern()
+	s := b.intern(thread)
 	b.frames, b.maybeInlined = b.frames[:0], nil
 	b.last, b.readable, b.lacksLeaf = nil, 0, false
 	return s
 }
 
-// intern looks up only the calls that differ from the last seen at their depth; threads share most.
-func (b *stackBuilder) intern() *stacks.Stack {
-	var s *stacks.Stack
-	for depth := range b.frames {
-		frame := b.frames[len(b.frames)-1-depth]
-		if depth == len(b.recent) {
-			b.recent = append(b.recent, b.table.Push(s, frame))
-		} else if recent := b.recent[depth]; recent.Parent() != s || recent.Leaf() != frame {
-			b.recent[depth] = b.table.Push(s, frame)
-		}
-		s = b.recent[depth]
+// intern spares the lookup of each frame if the thread is where it was before, as most threads are.
+func (b *stackBuilder) intern(thread *stacks.Thread) *stacks.Stack {
+	if s := b.previous[thread]; hasFrames(s, b.frames) {
+		return s
 	}
+	slices.Reverse(b.frames)
+	s := b.table.Stack(b.frames...)
+	b.previous[thread] = s
 	return s
+}
+
+// hasFrames reports whether the stack consists of the frames, which are given leaf first.
+func hasFrames(s *stacks.Stack, frames []*stacks.Frame) bool {
+	if s.Depth() != len(frames) {
+		return false
+	}
+	for _, f := range frames {
+		if s.Leaf() != f {
+			return false
+		}
+		s = s.Parent()
+	}
+	return true
 }

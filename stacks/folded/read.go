@@ -22,7 +22,9 @@ const (
 // in a count, or a tenth of them do and have several frames.
 func Matches(head []byte) bool {
 	var all, counted, deep int
-	for in := lines.NewScanner(bytes.NewReader(head)); in.Scan(); {
+	in := lines.NewScanner(bytes.NewReader(head))
+	defer in.Close()
+	for in.Scan() {
 		if isComment(in.Line) {
 			continue
 		}
@@ -47,6 +49,7 @@ func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 		total   float64
 		suspect suspicions
 	)
+	defer in.Close()
 	for in.Scan() {
 		if isComment(in.Line) {
 			continue
