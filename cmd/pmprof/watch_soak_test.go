@@ -74,7 +74,7 @@ func TestWatchStaysFlatThroughRestarts(t *testing.T) {
 	w.awaitLines(turns, "incident saved")
 	log := w.terminate()
 	t.Logf("the most in each quarter: %+v\n%s", most, log[strings.LastIndex(log, "pmprof: push to"):])
-	if most[3].residentMB > 1.15*most[1].residentMB || most[3].files > most[1].files+10 {
+	if most[3].residentMB > 1.07*most[1].residentMB || most[3].files > most[1].files+10 {
 		t.Error("memory or open files grew")
 	}
 	if len(incidentsIn(dir)) != 5 || strings.Contains(log, "dropped") || strings.Contains(log, "incident lost") {

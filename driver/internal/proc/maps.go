@@ -43,7 +43,7 @@ func parseMaps(text string) []Mapping {
 		m.Inode, _ = strconv.ParseUint(fields[4], 10, 64)
 		if len(fields) == 6 {
 			path := strings.ReplaceAll(strings.TrimLeft(fields[5], " "), `\012`, "\n")
-			m.Path = strings.TrimSuffix(path, deletedMark)
+			m.Path = strings.Clone(strings.TrimSuffix(path, deletedMark)) // Frames keep it for longer than the file's text.
 		}
 		mappings = append(mappings, m)
 	}

@@ -58,7 +58,7 @@ func parseStatus(text string) Status {
 		mask, _ := strconv.ParseUint(fields[0], 16, 64)
 		switch key {
 		case "Name":
-			s.Name = value
+			s.Name = strings.Clone(value) // A name is kept for long, and must not keep the whole file in memory.
 		case "State":
 			s.State = fields[0][0]
 		case "Tgid":

@@ -172,8 +172,13 @@ func (s *Sleep) setOwner(o owner) {
 
 // intern makes equal waits one pointer, which keeps the caches of later stages small.
 func (t *Tracker) intern(wait stacks.Wait) *stacks.Wait {
+	// A server that starts a thread or a connection for each request has new waits without end.
+	const maxInterned = 1 << 10
 	known := t.interned[wait]
 	if known == nil {
+		if len(t.interned) >= maxInterned {
+			t.interned = nil
+		}
 		known = new(wait)
 		remember(&t.interned, wait, known)
 	}

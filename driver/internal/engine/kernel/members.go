@@ -129,6 +129,9 @@ func (e *Engine) setHostTID(t *thread, hostTID uint32) {
 	if e.bySlot != nil {
 		slot := bpf.WakeSlot(t.hostTID)
 		e.bySlot[slot] = slices.DeleteFunc(e.bySlot[slot], func(other *thread) bool { return other == t })
+		if len(e.bySlot[slot]) == 0 {
+			delete(e.bySlot, slot)
+		}
 	}
 	t.hostTID = hostTID
 	e.fileBySlot(t)
