@@ -16,11 +16,6 @@ import (
 
 const keepFramePointers = "-fno-omit-frame-pointer"
 
-func startHazard(t *testing.T, flag string, args ...string) *testproc.Process {
-	t.Helper()
-	return testproc.Start(t, build(t, "hazards.c", flag), args...)
-}
-
 // assertSpared fails if hazards.c has suffered anything.
 func assertSpared(t *testing.T, p *testproc.Process) {
 	t.Helper()
@@ -36,7 +31,7 @@ func hasNote(info stacks.Info, text string) bool {
 
 func TestSandboxedThreadThatIsCaughtEnteringASleepLives(t *testing.T) {
 	withEngines(t, func(t *testing.T, engine driver.Engine) {
-		p := startHazard(t, "-O2", "sandboxed-naps")
+		p := start(t, "hazards.c", "sandboxed-naps")
 		o := brisk(p, engine, 0)
 		o.Rate = 2000
 		r := begin(t, o)
@@ -50,7 +45,7 @@ func TestSandboxedThreadThatIsCaughtEnteringASleepLives(t *testing.T) {
 }
 
 func TestSandboxedSleeperIsNotStopped(t *testing.T) {
-	p := startHazard(t, "-O2", "sandboxed-sleeper")
+	p := start(t, "hazards.c", "sandboxed-sleeper")
 	awaitStates(t, p.PID, "^SS$")
 	got := sample(t, brisk(p, driver.Snapshot, 1))
 	got.matching("^hazard:").expect(t, 1, `: \[truncated\];nap_on_alloca;syscall`)
@@ -61,7 +56,7 @@ func TestSandboxedSleeperIsNotStopped(t *testing.T) {
 }
 
 func TestGDBEngineRefusesASandbox(t *testing.T) {
-	p := startHazard(t, "-O2", "sandboxed-sleeper")
+	p := start(t, "hazards.c", "sandboxed-sleeper")
 	o := brisk(p, driver.GDB, 1)
 	if _, err := driver.Open(o); err == nil || !regexp.MustCompile("seccomp filter.*--ignore-seccomp").MatchString(err.Error()) {
 		t.Errorf("Open gave %v", err)
@@ -108,7 +103,7 @@ func TestSleepersInEpollAreNeverStoppedForTheirFramePointer(t *testing.T) {
 func TestCopiesNeverWaitForUserfaultfd(t *testing.T) {
 	testproc.SkipIfShort(t, "root")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
-		p := startHazard(t, "-O2", "userfault")
+		p := start(t, "hazards.c", "userfault")
 		if got := sample(t, brisk(p, engine, 5)); got.count(`^hazard: [^;]*(context|libc)[^;]*;spin`) != 5 {
 			t.Errorf("samples:\n%v", got)
 		}
@@ -118,7 +113,7 @@ func TestCopiesNeverWaitForUserfaultfd(t *testing.T) {
 
 func TestThreadsOfIOUringAreShownAndLeftAlone(t *testing.T) {
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
-		p := startHazard(t, "-O2", "uring", filepath.Join(t.TempDir(), "fifo"))
+		p := start(t, "hazards.c", "uring", filepath.Join(t.TempDir(), "fifo"))
 		awaitStates(t, p.PID, "^S.S$")
 		got := sample(t, brisk(p, engine, 5))
 		if got.count(`: \[io_uring kernel thread\]$`) != 5 || got.info.Truncated != 0 {
@@ -132,7 +127,7 @@ func TestThreadsOfIOUringAreShownAndLeftAlone(t *testing.T) {
 func TestKernelEngineDisturbsNoCall(t *testing.T) {
 	testproc.SkipIfShort(t, "root")
 	for _, hazard := range []string{"restless", "busy-poller"} {
-		p := startHazard(t, "-O2", hazard)
+		p := start(t, "hazards.c", hazard)
 		o := brisk(p, driver.Kernel, 500)
 		o.Rate = 1000
 		sample(t, o).matching("^hazard:").expect(t, 0.99, threadRoot)

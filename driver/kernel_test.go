@@ -102,7 +102,7 @@ func TestActivities(t *testing.T) {
 
 func TestKernelFramesOfRunningAndSleepingThreads(t *testing.T) {
 	testproc.SkipIfShort(t, "root")
-	got := sample(t, brisk(startHazard(t, "-O2", "restless"), driver.Kernel, 100))
+	got := sample(t, brisk(start(t, "hazards.c", "restless"), driver.Kernel, 100))
 	for activity, want := range map[stacks.Activity]string{stacks.OnCPU: "vfs_read;.*random", stacks.Sleeping: "vfs_read;.*pipe_read"} {
 		if !slices.ContainsFunc(got.in(activity).samples, func(s stacks.Sample) bool {
 			return s.Kernel != nil && s.Kernel.Leaf().Kernel && !s.Stack.Leaf().Kernel &&

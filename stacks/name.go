@@ -114,7 +114,8 @@ func parenthesized(text string) string {
 		case '(':
 			depth++
 		case ')':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return text[:i+1]
 			}
 		}

@@ -129,7 +129,8 @@ func (o *File) MakePrivate() error {
 // Close closes the file, and returns the earlier error or else its own.
 func (o *File) Close(earlier error) error {
 	if o.file != os.Stdout {
-		if err := o.file.Close(); earlier == nil {
+		err := o.file.Close()
+		if earlier == nil {
 			return o.Failure(err)
 		}
 	}

@@ -75,10 +75,10 @@ func returnValue(name string, value int32) asm.Instructions {
 	return steps(asm.Mov.Imm(asm.R0, value).WithSymbol(name), asm.Return())
 }
 
-// lookUp leaves in R0 the value of a hash under the key in a register, or 0.
-func lookUp(m *ebpf.Map, key asm.Register) asm.Instructions {
+// lookUp leaves in R0 the value of a hash under the key that was in R0, or 0.
+func lookUp(m *ebpf.Map) asm.Instructions {
 	return steps(
-		asm.StoreMem(asm.RFP, keySlot, key, asm.Word),
+		asm.StoreMem(asm.RFP, keySlot, asm.R0, asm.Word),
 		asm.LoadMapPtr(asm.R1, m.FD()),
 		pointTo(asm.R2, asm.RFP, keySlot),
 		asm.FnMapLookupElem.Call(),
@@ -170,7 +170,7 @@ func (p *Probes) iteratorProgram() *ebpf.ProgramSpec {
 		asm.LoadMem(taskReg, contextReg, taskOffset, asm.DWord),
 		asm.JEq.Imm(taskReg, 0, "done"),
 		asm.Mov.Imm(asm.R0, iteratorScratch),
-		lookUp(p.maps.scratch, asm.R0),
+		lookUp(p.maps.scratch),
 		asm.JEq.Imm(asm.R0, 0, "done"),
 		asm.Mov.Reg(scratchReg, asm.R0),
 
@@ -218,7 +218,7 @@ func (p *Probes) clockProgram(level int32, descendants bool) *ebpf.ProgramSpec {
 	}
 	findMember := steps(
 		loadField(asm.R0, spareReg, p.layout.hostPID),
-		lookUp(p.maps.members, asm.R0),
+		lookUp(p.maps.members),
 		asm.JNE.Imm(asm.R0, 0, "found"),
 		loadField(spareReg, spareReg, p.layout.parent),
 	)
@@ -233,7 +233,7 @@ func (p *Probes) clockProgram(level int32, descendants bool) *ebpf.ProgramSpec {
 		asm.JNE.Imm(asm.R1, sampled, "done"),
 
 		asm.FnGetSmpProcessorId.Call(),
-		lookUp(p.maps.scratch, asm.R0),
+		lookUp(p.maps.scratch),
 		asm.JEq.Imm(asm.R0, 0, "done"),
 		asm.Mov.Reg(scratchReg, asm.R0),
 		asm.Mov.Imm(asm.R1, level), store(&task.Level, asm.R1),
@@ -286,7 +286,7 @@ func (p *Probes) copyStacks() asm.Instructions {
 		asm.StoreMem(asm.RFP, failedSlot, asm.R1, asm.DWord),
 
 		load(asm.R0, &room.task.HostTID),
-		lookUp(p.maps.plans, asm.R0),
+		lookUp(p.maps.plans),
 		asm.Mov.Reg(spareReg, asm.R0),
 		load(asm.R2, &room.task.Context[arch.Host.StackWord]),
 		asm.Sub.Imm(asm.R2, int32(arch.Host.RedZone)),
@@ -351,7 +351,7 @@ func (p *Probes) wakeupProgram() *ebpf.ProgramSpec {
 	return &ebpf.ProgramSpec{Name: "pmprof_wakeup", Type: ebpf.RawTracepoint, Instructions: steps(
 		asm.LoadMem(taskReg, asm.R1, 0, asm.DWord),
 		readID(p.layout.hostPID),
-		lookUp(p.maps.members, asm.R0),
+		lookUp(p.maps.members),
 		asm.JEq.Imm(asm.R0, 0, "done"),
 		readID(p.layout.hostTID),
 		asm.And.Imm(asm.R0, wakeSlots-1),

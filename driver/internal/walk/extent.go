@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// A copy holds FirstWindow bytes until a walk needs more, and never more than maxWindow.
+	// FirstWindow is how many bytes a copy holds until a walk needs more. It never holds more than maxWindow.
 	FirstWindow = 32 << 10
 	maxWindow   = 128 << 20
 	// aboveRoot is copied beyond the root frame's stack pointer.

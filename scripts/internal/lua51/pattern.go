@@ -73,7 +73,8 @@ func (m *matcher) firstByte() (first byte, known bool) {
 
 func (m *matcher) match(i, p int) int {
 	m.vm.checkStop(m.ls)
-	if m.depth++; m.depth > maxPatternDepth {
+	m.depth++
+	if m.depth > maxPatternDepth {
 		m.fail("pattern too complex")
 	}
 	end := m.sequence(i, p)
@@ -184,7 +185,8 @@ func (m *matcher) balanced(i, p int) int {
 	for depth := 1; i+1 < len(m.text); {
 		switch i++; m.text[i] {
 		case m.pattern[p+1]:
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return i + 1
 			}
 		case m.pattern[p]:
@@ -225,7 +227,8 @@ func (m *matcher) classEnd(p int) int {
 		}
 		return p + 2
 	case '[':
-		if p++; byteAt(m.pattern, p) == '^' {
+		p++
+		if byteAt(m.pattern, p) == '^' {
 			p++
 		}
 		for first := p; p == first || byteAt(m.pattern, p) != ']'; p++ {

@@ -82,7 +82,8 @@ func TestRandomProgramsGiveTheResultsOfLua51(t *testing.T) {
 			body := programs.expand(random, "<block>; <block>", 6)
 			source += fmt.Sprintf("try(%d, function(p, ...) local a, b, c = 1, false; %s; return a, b, c, p end)\n", i, body)
 		}
-		if compareWithLua(t, source); t.Failed() {
+		compareWithLua(t, source)
+		if t.Failed() {
 			t.Fatalf("seed %d:\n%s", seed, source)
 		}
 	}

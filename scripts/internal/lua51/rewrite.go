@@ -32,7 +32,8 @@ func (r *rewriter) refuse(node ast.PositionHolder, token, message string) {
 
 // enter goes a level deeper and says whether that is allowed.
 func (r *rewriter) enter(node ast.PositionHolder) bool {
-	if r.depth++; r.depth > maxSyntaxDepth {
+	r.depth++
+	if r.depth > maxSyntaxDepth {
 		r.refuse(node, "...", "code is nested too deeply")
 	}
 	return r.err == nil

@@ -145,7 +145,8 @@ func (vm *VM) gmatch(ls *lua.LState) int {
 	m := matcher{vm: vm, text: checkString(ls, 1), pattern: checkString(ls, 2)}
 	from := 0
 	return give(ls, ls.NewFunction(func(ls *lua.LState) int {
-		if m.ls = ls; !m.find(from) {
+		m.ls = ls
+		if !m.find(from) {
 			return 0
 		}
 		from = max(m.end, m.start+1)
@@ -157,7 +158,8 @@ func (vm *VM) gsub(ls *lua.LState) int {
 	m := matcher{vm: vm, ls: ls, text: checkString(ls, 1), pattern: checkString(ls, 2)}
 	ls.CheckTypes(3, lua.LTString, lua.LTNumber, lua.LTTable, lua.LTFunction)
 	with, limit := ls.Get(3), optInt(ls, 4, len(m.text)+1)
-	if m.takeAnchor(); m.anchored {
+	m.takeAnchor()
+	if m.anchored {
 		limit = min(limit, 1)
 	}
 	out := buffer{ls: ls}

@@ -30,7 +30,8 @@ func (vm *VM) pcall(ls *lua.LState) int {
 func (vm *VM) xpcall(ls *lua.LState) int {
 	handler := ls.CheckAny(2)
 	ls.SetTop(1)
-	if count := vm.pcall(ls); ls.Get(1) == lua.LTrue {
+	count := vm.pcall(ls)
+	if ls.Get(1) == lua.LTrue {
 		return count
 	}
 	ls.Replace(1, handler)
