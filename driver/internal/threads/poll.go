@@ -205,7 +205,7 @@ func (p *Poller) read(t *Thread, holds bool) error {
 			known.seen = sample
 			return nil
 		}
-		p.Roster.examine(t, sample)
+		p.Roster.Examine(t, sample)
 		sleep := sample.Sleep
 		// A thread that keeps waking as we read it is as good as running, where a stop can do it no harm.
 		if call != nil && tries > sleeperTries && (call.SurvivesStop() || tries > 4*sleeperTries) {

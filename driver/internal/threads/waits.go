@@ -13,9 +13,9 @@ type examined struct {
 	found *waits.Sleep
 }
 
-// examine finds out what a sample's sleep is for, unless that is known. An engine that may stop the thread
-// has this done first.
-func (r *Roster) examine(t *Thread, sample Sample) {
+// Examine finds out what a sample's sleep is for, unless that is known. Show does so too, but by then the
+// thread may have been stopped, or have left that sleep.
+func (r *Roster) Examine(t *Thread, sample Sample) {
 	if sample.Sleep == nil || sample.State != stacks.Waiting || sample.Sleep == t.examined.at {
 		return
 	}
@@ -30,7 +30,7 @@ func (r *Roster) examine(t *Thread, sample Sample) {
 func (r *Roster) followWait(t *Thread, sample Sample) {
 	var sleep *waits.Sleep
 	if sample.Reading != nil && sample.Sleep != nil && sample.State == stacks.Waiting {
-		r.examine(t, sample)
+		r.Examine(t, sample)
 		sleep = t.examined.found
 	}
 	if sleep != t.sleep {

@@ -31,6 +31,9 @@ func (e *Engine) sampleProcess(p *process) {
 			return true
 		}
 		t.active = !e.sampleThread(t)
+		if !t.active && e.bySlot != nil {
+			t.Close() // Each open file takes a page of the kernel's memory.
+		}
 		return !t.active
 	})
 	if p.readAgain != 0 && p.readAgain <= e.now {

@@ -61,6 +61,9 @@ func (e *Engine) remember(p *process, t *thread, task *bpf.Task) (caught bool) {
 	} else if sample.Sleep == nil {
 		sample.Sleep = sleep
 	}
+	if e.roster.SelectsState(stacks.Waiting) {
+		e.roster.Examine(t.Thread, sample)
+	}
 	*latest = remembered{Sample: sample, times: task.Runs.Times, sp: sleep.SP, seen: e.round, expires: e.round + memoryRounds}
 	return true
 }
