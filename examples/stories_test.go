@@ -34,6 +34,14 @@ func largest(folded string) (stacks []string) {
 	return stacks
 }
 
+// gist returns what must be the same in each run: the largest stacks, or of a dump its headings and waits without their ids.
+func gist(output string) string {
+	if stacks := largest(output); len(stacks) > 0 {
+		return strings.Join(stacks, "\n")
+	}
+	return regexp.MustCompile(`(?m)^    .*\n|\(\d+\)`).ReplaceAllString(output, "")
+}
+
 // A busy machine takes few rounds in a given time. In 120, a share of 25% is over five standard errors
 // from passing for the largest.
 const enoughRounds = "-n 120"
@@ -62,7 +70,7 @@ func TestStories(t *testing.T) {
 				cmd := exec.Command(testproc.Pmprof(t), strings.Fields(args)...)
 				cmd.Dir = story
 				out, err := cmd.Output()
-				if got, want := largest(string(out)), largest(step[2]); err != nil || len(want) == 0 || strings.Join(got, "\n") != strings.Join(want, "\n") {
+				if want := gist(step[2]); err != nil || want == "" || gist(string(out)) != want {
 					t.Errorf("%s: %v\n%s", step[1], err, out)
 				}
 			}

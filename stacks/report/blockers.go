@@ -69,10 +69,10 @@ func (b *Blockers) addWaiter(s *stacks.Sample, seen sighting, holders waiting.Ho
 		name := fmt.Sprintf("%s (%d)", cmp.Or(last.Thread.Name, "thread"), last.Thread.TID)
 		found = b.blocker(cause{holderSection, last.Thread.TID, name})
 		found.own[holderSighting(last, b.classifier.Class(last))] += s.Count
-	case wait != nil:
-		found = b.blocker(cause{blockedSection, s.Thread.PID, "The unknown owner of " + waiting.Subject(wait)})
+	case wait != nil && wait.Object != "":
+		found = b.blocker(cause{lockedSection, s.Thread.PID, "The unknown owner of " + waiting.Subject(wait)})
 	default:
-		found = b.blocker(cause{blockedSection, 0, "The unknown owner of a lock"})
+		found = b.blocker(cause{lockedSection, 0, "The unknown owner of a lock"})
 	}
 	if seen.status == deadlocked {
 		found.own[seen] += s.Count
@@ -137,6 +137,9 @@ func (b *Blockers) writeBlocker(p page, one *blocker) {
 }
 
 func (b *Blockers) writeGroups(p page, title string, counts map[sighting]float64, whole float64, most int) {
+	if b.rounds > 1 {
+		counts = withoutStatus(counts)
+	}
 	groups := groupsOf(counts, nil)
 	for _, g := range groups[:min(len(groups), most)] {
 		p.printf("\n")
@@ -149,4 +152,14 @@ func (b *Blockers) writeGroups(p page, title string, counts map[sighting]float64
 	if more := len(groups) - most; more > 0 {
 		p.printf("\n%s: %s\n", title, counted(float64(more), "other stack"))
 	}
+}
+
+// withoutStatus keeps a stack from being shown once for each state that it was seen in.
+func withoutStatus(counts map[sighting]float64) map[sighting]float64 {
+	merged := map[sighting]float64{}
+	for seen, count := range counts {
+		seen.status = ""
+		merged[seen] += count
+	}
+	return merged
 }

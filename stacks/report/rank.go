@@ -13,6 +13,7 @@ type section int
 const (
 	deadlockSection section = iota
 	holderSection
+	lockedSection
 	blockedSection
 	runningSection
 	waitingSection
@@ -45,7 +46,7 @@ func ranksOf(samples []stacks.Sample, classifier *waiting.Classifier) map[*stack
 	for i := range samples {
 		s := &samples[i]
 		class := classifier.Class(s)
-		r := rank{section: sectionOf(statusOf(s, class))}
+		r := rank{section: sectionOf(statusOf(s, class), class)}
 		if s.Wait != nil && s.Wait.Kind == stacks.WaitLock {
 			r.lock = s.Wait.Object
 		}
@@ -84,9 +85,12 @@ func neededThreads(samples []stacks.Sample, holders waiting.Holders, classifier 
 	return needed
 }
 
-func sectionOf(status string) section {
+func sectionOf(status string, class waiting.Class) section {
 	switch status {
 	case blocked, onDisk:
+		if class == waiting.Locked {
+			return lockedSection
+		}
 		return blockedSection
 	case running, runnable:
 		return runningSection

@@ -103,7 +103,7 @@ Held up, blocked: t9 (9)
   waits for lock 0x10
     rust
 `)
-	const twice = "== t6 (6) holds up 2.0 threads on average, in 4 samples (33.3% of the waiting)\n\nThe holder (100.0%), waiting"
+	const twice = "== t6 (6) holds up 2.0 threads on average, in 4 samples (33.3% of the waiting)\n\nThe holder (100.0%): t6"
 	if got := stacktest.Output(t, new(Blockers), stall(), stall()); !strings.Contains(got, twice) {
 		t.Error(got)
 	}

@@ -103,33 +103,45 @@ func recognisePlainWait(call *proc.Syscall, w *window, library string) futex {
 }
 
 func recogniseGlibcWait(address uint64, expected uint32, w *window, shared bool) futex {
-	const readerSleepsAt, writerSleepsAt = 8, 12
+	// All of glibc's objects start at a multiple of 8. In an rwlock, the writers' futex follows the readers' one.
+	skew := int(address % 8)
+	rwLockStart := -8 - skew
 	switch {
-	case expected&futexHasWaiters != 0 && isRobustMutex(w):
+	case expected&futexHasWaiters != 0 && skew == 0 && isRobustMutex(w):
 		return futex{kind: stacks.WaitLock, owner: idInWord}
-	case expected == 2 && isMutex(w) && w.word(mutexUsersAt) > 0:
+	case expected == 2 && skew == 0 && isMutex(w) && w.word(mutexUsersAt) > 0:
 		return futex{kind: stacks.WaitLock, owner: mutexOwner}
-	case expected == 3 && isRWLock(w, -writerSleepsAt):
-		return futex{kind: stacks.WaitLock, before: writerSleepsAt, owner: rwLockWriter(-writerSleepsAt)}
-	case (expected == 2 || expected == 3) && isRWLock(w, -readerSleepsAt):
-		return futex{kind: stacks.WaitLock, before: readerSleepsAt, owner: rwLockWriter(-readerSleepsAt)}
-	case shared && expected != 0 && expected <= highestThreadID && w.pointer(-16) >= lowestPointer && w.pointer(-8) >= lowestPointer:
-		// In a struct pthread, the id follows the links of the list of threads.
+	case (expected == 2 || expected == 3) && isRWLock(w, rwLockStart):
+		return futex{kind: stacks.WaitLock, before: uint64(-rwLockStart), owner: rwLockWriter(rwLockStart)}
+	}
+	before := conditionBefore(w, skew)
+	// In a struct pthread, the id follows the two links of the list of threads.
+	afterLinks := skew == 0 && w.pointer(-16) >= lowestPointer && w.pointer(-8) >= lowestPointer
+	if before == 0 && shared && expected != 0 && expected <= highestThreadID && afterLinks {
 		return futex{kind: stacks.WaitJoin, nameless: true, owner: idInWord}
 	}
-	return futex{kind: stacks.WaitCondition, before: conditionBefore(address, w)}
+	return futex{kind: stacks.WaitCondition, before: before}
 }
 
-// conditionBefore makes one object of a condition's two futexes, which lie 40 and 44 bytes into it up to
-// glibc 2.40, after a count of its waiters in eighths. A semaphore starts with its futex, and counts after it.
-func conditionBefore(address uint64, w *window) uint64 {
-	const futexesAt, oneWaiter = 40, 8
-	second := int(address % 8)
-	isSemaphore := second == 0 && w.word(4) > 0 && w.word(8)&^futexPrivate == 0
-	if waiters := w.word(-4 - second); isSemaphore || waiters < oneWaiter || waiters > oneWaiter*highestThreadID {
+// conditionBefore returns how far into a pthread_cond_t the word lies, or 0 if it is in none, as with a semaphore.
+// A condition ends in two futexes, which follow a count of its waiters in eighths. It starts with twice the number of
+// waits so far, and the first of those that is not over. glibc 2.41 dropped the two counts of references after that,
+// and distributions have brought that change to older versions.
+func conditionBefore(w *window, skew int) uint64 {
+	const oldLayout, newLayout = 40, 32
+	waiters := w.word(-4-skew) / 8
+	if waiters == 0 || waiters > highestThreadID {
 		return 0
 	}
-	return futexesAt + uint64(second)
+	justAhead := func(waits, first uint64) bool { return waits > first && waits-first <= highestThreadID }
+	references := w.word(-24) / 2
+	switch {
+	case references > 0 && references <= waiters && justAhead(w.pointer(-oldLayout-skew)/2, w.pointer(-oldLayout+8-skew)/2):
+		return uint64(oldLayout + skew)
+	case justAhead(w.pointer(-newLayout-skew)/2, w.pointer(-newLayout+8-skew)):
+		return uint64(newLayout + skew)
+	}
+	return 0
 }
 
 func idInWord(w *window) uint32 { return w.word(0) & futexIDMask }

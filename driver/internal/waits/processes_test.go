@@ -33,7 +33,7 @@ var glibcWaits = map[string]string{
 	"writer":        "lock futex written by keeper",
 	"after_readers": "lock futex being_read",
 	"handmade":      "other futex lookalike",
-	"condition":     "condition futex never",
+	"condition":     `condition futex queue\+64`,
 	"semaphore":     "condition futex empty",
 	"join":          "join futex by keeper",
 	"left":          "lock futex second by right deadlocked",

@@ -25,7 +25,7 @@
 pthread_mutex_t plain, recursive, robust, inheriting, abandoned, first, second, spare, *shared;
 struct { long balance; pthread_mutex_t lock; } account;
 pthread_rwlock_t written = PTHREAD_RWLOCK_INITIALIZER, being_read = PTHREAD_RWLOCK_INITIALIZER;
-pthread_cond_t never = PTHREAD_COND_INITIALIZER;
+struct { char jobs[64]; pthread_cond_t filled; } queue;
 sem_t empty, step;
 pthread_barrier_t both;
 pthread_t keeper_thread;
@@ -100,7 +100,7 @@ static pid_t start_child(const char *name, int range) {
 	X(writer, pthread_rwlock_wrlock(&written)) \
 	X(after_readers, pthread_rwlock_wrlock(&being_read)) \
 	X(handmade, syscall(SYS_futex, lookalike, 128, 2, NULL)) \
-	X(condition, pthread_mutex_lock(&spare); pthread_cond_wait(&never, &spare)) \
+	X(condition, pthread_mutex_lock(&spare); pthread_cond_wait(&queue.filled, &spare)) \
 	X(semaphore, sem_wait(&empty)) \
 	X(join, pthread_join(keeper_thread, NULL)) \
 	X(left, pthread_mutex_lock(&first); pthread_barrier_wait(&both); pthread_mutex_lock(&second)) \
