@@ -219,6 +219,7 @@ func (r *Roster) BeginRound() {
 	for _, p := range r.order {
 		p.Code.Tick()
 	}
+	r.waits.BeginRound()
 }
 
 // EndRound returns how the threads differ from the round before. Once no process is left there is no

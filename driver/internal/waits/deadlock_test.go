@@ -52,6 +52,9 @@ func newPoller(t testing.TB, sleepers string) *poller {
 }
 
 func (p *poller) round(withWaits bool) {
+	if withWaits {
+		p.tracker.BeginRound()
+	}
 	for _, t := range p.threads {
 		runs, _ := t.Runs()
 		if runs.Same(t.runs) {

@@ -26,10 +26,11 @@ func (s *Sleep) examineFutex() bool {
 	var w window
 	s.process.read(s.thread.TID, s.at.Args[0]-windowBefore, w[:])
 	call := newFutexCall(&s.at.Syscall, &w, s.process.mappings())
+	s.futex = &call.futex
 	s.canEnd = call.timed
 	described := false
 	s.follow = func() bool {
-		id := s.readOwner(&call.futex)
+		id := s.readOwner()
 		if !described {
 			if callerReady, holderReady := s.hasSymbols(call.caller), s.hasSymbols(call.holder); !callerReady || !holderReady {
 				return true
@@ -51,7 +52,8 @@ func (s *Sleep) examineFutex() bool {
 }
 
 // readOwner returns the id that the futex's memory holds in this round, or 0.
-func (s *Sleep) readOwner(f *futex) int {
+func (s *Sleep) readOwner() int {
+	f := s.futex
 	if f.owner == nil {
 		return 0
 	}

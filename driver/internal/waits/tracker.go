@@ -25,8 +25,9 @@ type Tracker struct {
 	// followed holds the sleeps whose wait can still change, by thread.
 	followed map[int]*Sleep
 	surveyor surveyor
-	// lockOwners holds the ids that were read from locks in this round, so that each lock is read once.
-	lockOwners map[lockKey]int
+	// lockOwners holds the ids that were read from locks at the end of this round, so that each lock is read once.
+	// earlierOwners holds those from its start.
+	lockOwners, earlierOwners map[lockKey]int
 	interned   map[stacks.Wait]*stacks.Wait
 	now        time.Time
 	// walks numbers the walks along owners, in search of a cycle.
@@ -68,6 +69,8 @@ type Sleep struct {
 	next stacks.Wait
 	// follow brings next up to date, and says whether it can change again. It is nil if it cannot.
 	follow func() (again bool)
+	// futex is nil for another call, and until the first Refresh.
+	futex *futex
 	// canEnd says that the sleep can end though its owner does nothing, as by a timeout.
 	canEnd bool
 	// over says that the thread is known to have woken.
@@ -124,6 +127,17 @@ func (s *Sleep) End() {
 	s.wait = t.intern(s.next)
 }
 
+// BeginRound reads the owners of the contended locks before the threads are sampled.
+func (t *Tracker) BeginRound() {
+	clear(t.lockOwners)
+	for _, s := range t.followed {
+		if s.futex != nil && s.futex.kind == stacks.WaitLock {
+			s.readOwner()
+		}
+	}
+	t.lockOwners, t.earlierOwners = t.earlierOwners, t.lockOwners
+}
+
 // Refresh ends a round: it reads the owners again, looks for deadlocks, and tells of each thread whose Wait has
 // changed. A round that must be complete, such as the only one of a dump, waits a while for the surveys.
 func (t *Tracker) Refresh(complete bool, changed func(pid, tid int)) {
@@ -133,8 +147,11 @@ func (t *Tracker) Refresh(complete bool, changed func(pid, tid int)) {
 	for t.update(complete) && complete && time.Since(t.now) < patience {
 		osthread.Sleep(time.Now().Add(pause))
 	}
+	if t.undoHandovers() {
+		t.update(false)
+	}
 	for tid, s := range t.followed {
-		if s.next.Owner == tid && !s.next.Deadlocked { // It has got the lock since it was seen asleep.
+		if s.hasGotItsLock() {
 			s.setOwner(owner{})
 		}
 		if s.next != *s.wait {
@@ -145,6 +162,22 @@ func (t *Tracker) Refresh(complete bool, changed func(pid, tid int)) {
 			delete(t.followed, tid)
 		}
 	}
+}
+
+// hasGotItsLock says that the thread has become the owner since it was seen asleep.
+func (s *Sleep) hasGotItsLock() bool { return s.next.Owner == s.thread.TID && !s.next.Deadlocked }
+
+// undoHandovers goes back to the owner from the start of the round, for each lock whose present owner was still
+// waiting for it when it was sampled. It says whether there is such a lock.
+func (t *Tracker) undoHandovers() (found bool) {
+	for _, s := range t.followed {
+		key := lockKey{s.process, s.at.Args[0]}
+		if earlier := t.earlierOwners[key]; s.hasGotItsLock() && earlier != 0 {
+			remember(&t.lockOwners, key, earlier)
+			found = true
+		}
+	}
+	return found
 }
 
 // update says whether another try, a little later, could tell more.
