@@ -29,7 +29,7 @@ func awaitOutput(t *testing.T, pattern string, args ...string) (got result) {
 func TestBlameAndBlockersFindTheHolderInARecording(t *testing.T) {
 	p := testproc.Start(t, testproc.Build(t, filepath.Join(testproc.Root(), "examples/lock-contention/target/shop.c")))
 	saved := filepath.Join(t.TempDir(), "shop.pmprof")
-	live := run(t, "record", "-p", strconv.Itoa(p.PID), "-n", "200", "-F", "200", "--save", saved, "-s", "blame")
+	live := run(t, "record", "-p", strconv.Itoa(p.PID), "-n", "500", "-F", "250", "--save", saved, "-s", "blame")
 	var all, blamed float64
 	for _, line := range regexp.MustCompile(`(?m)^(.*) (\d+)$`).FindAllStringSubmatch(live.stdout, -1) {
 		count, _ := strconv.ParseFloat(line[2], 64)

@@ -26,6 +26,11 @@ func (r *Roster) Examine(t *Thread, sample Sample) {
 	t.examined = examined{sample.Sleep, p.waits.Examine(t.Thread, sample.Sleep, sample.Activity)}
 }
 
+// WasGranted says that a sleep of the thread was for a lock which it held at the start of this round.
+func (t *Thread) WasGranted(sleep *proc.Sleep) bool {
+	return sleep == t.examined.at && t.examined.found.WasGranted()
+}
+
 // followWait is told of each sample that a thread is about to be shown with.
 func (r *Roster) followWait(t *Thread, sample Sample) {
 	var sleep *waits.Sleep

@@ -41,14 +41,28 @@ func (s *Sleep) examineFutex() bool {
 		if call.owner == nil {
 			return false
 		}
-		q := ownerQuestion{process: s.process, innerID: id}
-		if call.shared {
-			q.sharedLock = call.address
-		}
-		s.setOwner(s.threadOwner(q))
+		s.setOwner(s.futexOwner(id))
 		return true
 	}
 	return s.follow()
+}
+
+// futexOwner returns the live thread that an id from the sleep's futex stands for.
+func (s *Sleep) futexOwner(id int) owner {
+	q := ownerQuestion{process: s.process, innerID: id}
+	if s.futex.shared {
+		q.sharedLock = s.futex.address
+	}
+	return s.threadOwner(q)
+}
+
+// WasGranted says that the sleep was for a lock which its thread held at the start of this round.
+func (s *Sleep) WasGranted() bool {
+	if s == nil || s.futex == nil {
+		return false
+	}
+	id := s.process.tracker.earlierOwners[lockKey{s.process, s.futex.address}]
+	return s.futexOwner(id).id == s.thread.TID
 }
 
 // readOwner returns the id that the futex's memory holds in this round, or 0.

@@ -119,6 +119,10 @@ func (e *Engine) due(t *thread, ticked bool) threads.Sample {
 		}
 		samples[runnable] = threads.Sample{Reading: reading, State: stacks.Running, Activity: stacks.Runnable}
 	}
+	// A wait for a lock must not stand in for the sleep of the thread that now holds it, and that others wait for.
+	if t.latest[runnable].seen == e.round && t.WasGranted(samples[asleep].Sleep) {
+		samples[asleep] = threads.Sample{}
+	}
 	var has [stateCount]bool
 	for s, sample := range samples {
 		has[s] = sample.Reading != nil
