@@ -65,7 +65,7 @@ func TestRealTools(t *testing.T) {
 	t.Run("a frame filter", func(t *testing.T) { expect(t, texts[6], 3, "avoid_lock@parked.cc:26;", "park@parked.cc:11;@libc.so.6") })
 	t.Run("mailed", func(t *testing.T) {
 		want, _, _ := summary(texts[1])
-		dump := strings.Split(strings.TrimSpace(texts[1][strings.Index(texts[1], "Thread "):]), "\n")
+		dump := strings.Split(strings.TrimSpace(strings.TrimPrefix(texts[1], "(gdb)")), "\n")
 		for seed := range uint64(*seeds) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			mailed := strings.Join(prefixed(random, wrapped(random, dump, true)), "\n")
