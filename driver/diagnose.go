@@ -41,13 +41,16 @@ func Diagnose(o Options) []Finding {
 	findings = append(findings, host)
 	for _, pid := range o.PIDs {
 		findings = append(findings, checkProcess(pid)...)
-		findings = append(findings, checkModules(pid, o.DebugDirs)...)
+		findings = append(findings, checkModules(pid, o)...)
 	}
 	return findings
 }
 
 func checkGDB(o Options) Finding {
 	options, err := debuggerOptions(o)
+	if options.Lacking != nil {
+		return Finding{Impairs, "gdb", "frames get no inlined functions or lines, and captures, the gdb engine, trace and cover cannot work: " + options.Lacking.Error()}
+	}
 	var session *gdb.Session
 	if err == nil {
 		session, err = gdb.Start(options)

@@ -2,66 +2,154 @@ package driver
 
 import (
 	"cmp"
+	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strings"
 
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/symbols"
+	"pmprof/driver/internal/unwind"
+	"pmprof/driver/internal/walk"
 )
 
-// checkModules tells how well each of a process's modules can be walked and named.
-func checkModules(pid int, debugDirs []string) (findings []Finding) {
+// moduleCheck is the check of one process's modules.
+type moduleCheck struct {
+	space     *module.Space
+	namer     *symbols.Namer
+	hasGDB    bool
+	debugDirs []string
+	// threads counts the sleeping threads that have each module on their stacks, by its path.
+	threads map[string]int
+}
+
+// checkModules tells how well each of a process's modules can be walked and named. The program comes first,
+// then the modules that most threads are in, then the others by their size.
+func checkModules(pid int, o Options) (findings []Finding) {
 	library := module.NewLibrary()
 	defer library.Close()
+	library.Note = func(format string, args ...any) {
+		findings = append(findings, Finding{Impairs, "modules", fmt.Sprintf(format, args...)})
+	}
+	debugger, err := debuggerOptions(o)
+	debugger.Lacking = cmp.Or(debugger.Lacking, err) // checkGDB tells of it.
 	tid, _ := proc.LiveThread(pid)
-	space := library.NewSpace(tid)
-	defer space.Close()
-	space.Reload()
-	for _, mapping := range space.Mappings() {
-		if finding := checkModule(mapping, space, debugDirs); finding.Subject != "" && !slices.Contains(findings, finding) {
-			findings = append(findings, finding)
+	c := moduleCheck{
+		space: library.NewSpace(tid), namer: symbols.New(debugger, library.Note),
+		hasGDB: debugger.Lacking == nil, debugDirs: debugger.DebugDirs,
+	}
+	defer c.space.Close()
+	defer c.namer.Close()
+	c.space.Reload()
+	c.countThreads(pid)
+	var stripped []*module.Module
+	for _, mapping := range c.ranked() {
+		finding, isStripped := c.check(mapping)
+		if finding.Subject == "" || slices.Contains(findings, finding) {
+			continue
+		}
+		findings = append(findings, finding)
+		if isStripped {
+			stripped = append(stripped, mapping.Module)
 		}
 	}
-	if slices.ContainsFunc(findings, func(f Finding) bool { return strings.HasPrefix(f.Text, stripped) }) {
-		findings = append(findings, Finding{Impairs, "debug files", "for the stripped modules in which the time goes, " +
-			"install their debug packages (-dbgsym, -dbg or -debuginfo), or use --debug-dir or --debuginfod"})
+	if len(stripped) > 0 {
+		findings = append(findings, Finding{Impairs, "debug files", adviseOnDebugFiles(stripped)})
 	}
 	return findings
 }
 
-const stripped = "stripped, so only exported functions have names"
+// countThreads walks the stacks that can be read without a stop.
+func (c *moduleCheck) countThreads(pid int) {
+	const maxThreads = 1000
+	c.threads = map[string]int{}
+	if proc.Is32Bit(pid) {
+		return
+	}
+	code := walk.NewProcess(c.space)
+	var walker walk.Walker
+	tids := proc.ThreadIDs(pid)
+	for _, tid := range tids[:min(len(tids), maxThreads)] {
+		call := proc.SyscallOf(tid)
+		if call == nil {
+			continue
+		}
+		walker.Read(walk.Still{Process: code, Extent: &walk.Extent{}, Registers: call.Registers(), Exact: true})
+		onStack := map[string]bool{}
+		for _, frame := range walker.Frames {
+			onStack[module.Find(c.space.Mappings(), frame.Within()).Path()] = true
+		}
+		for name := range onStack {
+			c.threads[name]++
+		}
+	}
+}
 
-// checkModule has no finding for the kernel's own code.
-func checkModule(mapping *module.Mapping, space *module.Space, debugDirs []string) Finding {
-	m, name := mapping.Module, mapping.Path()
+func (c *moduleCheck) ranked() []*module.Mapping {
+	program, _ := os.Readlink(proc.Path(c.space.TID, "exe"))
+	weight := func(m *module.Mapping) int {
+		if m.Path() == strings.TrimSuffix(program, " (deleted)") {
+			return 1 << 30
+		}
+		return c.threads[m.Path()]
+	}
+	return slices.SortedStableFunc(slices.Values(c.space.Mappings()), func(a, b *module.Mapping) int {
+		return cmp.Or(cmp.Compare(weight(b), weight(a)), cmp.Compare(b.End-b.Start, a.End-a.Start))
+	})
+}
+
+// check has no finding for the kernel's own code, nor for a module that was not opened.
+func (c *moduleCheck) check(mapping *module.Mapping) (finding Finding, stripped bool) {
+	m := mapping.Module
+	name := mapping.Path()
 	switch {
-	case name == "[jit]" && space.HasPerfMap():
-		return Finding{Fine, name, "named from the perf map"}
+	case name == "[jit]" && c.space.HasPerfMap():
+		return Finding{Fine, name, "named from the perf map"}, false
 	case name == "[jit]":
-		return Finding{Impairs, name, "generated code has no names; have the runtime write /tmp/perf-PID.map, as node does with --perf-basic-prof"}
-	case strings.HasPrefix(name, "["):
-		return Finding{}
+		return Finding{Impairs, name, "generated code has no names; have the runtime write /tmp/perf-PID.map, " +
+			"with node --perf-basic-prof or jcmd PID Compiler.perfmap"}, false
+	case strings.HasPrefix(name, "[") || mapping.Postponed():
+		return Finding{}, false
 	case m == nil:
-		return Finding{Impairs, path.Base(name), "it cannot be read, so stacks end there; use sudo"}
+		return Finding{Impairs, path.Base(name), "it cannot be read, so stacks end there; use sudo"}, false
 	}
-	separate := m.HasIndexedDebugFile(debugDirs)
-	if file := m.OpenDebugFile(debugDirs); file != nil {
-		separate = file.Close() == nil
+	source := m
+	if debug := m.OpenDebugFile(c.debugDirs); debug != nil {
+		defer debug.Close()
+		source = debug.Module
 	}
-	finding := Finding{Fine, path.Base(name), "names, inlined frames and lines"}
+	finding = Finding{Fine, path.Base(name), "names, but no inlined frames or lines"}
 	switch {
-	case separate:
-		finding.Text += ", from a debug file"
-	case m.HasSection(".debug_info") || m.HasSection(".zdebug_info"):
-	case m.HasSection(".symtab") || m.HasSection(".gnu_debugdata"):
-		finding.Text = "names, but no inlined frames or lines"
-	default:
-		finding.Severity, finding.Text = Impairs, stripped+" (build id "+cmp.Or(m.BuildID, "none")+")"
+	case source.HasDebugInfo() && c.hasGDB && c.givesLines(m):
+		finding.Text = "names, inlined frames and lines"
+	case source.HasDebugInfo() && c.hasGDB:
+		finding.Severity = Impairs
+		finding.Text += ", since gdb cannot use its debug info; put its .dwo or .dwp files beside it, or try a newer gdb"
+	case !source.HasAllNames():
+		stripped = true
+		finding.Severity = Impairs
+		finding.Text = "stripped, so only exported functions have names (build id " + cmp.Or(m.BuildID, "none") + ")"
 	}
-	if !m.HasCFI() && !separate {
+	if source != m {
+		finding.Text += ", from a debug file"
+	}
+	if !m.HasCFI() && source == m {
 		finding.Severity = Impairs
 		finding.Text += "; it has next to no CFI, so some stacks end there; build it with -fasynchronous-unwind-tables, or get its debug file"
 	}
-	return finding
+	return finding, stripped
+}
+
+// givesLines has some of a module's functions named, as a run would, and says whether one gets a line.
+func (c *moduleCheck) givesLines(m *module.Module) bool {
+	const tries = 16
+	for _, address := range m.SomeFunctions(tries, c.debugDirs) {
+		site := m.Inspect(unwind.PC{Address: address})
+		if c.namer.Name(&walk.Addresses{Sites: []*module.Site{site}}).Leaf().Line != 0 {
+			return true
+		}
+	}
+	return false
 }

@@ -25,7 +25,7 @@ func install(t *testing.T, from, to string) string {
 }
 
 func TestLibrariesThatComeAndGo(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
 		r := begin(t, brisk(p, engine, 0))
 		r.await(1, ";main")
@@ -88,7 +88,7 @@ func TestSamplingDoesNotWaitForNames(t *testing.T) {
 }
 
 func TestReplacedFilesAreReadFromWhatIsMapped(t *testing.T) {
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		folder := t.TempDir()
 		program, library := install(t, build(t, "host.c"), folder+"/my höst"), install(t, plugin(t, "alpha"), folder+"/lib.so")
 		p := testproc.Start(t, program)
@@ -113,7 +113,7 @@ func TestContainer(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		cmd := exec.Command("sh", "-c", `mount --bind "$0" "$0" && cd "$0" && pivot_root . . && exec /app/server inlined`, root)
 		ids := []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
 		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWUSER, UidMappings: ids, GidMappings: ids}

@@ -48,27 +48,32 @@ func writeScript(t *testing.T, text string) string {
 func TestDeletedProgramsAreClosed(t *testing.T) {
 	testproc.SkipIfShort(t, "4 seconds")
 	t.Parallel()
-	folder := t.TempDir()
-	loop := `echo ready; read go
+	const loop = `echo ready; read go
 		for i in $(seq 120); do cp /bin/sleep "$1/sleep$i"; "$1/sleep$i" 0.015; rm "$1/sleep$i"; done
 		echo done; read end`
-	p := testproc.Start(t, writeScript(t, loop), folder)
-	o := brisk(p, driver.Snapshot, 0)
-	o.Children = true
-	r := begin(t, o)
-	r.await(1, "")
-	p.Ask("go")
-	testproc.Eventually(t, "the programs are closed", func() bool { return filesOpenIn(folder) == 0 })
-	if got := r.stop(); got.count(`^sleep\d+: .*\[sleep\d+\].*nanosleep`) < 20 {
-		t.Errorf("too few of the programs were seen:\n%v", got)
-	}
+	script := writeScript(t, loop)
+	withEngines(t, func(t *testing.T, engine driver.Engine) {
+		t.Parallel()
+		folder := t.TempDir()
+		p := testproc.Start(t, "sh", script, folder)
+		o := brisk(p, engine, 0)
+		o.Children = true
+		r := begin(t, o)
+		r.await(1, "")
+		p.Ask("go")
+		testproc.Eventually(t, "the programs are closed", func() bool { return filesOpenIn(folder) == 0 })
+		if got := r.stop(); got.count(`^sleep\d+: .*\[sleep\d+\].*nanosleep`) < 20 {
+			t.Errorf("too few of the programs were seen:\n%v", got)
+		}
+	}, driver.Kernel, driver.Snapshot)
 }
 
 // A library that comes later gets the descriptor, and so the path, under which gdb knew an earlier one.
 func TestUnloadedLibrariesAreClosed(t *testing.T) {
 	testproc.SkipIfShort(t, "4 seconds")
 	t.Parallel()
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
+		t.Parallel()
 		folder := t.TempDir()
 		p := start(t, "host.c")
 		r := begin(t, brisk(p, engine, 0))

@@ -54,6 +54,7 @@ func Open(o Options) (*Sampler, error) {
 	counts := &meter.Meter{}
 	library := module.NewLibrary()
 	library.Note = counts.Note
+	noteLackOfGDB(debugger, counts.Note)
 	s := &Sampler{options: o, shared: engine.Shared{
 		Library: library, Namer: symbols.New(debugger, counts.Note), Meter: counts,
 		GDB: debugger, Captures: o.Captures, MaxPause: o.MaxPause, IgnoreSeccomp: o.IgnoreSeccomp,
@@ -143,8 +144,37 @@ func debuggerOptions(o Options) (gdb.Options, error) {
 	}
 	var err error
 	debugger.Program, err = gdb.Find(o.GDB)
+	if lack, ok := errors.AsType[*gdb.LackError](err); ok {
+		debugger.Lacking = lack
+		if need := o.needForGDB(); need != "" {
+			return debugger, fmt.Errorf("%s: %w", need, lack)
+		}
+		return debugger, nil
+	}
 	if err == nil && o.Debuginfod && debugger.Program.Lacks("debuginfod") {
 		err = fmt.Errorf("use debuginfod: %s was built without it; name another gdb with --gdb", debugger.Program.Path)
 	}
 	return debugger, err
+}
+
+// needForGDB says what of the options cannot be done without gdb, or "".
+func (o *Options) needForGDB() string {
+	switch {
+	case o.foreign():
+		return "read a core file or a gdbserver"
+	case o.Engine == GDB:
+		return "use the gdb engine"
+	case len(o.Captures) > 0:
+		return "capture values"
+	case o.Debuginfod:
+		return "use debuginfod"
+	}
+	return ""
+}
+
+// noteLackOfGDB says what a run without gdb misses, unless that is the user's wish.
+func noteLackOfGDB(debugger gdb.Options, note func(format string, args ...any)) {
+	if lack, ok := errors.AsType[*gdb.LackError](debugger.Lacking); ok && !lack.Chosen {
+		note("names come from symbol tables alone, without inlined frames or lines: %v", lack)
+	}
 }

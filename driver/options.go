@@ -72,7 +72,8 @@ type Options struct {
 	// IgnoreSeccomp lets an engine stop the threads of a process with a seccomp filter even where it cannot
 	// keep them from calling restart_syscall. A filter that does not allow that call kills the process.
 	IgnoreSeccomp bool
-	// GDB is the gdb to run, in place of $PMPROF_GDB or the one on PATH.
+	// GDB is the gdb to run, in place of $PMPROF_GDB or the one on PATH. With "none", or where there is no
+	// gdb 12 or newer, names come from symbol tables alone.
 	GDB string
 	// DebugDirs are searched for separate debug files.
 	DebugDirs []string

@@ -16,6 +16,8 @@ var (
 	unnumberedClone = regexp.MustCompile(`\.(isra|part|constprop|lto_priv|cold)$`)
 	abiTag          = regexp.MustCompile(`\[abi:\w+\]`)
 	qualifiers      = regexp.MustCompile(`^( ?(const\b|volatile\b|restrict\b|noexcept\b|&))*`)
+	// gdb shows the hash of each crate in a name of Rust's v0 mangling: app[3c1c0a5d2f7b9e41]::main.
+	crateHash = regexp.MustCompile(`\[[0-9a-f]{10,16}\]::`)
 	// An operator's symbol, or the space before its word, as in "operator new".
 	operator = regexp.MustCompile(`^operator( ?(\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?)( <)?| )`)
 )
@@ -34,6 +36,7 @@ func (f *Frame) ShortName() string {
 		}
 		name = bare
 	}
+	name = crateHash.ReplaceAllString(name, "::")
 	return withoutParameters(abiTag.ReplaceAllString(name, ""))
 }
 

@@ -37,6 +37,8 @@ func newReportCommand() *cobra.Command {
 	cmd.Flags().StringVar(&f.files.Since, "since", "", "only the samples from `TIME` on: 90s after the start, 14:05, or '2026-01-31 14:05:30'")
 	cmd.Flags().StringVar(&f.files.Until, "until", "", "only the samples before `TIME`")
 	registerMaxMemory(cmd, &f.files.MaxMemory)
+	registerSymbolFlags(cmd, &f.files.Names)
+	cmd.Flags().BoolVar(&f.files.Names.Debuginfod, "debuginfod", false, "name a recording's frames from the servers in $DEBUGINFOD_URLS")
 	registerMinTime(cmd, &f.pipeline)
 	return cmd
 }

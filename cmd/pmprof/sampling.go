@@ -57,7 +57,7 @@ func (f *samplingFlags) registerTarget(cmd *cobra.Command) {
 }
 
 func registerSymbolFlags(cmd *cobra.Command, o *driver.Options) {
-	cmd.Flags().StringVar(&o.GDB, "gdb", "", "`PATH` of gdb (default: $PMPROF_GDB, or gdb on PATH)")
+	cmd.Flags().StringVar(&o.GDB, "gdb", "", "`PATH` of gdb, or none for names from symbol tables alone (default: $PMPROF_GDB, or gdb on PATH)")
 	cmd.Flags().StringArrayVar(&o.DebugDirs, "debug-dir", nil, "also look for debug files in `FOLDER`; may be repeated")
 }
 

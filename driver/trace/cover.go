@@ -90,9 +90,9 @@ func (c *coverer) plant(m *module.Module, program bool) ([]string, error) {
 	if !program && !named {
 		return nil, nil
 	}
-	w, err := c.read(m, named)
+	w := c.read(m, named)
 	if w == nil {
-		return nil, err
+		return nil, nil
 	}
 	names := make([]string, len(w.symbols))
 	for i, s := range w.symbols {
@@ -113,20 +113,17 @@ func (c *coverer) plant(m *module.Module, program bool) ([]string, error) {
 }
 
 // read returns the functions to watch in a module, or nil.
-func (c *coverer) read(m *module.Module, named bool) (*watched, error) {
+func (c *coverer) read(m *module.Module, named bool) *watched {
 	if w := c.watched[m]; w != nil {
-		return w, nil
+		return w
 	}
-	file, err := openSymbols(m, c.target.DebugDirs)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	symbols, _, stripped := readSymbols(file)
+	source, done := openSymbols(m, c.target.DebugDirs)
+	defer done()
+	symbols, _, stripped := readSymbols(source.ELF())
 	switch {
 	case stripped && !named:
 		c.note("%s is stripped, so its functions were not watched", m.Path)
-		return nil, nil
+		return nil
 	case stripped:
 		c.note("%s is stripped, so only the functions that it exports were watched", m.Path)
 	}
@@ -134,7 +131,8 @@ func (c *coverer) read(m *module.Module, named bool) (*watched, error) {
 		symbols = slices.DeleteFunc(symbols, func(s symbol) bool { return !match.MatchString(s.shortName()) })
 	}
 	w := &watched{symbols: slices.CompactFunc(symbols, func(a, b symbol) bool { return a.address == b.address })}
-	places, functions := readPlaces(file, w.symbols), map[[2]string]*stacks.Frame{}
+	places := readPlaces(source.ELF(), w.symbols)
+	functions := map[[2]string]*stacks.Frame{}
 	for _, s := range w.symbols {
 		at := places[s.address]
 		key := [2]string{s.name(), at.file}
@@ -144,7 +142,7 @@ func (c *coverer) read(m *module.Module, named bool) (*watched, error) {
 		functions[key].Line = min(functions[key].Line, at.line)
 		w.functions = append(w.functions, functions[key])
 	}
-	return w, nil
+	return w
 }
 
 func (c *coverer) stopped(t *thread, stop event) error {
@@ -183,7 +181,8 @@ func (c *coverer) resumeFork(parent *thread) error {
 // meet returns the set of functions that a process has run.
 func (c *coverer) meet(p *process) map[*stacks.Frame]bool {
 	if c.ran[p] == nil {
-		c.ran[p], c.order = map[*stacks.Frame]bool{}, append(c.order, p)
+		c.ran[p] = map[*stacks.Frame]bool{}
+		c.order = append(c.order, p)
 	}
 	return c.ran[p]
 }

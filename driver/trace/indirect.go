@@ -94,7 +94,7 @@ func (tr *Tracer) dropResolverBreakpoint(w *where) {
 // isDetour says whether a thread at a place's breakpoint is in a resolver, or in a variant whose
 // call was counted before: in the PLT, or in another variant.
 func (tr *Tracer) isDetour(t *thread, w *where, frames []frame) bool {
-	site := frames[0].site
+	site := frames[0].Site
 	if site == nil {
 		return false
 	}
@@ -120,10 +120,10 @@ type indirectCall struct {
 // isHandedOn says whether the leaf variant got its call from another, as __strspn_sse42 leaves long
 // sets to __strspn_generic. After a jump, only the earlier hit shows that.
 func (f indirect) isHandedOn(p *process, frames []frame) bool {
-	if len(frames) < 2 || frames[1].site == nil {
+	if len(frames) < 2 || frames[1].Site == nil {
 		return false
 	}
-	leaf, from := frames[0].site, frames[1].site
+	leaf, from := frames[0].Site, frames[1].Site
 	variant := f.variantAt(leaf.Address)
 	if caller := f.variantAt(from.Address); from.Module == leaf.Module && caller >= 0 {
 		return caller != variant

@@ -54,7 +54,7 @@ func (c inlinedCopy) runsOncePerCall(address uint64, jumps []jump) bool {
 
 // isCountable says whether the hits of a thread's inlined leaf stand for calls, as far as can be told.
 func (tr *Tracer) isCountable(t *thread, frames []frame) bool {
-	site := frames[0].site
+	site := frames[0].Site
 	if site == nil || site.Module == nil {
 		return true
 	}
@@ -71,10 +71,9 @@ func (tr *Tracer) isCountable(t *thread, frames []frame) bool {
 func (tr *Tracer) copiesAt(site *module.Site) []inlinedCopy {
 	data, read := tr.debugInfo[site.Module]
 	if !read {
-		if file, err := openSymbols(site.Module, tr.session.target.DebugDirs); err == nil {
-			data, _ = file.DWARF() // gdb may have found it elsewhere
-			_ = file.Close()
-		}
+		source, done := openSymbols(site.Module, tr.session.target.DebugDirs)
+		data, _ = source.ELF().DWARF() // gdb may have found it elsewhere.
+		done()
 		tr.debugInfo[site.Module] = data
 	}
 	if data == nil {
@@ -92,7 +91,7 @@ var jumpLine = regexp.MustCompile(`(?m)^(?:=>)?\s*0x([0-9a-f]+) <.*>:\t(?:bnd )?
 // jumps returns those of the function that a thread is in.
 func (n *namer) jumps(t *thread, leaf frame) (jumps []jump) {
 	reply, _ := n.do("-interpreter-exec --thread %s --frame 0 console disassemble", t.id) // it may have been killed
-	bias := leaf.Address - leaf.site.Address
+	bias := leaf.Address - leaf.Site.Address
 	for _, match := range jumpLine.FindAllStringSubmatch(reply.Text, -1) {
 		from, _ := strconv.ParseUint(match[1], 16, 64)
 		to, _ := strconv.ParseUint(match[2], 16, 64)

@@ -175,7 +175,7 @@ func (f *follower) enter(t *thread, frames []frame, sample stacks.Sample) bool {
 	if frames[0].Inlined || caller == len(frames) {
 		return false
 	}
-	c := &call{sample: sample, entry: frames[0].site, address: frames[caller].Address, sp: f.stackPointer(t, frames[caller].level)}
+	c := &call{sample: sample, entry: frames[0].Site, address: frames[caller].Address, sp: f.stackPointer(t, frames[caller].level)}
 	if !f.namer.leafIs(t, frames, "isra") { // such a copy may leave out a value that nobody uses
 		c.result = f.namer.returnType(t, frames, 0)
 	}
@@ -190,7 +190,7 @@ func (f *follower) enter(t *thread, frames []frame, sample stacks.Sample) bool {
 // isLooping says whether a thread has come back to the start of its innermost call by a jump.
 func (f *follower) isLooping(t *thread, frames []frame) bool {
 	n := f.nests[t]
-	return n != nil && n.level == frames[0].level && n.calls[len(n.calls)-1].entry == frames[0].site && f.namer.loopsToLeaf(t, frames)
+	return n != nil && n.level == frames[0].level && n.calls[len(n.calls)-1].entry == frames[0].Site && f.namer.loopsToLeaf(t, frames)
 }
 
 // depart resumes a thread, so that it stops again when its innermost call ends.

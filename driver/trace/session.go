@@ -89,6 +89,7 @@ func newSession(target Target, o observer) (*session, error) {
 		family: newFamily(), planted: map[*module.Module][]string{}, located: map[string]bool{}, numbersAt: map[uint64]map[string]string{},
 		info: stacks.Info{Command: os.Args, Engine: "trace"},
 	}
+	s.library.Note = s.note
 	s.info.Host, _ = os.Hostname() // it is only a caption
 	return s, nil
 }
@@ -104,7 +105,8 @@ func (s *session) snapshot() stacks.Info {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	info := s.info
-	info.Processes, info.Notes = slices.Clone(info.Processes), slices.Clone(info.Notes)
+	info.Processes = slices.Clone(info.Processes)
+	info.Notes = slices.Clone(info.Notes)
 	if info.Duration == 0 && !info.Start.IsZero() {
 		info.Duration = time.Since(info.Start)
 	}
@@ -214,6 +216,7 @@ func (s *session) follow(ctx context.Context, pid int) error {
 			if e, ok := s.events.take(); ok {
 				err = s.handle(e)
 			}
+			s.endIfBehind(s.events.length(), "of gdb's events waited")
 		case <-ticker.C:
 			err = s.checkUp()
 		case <-s.timeUp:
@@ -233,7 +236,8 @@ func (s *session) follow(ctx context.Context, pid int) error {
 func (s *session) handle(e event) error {
 	switch e.Class {
 	case "stopped":
-		s.holding, s.held = false, nil
+		s.holding = false
+		s.held = nil
 		return s.stopped(e)
 	case "breakpoint-modified":
 		s.noteLocations(e.Get("bkpt"))
@@ -249,7 +253,8 @@ func (s *session) handle(e event) error {
 		return s.finishFork(s.threads[e.Str("id")])
 	case "thread-group-exited":
 		p := s.groups[e.Str("id")]
-		if s.track(e); p != nil && p.borrows {
+		s.track(e)
+		if p != nil && p.borrows {
 			s.endSpawn()
 		}
 	default:

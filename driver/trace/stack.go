@@ -7,25 +7,31 @@ import (
 
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
-	"pmprof/driver/internal/unwind"
+	"pmprof/driver/internal/walk"
 	"pmprof/driver/mi"
 	"pmprof/stacks"
 )
 
 const (
-	// maxFrames bounds gdb's walk, and keptFrames is how many are kept at each end of a stack.
-	maxFrames  = 100000
-	keptFrames = 512
+	// maxFrames bounds gdb's walk.
+	maxFrames = 100000
+	// maxCached bounds the namer's table of stacks and each of its caches, which start anew when one is full.
+	maxCached = 1 << 19
 )
 
-// frame is a frame of a stopped thread.
+// frame is a frame of a stopped thread. Its Site is nil from the first frame on that is not in code.
 type frame struct {
 	gdb.Frame
 	// level is gdb's number for it, and its index in the whole backtrace, leaf first.
 	level int
-	// within is an address inside the frame's instruction, and site is nil if that is no code.
-	within uint64
-	site   *module.Site
+}
+
+func withoutLevels(frames []frame) []gdb.Frame {
+	listed := make([]gdb.Frame, len(frames))
+	for i, f := range frames {
+		listed[i] = f.Frame
+	}
+	return listed
 }
 
 // namer turns backtraces into stacks, and asks gdb about each place in code only once.
@@ -58,73 +64,56 @@ func (n *namer) backtrace(t *thread, stop event) ([]frame, error) {
 		reply.Items = []mi.Item{{Key: "stack", Value: mi.Value{Items: []mi.Item{{Value: stop.Get("frame")}}}}}
 	}
 	listed := gdb.Frames(reply)
+	gdb.Locate(listed, space.Site, false)
 	frames := make([]frame, len(listed))
-	for i, returns := 0, false; i < len(listed); i++ {
-		f := listed[i]
-		pc := unwind.PC{Address: f.Address, Return: returns && f.Name != stacks.SignalHandler}
-		frames[i] = frame{f, i, pc.Within(), space.Site(pc)}
-		if !f.Inlined {
-			returns = f.Name != stacks.SignalHandler
-		}
+	for level, f := range listed {
+		frames[level] = frame{f, level}
 	}
 	return frames, nil
 }
 
 // stack interns a backtrace, and says whether it reaches the thread's start.
 func (n *namer) stack(t *thread, frames []frame) (stack *stacks.Stack, complete bool) {
-	// Past a root, and from a frame outside all code on, gdb only guesses.
-	if i := slices.IndexFunc(frames, func(f frame) bool { return f.site == nil }); i >= 0 {
-		frames = frames[:max(i, 1)]
+	if n.table.Len()+len(n.frames)+len(n.answers) >= maxCached {
+		n.table = stacks.Table{}
+		clear(n.frames)
+		clear(n.answers)
 	}
-	if i := slices.IndexFunc(frames, isRoot); i >= 0 {
-		frames, complete = frames[:i+1], true
-	} else {
-		stack = n.table.Stack(n.table.Frame(stacks.Frame{Name: stacks.Truncated}))
+	vetted := gdb.Vet(withoutLevels(frames))
+	if len(vetted.Frames) == 0 { // The process was killed, but the hit still tells its place.
+		vetted.Frames = []gdb.Frame{frames[0].Frame}
 	}
-	for level, f := range slices.Backward(frames) {
-		switch {
-		case level < keptFrames || level >= len(frames)-keptFrames:
-			stack = n.table.Push(stack, n.name(t, f))
-		case level == keptFrames:
-			stack = n.table.Push(stack, n.table.Frame(stacks.Frame{Name: stacks.Omitted}))
-		}
+	if !vetted.Complete {
+		stack = n.table.Stack(n.table.Frame(walk.Truncated.Frame))
 	}
-	return stack, complete
+	for _, f := range slices.Backward(vetted.Frames) {
+		stack = n.table.Push(stack, n.name(t, f))
+	}
+	return stack, vetted.Complete
 }
 
-// isRoot goes by name too, for machines whose call frame information only gdb reads.
-func isRoot(f frame) bool {
-	return !f.Inlined && (f.site != nil && f.site.Root || f.Name == "_start" || f.Name == "_dl_start_user" || f.Name == "thread_start")
-}
-
-func (n *namer) name(t *thread, f frame) *stacks.Frame {
-	key := frameKey{f.site, f.Frame.Frame}
-	if known := n.frames[key]; known != nil {
-		return known
-	}
-	named := f.Frame.Frame
-	if f.site != nil {
-		named.Module, named.BuildID = f.site.Frame.Module, f.site.Frame.BuildID
-		if named.Name == "" {
-			named.Name, named.Offset = f.site.Frame.Name, f.site.Frame.Offset
-		} else if !f.Inlined {
-			n.gdb.Send("-thread-select " + t.id)
-			// Should gdb have ended, the next command says so.
-			named.Name, _ = n.gdb.FullName(gdb.Patience, f.Frame, f.within)
+func (n *namer) name(t *thread, f gdb.Frame) *stacks.Frame {
+	key := frameKey{f.Site, f.Frame}
+	if n.frames[key] == nil {
+		n.gdb.Send("-thread-select " + t.id)
+		named, err := n.gdb.Named([]gdb.Frame{f})
+		if err != nil { // gdb has ended, which the next command says.
+			named = []stacks.Frame{f.Frame}
 		}
+		n.frames[key] = n.table.Frame(named[0])
 	}
-	n.frames[key] = n.table.Frame(named)
 	return n.frames[key]
 }
 
 // ask runs a console command in a frame, unless it was run at the same place before. It returns ""
 // if gdb refuses.
 func (n *namer) ask(t *thread, frames []frame, level int, command string) string {
-	q := question{frames[level].site, command}
+	q := question{frames[level].Site, command}
 	answer, known := n.answers[q]
 	if !known {
 		reply, err := n.do("-interpreter-exec --thread %s --frame %d console %s", t.id, frames[level].level, mi.Quote(command))
-		if answer = reply.Text; err == nil && q.site != nil {
+		answer = reply.Text
+		if err == nil && q.site != nil {
 			n.answers[q] = answer
 		}
 	}
@@ -149,7 +138,8 @@ func (n *namer) isTailCall(t *thread, frames []frame, level int) bool {
 // returnType returns the type that a frame's function returns, or else something that only the
 // same function has. gdb says "type = char *(int)", or in Rust "type = fn (u32) -> u32".
 func (n *namer) returnType(t *thread, frames []frame, level int) string {
-	name, answer := frames[level].Name, ""
+	name := frames[level].Name
+	answer := ""
 	if frames[level].File != "" && !strings.ContainsAny(name, `'\`) {
 		answer = n.ask(t, frames, level, fmt.Sprintf("whatis '%s'", name))
 	}
@@ -162,7 +152,7 @@ func (n *namer) returnType(t *thread, frames []frame, level int) string {
 // loopsToLeaf says whether the thread's function has a jump to where the thread is, as one that
 // begins with a loop has.
 func (n *namer) loopsToLeaf(t *thread, frames []frame) bool {
-	site := frames[0].site
+	site := frames[0].Site
 	loops, known := n.loops[site]
 	if !known && site != nil {
 		loops = slices.ContainsFunc(n.jumps(t, frames[0]), func(j jump) bool { return j.to == site.Address })

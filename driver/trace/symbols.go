@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"debug/dwarf"
 	"debug/elf"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -27,27 +26,25 @@ func (s symbol) holds(address uint64) bool { return address-s.address < s.size }
 // runtimeSupport are the functions that the toolchain adds to every program. Its others have no size.
 var runtimeSupport = []string{"_start", "_start_c", "_dl_relocate_static_pie", "__libc_csu_init", "__libc_csu_fini"}
 
-// openSymbols opens the module's separate debug file if there is one, and otherwise the module.
-func openSymbols(m *module.Module, debugDirs []string) (*elf.File, error) {
-	if len(m.BuildID) > 2 && !m.HasSection(".debug_info") {
-		for _, dir := range slices.Concat(debugDirs, []string{"/usr/lib/debug"}) {
-			if file, err := elf.Open(filepath.Join(dir, ".build-id", m.BuildID[:2], m.BuildID[2:]+".debug")); err == nil {
-				return file, nil
-			}
-		}
+// openSymbols returns the module's debug file, or else the module. Breakpoints are set by name, so a debug file
+// serves only if gdb finds it too. Call done afterwards.
+func openSymbols(m *module.Module, debugDirs []string) (source *module.Module, done func()) {
+	debug := m.OpenDebugFile(debugDirs)
+	switch {
+	case debug == nil:
+		return m, func() {}
+	case debug.Found == module.ByName:
+		return m, debug.Close
 	}
-	file, err := elf.Open(m.OpenPath())
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", m.Path, err)
-	}
-	return file, nil
+	return debug.Module, debug.Close
 }
 
 // readSymbols returns a file's functions by address, aliases included, and the resolvers of its
 // ifuncs. Of a stripped file only the exported ones are known.
 func readSymbols(file *elf.File) (symbols, resolvers []symbol, stripped bool) {
 	all, err := file.Symbols()
-	if stripped = err != nil; stripped {
+	stripped = err != nil
+	if stripped {
 		all, _ = file.DynamicSymbols() // it may have none of these either
 	}
 	for _, s := range all {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"pmprof/driver/internal/gdb"
@@ -62,7 +63,7 @@ func (tr *Tracer) Info() stacks.Info { return tr.session.snapshot() }
 
 // Run traces until all processes have exited, the context ends, or each returns an error. Call it
 // once. Each hit is a round of one sample. A followed call arrives when it ends, with the time at
-// which it began. No thread ever waits for each.
+// which it began. No thread ever waits for each, so the run ends when 100,000 hits do.
 func (tr *Tracer) Run(ctx context.Context, each func(stacks.Round) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -177,7 +178,8 @@ func (tr *Tracer) insert(w *where) (number string, err error) {
 		return "", err
 	}
 	reply, err := s.do("-data-evaluate-expression $bpnum")
-	if number = reply.Str("value"); err == nil && tr.options.If != "" {
+	number = reply.Str("value")
+	if err == nil && tr.options.If != "" {
 		_, err = s.do("-break-condition --force %s %s", number, mi.Quote("("+tr.options.If+")"))
 	}
 	return number, err
@@ -194,12 +196,9 @@ func (tr *Tracer) plant(m *module.Module, _ bool) ([]string, error) {
 	if !slices.ContainsFunc(tr.places, isEntry) || tr.full() {
 		return nil, nil
 	}
-	file, err := openSymbols(m, tr.session.target.DebugDirs)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	symbols, resolvers, stripped := readSymbols(file)
+	source, done := openSymbols(m, tr.session.target.DebugDirs)
+	defer done()
+	symbols, resolvers, stripped := readSymbols(source.ELF())
 	if stripped { // a variant that is exported would hide that the others are not
 		tr.indirect[m] = readIndirect(m, nil, resolvers)
 	} else {
@@ -212,14 +211,17 @@ func (tr *Tracer) plant(m *module.Module, _ bool) ([]string, error) {
 		}
 		names := tr.indirectNames(w, m)
 		for _, s := range symbols {
-			if isPattern(w) && w.means(s) {
+			// Without debug info, gdb knows a function of Rust's v0 mangling only with the hash of its crate.
+			hashed := strings.HasPrefix(s.linkName, "_R") && !source.HasDebugInfo()
+			if (isPattern(w) || hashed) && w.means(s) {
 				names = append(names, original(s.linkName), s.linkName)
 			}
 		}
 		slices.Sort(names)
 		numbers, err := tr.session.insertAll(m, tr.condition(), slices.Compact(names))
 		tr.register(w, numbers...)
-		if all = append(all, numbers...); err != nil {
+		all = append(all, numbers...)
+		if err != nil {
 			return all, err
 		}
 	}
@@ -331,7 +333,8 @@ func (tr *Tracer) hit(t *thread, w *where, frames []frame, vars map[string]strin
 	sample := stacks.Sample{Thread: tr.describe(t), Stack: stack, State: stacks.Running, Count: 1, Vars: vars}
 	tr.hits++
 	tr.session.update(func(info *stacks.Info) {
-		info.Rounds, info.Samples = tr.hits, tr.hits
+		info.Rounds = tr.hits
+		info.Samples = tr.hits
 		if !complete {
 			info.Truncated++
 		}
@@ -353,11 +356,15 @@ func (tr *Tracer) hit(t *thread, w *where, frames []frame, vars map[string]strin
 
 func (tr *Tracer) emit(sample stacks.Sample, at time.Time) {
 	tr.rounds.put(stacks.Round{Time: at.Sub(tr.session.info.Start), Samples: []stacks.Sample{sample}})
+	tr.session.endIfBehind(tr.rounds.length(), "hits waited for rules or the output")
 }
 
 func (tr *Tracer) describe(t *thread) *stacks.Thread {
 	now := stacks.Thread{PID: t.process.PID, TID: t.tid, Name: nameOf(t.tid), Process: t.process.Name}
 	if tr.threads[now] == nil {
+		if len(tr.threads) >= maxCached {
+			clear(tr.threads)
+		}
 		tr.threads[now] = &now
 	}
 	return tr.threads[now]
@@ -367,12 +374,8 @@ func (tr *Tracer) capture(t *thread, frames []frame) map[string]string {
 	if len(tr.options.Captures) == 0 {
 		return nil
 	}
-	listed := make([]gdb.Frame, len(frames))
-	for i, f := range frames {
-		listed[i] = f.Frame
-	}
 	// Should gdb have ended, the next command says so.
-	captured, _ := tr.session.gdb.Capture(time.Now().Add(gdb.Patience), t.id, listed, tr.options.Captures)
+	captured, _ := tr.session.gdb.Capture(time.Now().Add(gdb.Patience), t.id, withoutLevels(frames), tr.options.Captures)
 	for name, reason := range captured.Reasons {
 		if _, tried := tr.unread[name]; !tried {
 			tr.unread[name] = reason

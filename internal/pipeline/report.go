@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 
+	"pmprof/driver"
 	"pmprof/internal/formats"
 	"pmprof/internal/message"
 	"pmprof/internal/perfscript"
@@ -16,6 +17,8 @@ type Files struct {
 	Selection    stacks.Selection
 	Since, Until string
 	MaxMemory    MemoryLimit
+	// Names says where to find debug files for frames that lack names or lines, if anywhere.
+	Names driver.Options
 }
 
 // Report takes the samples of files through a pipeline, as if they were one run.
@@ -43,7 +46,23 @@ func Report(files Files, options Options) error {
 	p.Begin(func() stacks.Info { return known })
 	memory := files.MaxMemory.Watch(nil, p.Interrupt)
 	defer memory.Stop()
-	return replay(in, w, files.Selection, p, memory)
+	if len(files.Names.DebugDirs) == 0 && !files.Names.Debuginfod {
+		return replay(in, w, files.Selection, nil, p, memory)
+	}
+	renamer, err := driver.NewRenamer(files.Names)
+	if errors.Is(err, driver.ErrOptions) {
+		return message.Misuse("%v", err)
+	} else if err != nil {
+		return err
+	}
+	defer renamer.Close()
+	if err := replay(in, w, files.Selection, renamer, p, memory); err != nil {
+		return err
+	}
+	for _, note := range renamer.Notes() {
+		message.Warnf("%s", note)
+	}
+	return nil
 }
 
 // openInputs opens files, which must have the captures that the stages need.
@@ -65,8 +84,8 @@ func (s *Stages) showKernelOfPerf(in formats.Inputs) {
 }
 
 // replay passes the files through the pipeline. A file that cannot be read gives no output, but a
-// rule that fails gives what had passed it.
-func replay(in formats.Inputs, w *window, selection stacks.Selection, p *Pipeline, memory *MemoryWatch) error {
+// rule that fails gives what had passed it. renamer may be nil.
+func replay(in formats.Inputs, w *window, selection stacks.Selection, renamer *driver.Renamer, p *Pipeline, memory *MemoryWatch) error {
 	var (
 		addErr              error
 		anySample           bool
@@ -83,6 +102,9 @@ func replay(in formats.Inputs, w *window, selection stacks.Selection, p *Pipelin
 			stateless += len(round.Samples)
 		}
 		_ = selection.Apply(&round)
+		if renamer != nil {
+			_ = renamer.Apply(&round)
+		}
 		addErr = cmp.Or(p.Add(round), memory.Err())
 		return addErr
 	})

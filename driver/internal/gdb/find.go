@@ -27,11 +27,30 @@ type Program struct {
 // versionLine matches "GNU gdb (Debian 13.1-3) 13.1" and "GNU gdb (GDB) Red Hat Enterprise Linux 8.2-19.el8".
 var versionLine = regexp.MustCompile(`(?m)^GNU gdb (?:\(.*\) )?\D*(\d+)\.(\d+)`)
 
+// None is the path that asks for no gdb.
+const None = "none"
+
+// LackError says that there is no gdb that serves, though the user has made no mistake. What needs only names
+// can go on without one.
+type LackError struct {
+	// Chosen says that the user wants none.
+	Chosen bool
+	text   string
+}
+
+func (e *LackError) Error() string { return e.text }
+
 // Find checks the gdb at path; for "", $PMPROF_GDB or else the one on PATH.
 func Find(path string) (Program, error) {
-	found, err := exec.LookPath(cmp.Or(path, os.Getenv("PMPROF_GDB"), "gdb"))
-	if err != nil {
-		return Program{}, fmt.Errorf("find gdb: %w; install it (apt-get install gdb, dnf install gdb) or name one with --gdb", err)
+	path = cmp.Or(path, os.Getenv("PMPROF_GDB"))
+	if path == None {
+		return Program{}, &LackError{Chosen: true, text: "gdb is turned off by --gdb none"}
+	}
+	found, err := exec.LookPath(cmp.Or(path, "gdb"))
+	if err != nil && path == "" {
+		return Program{}, &LackError{text: "there is no gdb on PATH; install it (apt-get install gdb, dnf install gdb) or name one with --gdb"}
+	} else if err != nil {
+		return Program{}, fmt.Errorf("find gdb: %w; install it (apt-get install gdb, dnf install gdb) or name another with --gdb", err)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
@@ -47,7 +66,8 @@ func Find(path string) (Program, error) {
 	p.Major, _ = strconv.Atoi(string(match[1]))
 	p.Minor, _ = strconv.Atoi(string(match[2]))
 	if p.Major < OldestMajor {
-		return p, fmt.Errorf("check %s: gdb %d.%d is too old, pmprof needs %d or newer; install one and name it with --gdb", found, p.Major, p.Minor, OldestMajor)
+		return p, &LackError{text: fmt.Sprintf("gdb %d.%d is too old, pmprof needs %d or newer (%s); "+
+			"install one, such as gcc-toolset-13-gdb on RHEL 8 or conda-forge's gdb anywhere, and name it with --gdb", p.Major, p.Minor, OldestMajor, found)}
 	}
 	return p, nil
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"pmprof/driver/internal/module"
 	"pmprof/driver/mi"
 	"pmprof/stacks"
 )
@@ -16,6 +17,9 @@ type Frame struct {
 	// Address is the pc of the leaf or of an interrupted frame, and otherwise a return address.
 	// An inlined frame shares it with the frame that it is in.
 	Address uint64
+	// Locate sets these. Returned says that Address is a return address.
+	Site     *module.Site
+	Returned bool
 }
 
 // Frames reads the reply to -stack-list-frames, leaf first:
@@ -30,8 +34,10 @@ func Frames(reply mi.Record) []Frame {
 	frames := make([]Frame, len(items))
 	for i, item := range items {
 		f := &frames[i]
-		f.Address, f.Module = item.Uint("addr"), item.Str("from")
-		f.File, f.Line = cmp.Or(item.Str("fullname"), item.Str("file")), int(item.Uint("line"))
+		f.Address = item.Uint("addr")
+		f.Module = item.Str("from")
+		f.File = cmp.Or(item.Str("fullname"), item.Str("file"))
+		f.Line = int(item.Uint("line"))
 		switch name := item.Str("func"); name {
 		case "??":
 		case "<signal handler called>":

@@ -29,7 +29,9 @@ type Layout struct {
 type placement struct {
 	// paths are those of the debug file, if we found one, and of the module.
 	paths     []string
-	debugFile *os.File
+	debugFile *module.DebugFile
+	// links is a temporary folder, or "".
+	links string
 	// folders are where gdb is to look for more of the module's debug info.
 	folders []string
 	bias    uint64
@@ -82,7 +84,10 @@ func (l *Layout) Close() {
 
 func (p *placement) close() {
 	if p.debugFile != nil {
-		_ = p.debugFile.Close()
+		p.debugFile.Close()
+	}
+	if p.links != "" {
+		_ = os.RemoveAll(p.links)
 	}
 }
 
@@ -198,16 +203,53 @@ func (l *Layout) placement(m *module.Module) (*placement, error) {
 	if p := l.placed[m]; p != nil {
 		return p, nil
 	}
-	p := &placement{debugFile: m.OpenDebugFile(l.session.options.DebugDirs)}
-	if p.debugFile != nil {
-		p.paths = append(p.paths, l.detour+module.FilePath(p.debugFile))
+	p := &placement{}
+	withDWARF := m
+	if debug := m.OpenDebugFile(l.session.options.DebugDirs); debug != nil && debug.Found == module.ByBuildID {
+		withDWARF = debug.Module
+		defer debug.Close()
+	} else if debug != nil { // gdb cannot find it by its name, since it is not told the module's.
+		withDWARF = debug.Module
+		p.debugFile = debug
+		p.paths = append(p.paths, l.detour+debug.OpenPath())
 	}
 	p.paths = append(p.paths, l.detour+m.OpenPath())
 	if m.Root != "" {
 		p.folders = append(p.folders, l.detour+m.Root+module.SystemDebugDir)
 	}
+	if withDWARF.HasSection(".debug_addr") {
+		l.offerSplitDWARF(m, p)
+	}
 	l.placed[m] = p
 	return p, l.searchFolders()
+}
+
+// offerSplitDWARF lets gdb find the .dwo files beside a module, and its .dwp file. gdb looks for the latter
+// under the last part of the path that it was given, so that name becomes a link. It checks by ids that what
+// it finds is of the same build.
+func (l *Layout) offerSplitDWARF(m *module.Module, p *placement) {
+	homes := []string{m.Root + filepath.Dir(m.Path)}
+	if searchable(homes[0]) {
+		p.folders = append(p.folders, l.detour+homes[0])
+	}
+	for _, home := range append(homes, l.session.options.DebugDirs...) {
+		dwp := filepath.Join(home, filepath.Base(m.Path)+".dwp")
+		if info, err := os.Stat(dwp); err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		links, err := os.MkdirTemp("", "pmprof-")
+		if err != nil {
+			return
+		}
+		p.links = links
+		for _, path := range p.paths { // Without the link, the frames still have their symbols' names.
+			_ = os.Symlink(l.detour+dwp, filepath.Join(links, filepath.Base(path)+".dwp"))
+		}
+		if searchable(links) {
+			p.folders = append(p.folders, links)
+		}
+		return
+	}
 }
 
 // searchFolders has gdb search the folders of the modules that it has now.

@@ -30,6 +30,8 @@ const (
 // Options says how to start gdb.
 type Options struct {
 	Program Program
+	// Lacking, unless it is nil, says why there is no gdb to start.
+	Lacking error
 	// DebugDirs are searched for separate debug files, before the system's folder.
 	DebugDirs []string
 	// Debuginfod lets gdb ask the servers in $DEBUGINFOD_URLS.
@@ -105,6 +107,9 @@ func setAtStart(settings []string) (args []string) {
 }
 
 func start(o Options, args []string) (*Session, error) {
+	if o.Lacking != nil {
+		return nil, o.Lacking
+	}
 	cmd := exec.Command(o.Program.Path, slices.Concat([]string{"-nx", "-q", "--interpreter=mi3"}, setAtStart(settings), noCore, args)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = append(os.Environ(), "LC_ALL=C.UTF-8", "LANGUAGE=")

@@ -25,7 +25,6 @@ type Backtrace struct {
 	// Returns holds the return addresses that gdb found.
 	Returns []uint64
 
-	sites Sites
 	// guessedFrom is the number of frames before the first that gdb found without CFI, or 0.
 	guessedFrom int
 }
@@ -33,24 +32,59 @@ type Backtrace struct {
 // Backtrace reads the stack of a stopped thread. Where gdb has no CFI it guesses, and goes on
 // through garbage, so its guesses are kept only if they lead through code to a root.
 //
-// A stack that is incomplete or very deep is first offered to elsewhere, unless that is nil. If it
+// A stack that is incomplete, very deep or goes on in another is first offered to elsewhere, unless that is nil. If it
 // returns true, gdb does not look for the root, which among 100,000 frames takes it many seconds.
 func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites, elsewhere func() bool) (*Backtrace, error) {
 	const whole = 2 * walk.KeptFrames
-	b := &Backtrace{sites: sites}
+	b := &Backtrace{}
 	frames, err := s.ListFrames(timeout, thread, 0, whole)
 	if err != nil {
 		return b, err
 	}
-	deep := b.add(frames, false) && len(frames) > whole
-	done := b.Complete || elsewhere != nil && elsewhere()
-	if deep && !done {
-		err = s.addRoot(timeout, thread, b)
+	Locate(frames, sites, false)
+	deep := b.add(frames) && len(frames) > whole
+	mayGoOn := !b.Complete || b.Frames[len(b.Frames)-1].Site.Switch != nil
+	taken := mayGoOn && elsewhere != nil && elsewhere()
+	if deep && !b.Complete && !taken {
+		err = s.addRoot(timeout, thread, sites, b)
 	}
+	b.dropGuesses()
+	return b, err
+}
+
+// Vet is Backtrace for all of a thread's frames, which were listed and located before.
+func Vet(frames []Frame) *Backtrace {
+	b := &Backtrace{}
+	b.add(frames)
+	b.dropGuesses()
+	if len(b.Frames) > 2*walk.KeptFrames {
+		b.Frames = slices.Replace(b.Frames, walk.KeptFrames, len(b.Frames)-walk.KeptFrames, omitted)
+	}
+	return b
+}
+
+var omitted = Frame{Frame: stacks.Frame{Name: stacks.Omitted}}
+
+// Locate finds the sites of frames, up to the first that is not in code. returned says whether the first
+// has a return address.
+func Locate(frames []Frame, sites Sites, returned bool) {
+	for i := range frames {
+		f := &frames[i]
+		f.Returned = returned
+		f.Site = sites(unwind.PC{Address: f.Address, Return: returned})
+		if f.Site == nil {
+			return
+		}
+		if !f.Inlined {
+			returned = f.Name != stacks.SignalHandler && f.Site.Frame.Name != stacks.SignalHandler
+		}
+	}
+}
+
+func (b *Backtrace) dropGuesses() {
 	if !b.Complete && b.guessedFrom > 0 {
 		b.Frames = b.Frames[:min(b.guessedFrom, len(b.Frames))]
 	}
-	return b, err
 }
 
 // ListFrames returns the frames from level first to last, as far as there are any.
@@ -63,7 +97,7 @@ func (s *Session) ListFrames(timeout time.Duration, thread string, first, last i
 }
 
 // addRoot replaces the middle of a deep stack.
-func (s *Session) addRoot(timeout time.Duration, thread string, b *Backtrace) error {
+func (s *Session) addRoot(timeout time.Duration, thread string, sites Sites, b *Backtrace) error {
 	b.Frames = b.Frames[:walk.KeptFrames]
 	reply, err := s.Run(timeout, fmt.Sprintf("-stack-info-depth --thread %s %d", thread, MaxDepth))
 	depth := int(reply.Uint("depth"))
@@ -73,62 +107,54 @@ func (s *Session) addRoot(timeout time.Duration, thread string, b *Backtrace) er
 		return err
 	}
 	frames, err := s.ListFrames(timeout, thread, depth-walk.KeptFrames, depth)
-	b.Frames = append(b.Frames, Frame{Frame: stacks.Frame{Name: stacks.Omitted}})
-	b.add(frames, true)
+	b.Frames = append(b.Frames, omitted)
+	Locate(frames, sites, true)
+	b.add(frames)
 	if !b.Complete {
 		b.Frames = b.Frames[:walk.KeptFrames]
 	}
 	return err
 }
 
-// add takes frames up to the root, or to the first that is not in code, and says if it took all.
-func (b *Backtrace) add(frames []Frame, returned bool) bool {
+// add takes located frames up to the root, or to the first that is not in code, and says if it took all.
+func (b *Backtrace) add(frames []Frame) bool {
 	for _, f := range frames {
-		pc := unwind.PC{Address: f.Address, Return: returned}
-		site := b.sites(pc)
-		if site == nil {
+		if f.Site == nil {
 			return false
 		}
-		b.Frames = append(b.Frames, Frame{Merge(site, f.Frame), pc.Within()})
+		pc := unwind.PC{Address: f.Address, Return: f.Returned}
+		b.Frames = append(b.Frames, Frame{Frame: f.Site.Join(f.Frame), Address: pc.Within(), Site: f.Site})
 		if f.Inlined {
 			continue
 		}
-		if returned {
+		if f.Returned {
 			b.Returns = append(b.Returns, f.Address)
 		}
-		if site.Root {
+		if f.Site.Root {
 			b.Complete = true
 			return false
 		}
-		if site.Row == nil && b.guessedFrom == 0 {
+		if f.Site.Row == nil && b.guessedFrom == 0 {
 			b.guessedFrom = len(b.Frames)
 		}
-		returned = f.Name != stacks.SignalHandler && site.Frame.Name != stacks.SignalHandler
 	}
 	return true
 }
 
-// Merge joins what gdb says of a frame to what is known of its site.
-func Merge(site *module.Site, named stacks.Frame) stacks.Frame {
-	if named.Name == "" || site.Frame.Name != "" || named.File == "" && site.Misnames(named.Name) {
-		return site.Frame
-	}
-	named.Module, named.BuildID = site.Frame.Module, site.Frame.BuildID
-	return named
-}
-
-// Named returns frames with their full names. The thread need not be stopped.
+// Named returns frames with their full names and their addresses in their modules. The thread need not be stopped.
 func (s *Session) Named(frames []Frame) ([]stacks.Frame, error) {
 	named := make([]stacks.Frame, len(frames))
 	for i, f := range frames {
 		named[i] = f.Frame
-		if f.Inlined {
-			continue
+		if !f.Inlined {
+			var err error
+			named[i].Name, err = s.knownFullName(f)
+			if err != nil {
+				return slices.Clip(named[:i]), err
+			}
 		}
-		var err error
-		named[i].Name, err = s.knownFullName(f)
-		if err != nil {
-			return slices.Clip(named[:i]), err
+		if f.Site != nil {
+			named[i] = f.Site.Finish(named[i], s.options.DebugDirs)
 		}
 	}
 	return named, nil

@@ -43,16 +43,18 @@ type Module struct {
 
 	elf   *elf.File
 	loads []*elf.Prog
-	// rebuilt says that file was made from a process's memory.
+	// rebuilt says that file is an image that we made, so the real one is not held open.
 	rebuilt bool
 	// These are read at their first use.
-	tables   func() []*cfi.Table
-	goRoots  func() []span
-	sizeless func() map[string]uint64
+	tables        func() []*cfi.Table
+	goTable       func() *goTable
+	sizeless      func() map[string]uint64
+	ownSymbols    atomic.Pointer[symbolTable]
+	functionsOnce sync.Once
+	functionTable symbolTable
 
-	mu           sync.Mutex
-	sizedSymbols atomic.Pointer[[]sizedSymbol]
-	sites        map[unwind.PC]*Site
+	mu    sync.Mutex
+	sites map[unwind.PC]*Site
 	// snippets holds the few bytes of code that walks have asked for at an address.
 	snippets map[uint64][]byte
 }
@@ -82,7 +84,7 @@ func newModule(path string, file *os.File) (*Module, error) {
 	m.Start = m.loads[0].Vaddr &^ (pageSize - 1)
 	m.Header = m.header()
 	m.tables = sync.OnceValue(m.readTables)
-	m.goRoots = sync.OnceValue(m.readGoRoots)
+	m.goTable = sync.OnceValue(m.readGoTable)
 	m.sizeless = sync.OnceValue(m.readSizeless)
 	return m, nil
 }
@@ -156,6 +158,9 @@ func (m *Module) HasSection(name string) bool {
 // HasCFI says whether a fair part of the module's code has call frame information. Even one that was
 // built without has some, from the start-up code and libgcc.
 func (m *Module) HasCFI() bool {
+	if m.goTable() != nil && m.IsAMD64() { // Go's own table stands in for it.
+		return true
+	}
 	var covered, code uint64
 	for _, table := range m.tables() {
 		covered += table.Covered()

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -52,8 +54,11 @@ func (l *Library) openInTime(tid int, code proc.Mapping, first *proc.Mapping) (*
 // openOrRebuild returns no module and no error for a mapping that is not of an ELF file that can be had.
 func openOrRebuild(tid int, code proc.Mapping, first *proc.Mapping) (*Module, error) {
 	m, err := openMapped(tid, code, first)
-	if m == nil && err == nil && first != nil {
-		m = rebuild(tid, code.Path, first.Start)
+	switch {
+	case m != nil:
+		m = m.withSections()
+	case err == nil && first != nil:
+		m = rebuildFromProcess(tid, code.Path, first.Start)
 	}
 	return m, err
 }
@@ -78,7 +83,7 @@ func openMapped(tid int, code proc.Mapping, first *proc.Mapping) (*Module, error
 		code.Path, // maps shows the paths of a process in a chroot as we see them
 	} {
 		var stat unix.Stat_t
-		if unix.Stat(path, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Ino != code.Inode {
+		if unix.Stat(path, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Ino != code.Inode && !onOverlay(path) {
 			continue
 		}
 		file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
@@ -87,15 +92,37 @@ func openMapped(tid int, code proc.Mapping, first *proc.Mapping) (*Module, error
 		} else if err != nil {
 			continue
 		}
-		if m, err := newModule(code.Path, file); err == nil {
-			// On overlayfs and btrfs, maps names another device than stat does.
-			if fmt.Sprintf("%02x:%02x", unix.Major(stat.Dev), unix.Minor(stat.Dev)) == code.Device || !differs(tid, m, first) {
-				return m, nil
-			}
-			m.Close()
+		m, err := newModule(code.Path, file)
+		if err != nil {
+			continue
 		}
+		// On overlayfs and btrfs, maps names another device than stat does.
+		sameDevice := fmt.Sprintf("%02x:%02x", unix.Major(stat.Dev), unix.Minor(stat.Dev)) == code.Device
+		if stat.Ino == code.Inode && (sameDevice || !differs(tid, m, first)) || mapsAs(file, code) {
+			return m, nil
+		}
+		m.Close()
 	}
 	return nil, nil
+}
+
+func onOverlay(path string) bool {
+	var system unix.Statfs_t
+	return unix.Statfs(path, &system) == nil && system.Type == unix.OVERLAYFS_SUPER_MAGIC
+}
+
+// mapsAs says whether our own maps show a file with the device and inode of a mapping. Before Linux 6.8, maps
+// has those of the layer that holds a file of overlayfs, and stat those of the layer that it was copied up from.
+func mapsAs(file *os.File, code proc.Mapping) bool {
+	page, err := unix.Mmap(int(file.Fd()), 0, 1, unix.PROT_READ, unix.MAP_PRIVATE)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Munmap(page) }()
+	ours, _ := proc.ReadMaps(os.Getpid())
+	return slices.ContainsFunc(ours, func(m proc.Mapping) bool {
+		return m.Start == uint64(uintptr(unsafe.Pointer(&page[0]))) && m.Device == code.Device && m.Inode == code.Inode
+	})
 }
 
 // inMemory makes a module of an ELF image, or returns nil.

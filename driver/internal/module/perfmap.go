@@ -31,6 +31,8 @@ type perfMap struct {
 	period int
 	path   string
 	sites  map[stacks.Frame]*Site
+	// alwaysFramed says that all the generated code keeps a frame pointer.
+	alwaysFramed bool
 }
 
 type jitFunction struct {
@@ -63,7 +65,8 @@ func (p *perfMap) site(s *Space, frame stacks.Frame, address uint64) *Site {
 		p.sites = map[stacks.Frame]*Site{}
 	}
 	if p.sites[frame] == nil {
-		p.sites[frame] = &Site{Place: unwind.Place{Generated: frame.Module == jit}, Frame: frame}
+		generated := frame.Module == jit
+		p.sites[frame] = &Site{Place: unwind.Place{Generated: generated, AlwaysFramed: generated && p.alwaysFramed}, Frame: frame}
 	}
 	return p.sites[frame]
 }
@@ -73,6 +76,7 @@ func (p *perfMap) update(tid int) {
 	if p.path == "" {
 		status, _ := proc.ReadStatus(tid)
 		p.path = fmt.Sprintf("root/tmp/perf-%d.map", status.InnerPID)
+		p.alwaysFramed = preservesFramePointer(tid)
 	}
 	file, err := os.OpenFile(proc.Path(tid, p.path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -95,6 +99,15 @@ func (p *perfMap) update(tid int) {
 	p.seen = info
 	p.add(io.NewSectionReader(file, p.read, info.Size()-p.read))
 	p.ends = endsOf(file, p.read)
+}
+
+// preservesFramePointer says whether a process is a Java that was told to, on its command line or through
+// $JAVA_TOOL_OPTIONS.
+func preservesFramePointer(tid int) bool {
+	return slices.ContainsFunc([]string{"cmdline", "environ"}, func(name string) bool {
+		text, _ := os.ReadFile(proc.Path(tid, name))
+		return bytes.Contains(text, []byte("-XX:+PreserveFramePointer"))
+	})
 }
 
 func (p *perfMap) unchanged(now os.FileInfo) bool {

@@ -15,13 +15,39 @@ const maxImageSize = 1 << 30
 
 var order = binary.LittleEndian
 
-// rebuild makes a module from a process's memory, for a 64-bit file that cannot be opened: only
-// root can open a deleted library. What is not mapped is lost, but the CFI, the exported symbols
-// and the build id are there. Section headers are made up for them, since gdb needs those.
-func rebuild(tid int, path string, start uint64) *Module {
+// rebuildFromProcess makes a module from a process's memory, for a file that cannot be opened: only root
+// can open a deleted library.
+func rebuildFromProcess(tid int, path string, start uint64) *Module {
+	return rebuild(path, start, func(address uint64, into []byte) bool { return proc.ReadMemory(tid, address, into) == len(into) })
+}
+
+// withSections returns the module, or in its place one that has section headers if it has none.
+func (m *Module) withSections() *Module {
+	if len(m.elf.Sections) > 1 {
+		return m
+	}
+	rebuilt := rebuild(m.Path, m.Start, func(address uint64, into []byte) bool {
+		load := m.loadAt(address)
+		if load == nil {
+			return false
+		}
+		n, _ := m.file.ReadAt(into, int64(load.Off+address-load.Vaddr))
+		return n == len(into)
+	})
+	if rebuilt == nil {
+		return m
+	}
+	m.Close()
+	return rebuilt
+}
+
+// rebuild makes a module from the segments of a 64-bit file that is loaded at start, or returns nil. What is
+// not loaded is lost, but the CFI, the exported symbols and the build id are there. Section headers are made
+// up for them, since gdb and debug/elf need those.
+func rebuild(path string, start uint64, read func(address uint64, into []byte) bool) *Module {
 	var header elf.Header64
 	page := make([]byte, pageSize)
-	if proc.ReadMemory(tid, start, page) < pageSize || !bytes.HasPrefix(page, []byte(elf.ELFMAG+"\x02\x01")) {
+	if !read(start, page) || !bytes.HasPrefix(page, []byte(elf.ELFMAG+"\x02\x01")) {
 		return nil
 	}
 	mapped := bytes.Clone(page)
@@ -34,18 +60,20 @@ func rebuild(tid int, path string, start uint64) *Module {
 	}
 	r := rebuilder{progs: parsed.Progs, sections: make([]elf.Section64, 1), names: []byte{0}}
 	// Another library may take its place meanwhile.
-	if !r.copySegments(tid, start) || !bytes.HasPrefix(mapped, r.at(start-r.bias, min(r.firstSize(), pageSize))) {
+	if !r.copySegments(start, read) || !bytes.HasPrefix(mapped, r.at(start-r.bias, min(r.firstSize(), pageSize))) {
 		return nil
 	}
 	copy(r.image, page[:binary.Size(header)])
-	if parsed, err = elf.NewFile(bytes.NewReader(r.image)); err != nil {
+	parsed, err = elf.NewFile(bytes.NewReader(r.image))
+	if err != nil {
 		return nil
 	}
 	r.progs = parsed.Progs // now they can be read
 	r.addSections()
 	m := inMemory(path, r.finish(header))
 	if m != nil {
-		m.Header, m.rebuilt = mapped[:len(m.Header)], true
+		m.Header = mapped[:len(m.Header)]
+		m.rebuilt = true
 	}
 	return m
 }
@@ -58,7 +86,7 @@ type rebuilder struct {
 	names    []byte
 }
 
-func (r *rebuilder) copySegments(tid int, start uint64) bool {
+func (r *rebuilder) copySegments(start uint64, read func(address uint64, into []byte) bool) bool {
 	for _, prog := range r.progs {
 		if prog.Type != elf.PT_LOAD {
 			continue
@@ -70,7 +98,7 @@ func (r *rebuilder) copySegments(tid int, start uint64) bool {
 			return false
 		}
 		r.image = append(r.image, make([]byte, max(0, int(prog.Off+prog.Filesz)-len(r.image)))...)
-		if segment := r.image[prog.Off:][:prog.Filesz]; proc.ReadMemory(tid, r.bias+prog.Vaddr, segment) < len(segment) {
+		if prog.Filesz > 0 && !read(r.bias+prog.Vaddr, r.image[prog.Off:][:prog.Filesz]) {
 			return false
 		}
 	}

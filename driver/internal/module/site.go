@@ -2,7 +2,6 @@ package module
 
 import (
 	"bytes"
-	"slices"
 	"sync/atomic"
 
 	"pmprof/driver/internal/arch"
@@ -112,7 +111,8 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 	}
 	s.Frame.Offset = s.Address
 	for _, table := range m.tables() {
-		if s.Row = table.Row(s.Address); s.Row != nil {
+		s.Row = table.Row(s.Address)
+		if s.Row != nil {
 			s.Frame.Offset, _ = table.Function(s.Address)
 			s.IntoFunction = pc.Address - s.Frame.Offset
 			s.Root = s.Row.Root()
@@ -120,14 +120,16 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 		}
 	}
 	if s.Row != nil && s.Row.Signal {
-		s.Frame.Name, s.Frame.Offset = stacks.SignalHandler, 0
+		s.Frame.Name = stacks.SignalHandler
+		s.Frame.Offset = 0
 		return s
 	}
+	m.inspectStart(s, pc)
 	switch {
 	case m.isGo():
-		s.Root = s.Root || slices.ContainsFunc(m.goRoots(), func(root span) bool { return s.Address-root.start < root.size })
+		m.inspectGo(s, pc)
 	case s.Row == nil:
-		s.Root = pc.Return && m.elf.Entry != 0 && s.Address-m.elf.Entry < entrySize
+		s.Root = s.Root || pc.Return && m.elf.Entry != 0 && s.Address-m.elf.Entry < entrySize
 	}
 	if s.Row == nil && !s.Root {
 		s.Inferred = m.inferRow(pc)
@@ -137,29 +139,5 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 
 // entrySize is how far past a program's entry point its one call lies, at most.
 const entrySize = 64
-
-// Misnames says whether a symbol that gdb gives a site is merely the last one before it. gdb takes a
-// symbol without a size, as hand-written code has, to reach to the next; in a stripped module, other
-// functions lie between.
-func (s *Site) Misnames(symbol string) bool {
-	if s.Module == nil {
-		return false
-	}
-	address, sizeless := s.Module.sizeless()[symbol]
-	return sizeless && address != s.Frame.Offset
-}
-
-func (m *Module) readSizeless() map[string]uint64 {
-	sizeless := map[string]uint64{}
-	if !m.HasSection(".symtab") {
-		symbols, _ := m.elf.DynamicSymbols()
-		for _, symbol := range symbols {
-			if symbol.Size == 0 && symbol.Value != 0 {
-				sizeless[symbol.Name] = symbol.Value
-			}
-		}
-	}
-	return sizeless
-}
 
 func (m *Module) isGo() bool { return m.elf.Section(".go.buildinfo") != nil }

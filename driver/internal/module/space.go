@@ -161,13 +161,21 @@ func (s *Space) Reload() bool {
 	if len(all) == 0 { // A process that has ended keeps its last mappings.
 		return true
 	}
-	for _, old := range s.mappings { // Those that the process still has are replaced below.
-		if old.unloaded.IsZero() {
-			old.unloaded = start
+	s.SetMappings(merge(s.code(all), asUnloaded(s.mappings, start)))
+	return true
+}
+
+// asUnloaded returns copies of mappings that count as unloaded from a time on. The mappings themselves may
+// be shared with a child's space.
+func asUnloaded(mappings []*Mapping, since time.Time) []*Mapping {
+	copies := make([]*Mapping, len(mappings))
+	for i, m := range mappings {
+		copies[i] = new(*m)
+		if m.unloaded.IsZero() {
+			copies[i].unloaded = since
 		}
 	}
-	s.SetMappings(merge(s.code(all), s.mappings))
-	return true
+	return copies
 }
 
 // code picks the executable mappings, and opens their modules. Those stay open until the next SetMappings.
@@ -186,9 +194,14 @@ func (s *Space) code(all []proc.Mapping) []*Mapping {
 	}
 	for i, m := range all {
 		note(i)
-		if m.Executable {
-			code = append(code, s.open(mappedFile{m, firsts[m.Inode]}, false))
+		if !m.Executable {
+			continue
 		}
+		mapping := s.open(mappedFile{m, firsts[m.Inode]}, false)
+		if mapping.Module == nil && !mapping.Postponed() {
+			s.findMovedCode(mapping, all[max(i-1, 0):min(i+2, len(all))], firsts)
+		}
+		code = append(code, mapping)
 	}
 	return code
 }

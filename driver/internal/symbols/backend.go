@@ -124,11 +124,11 @@ func (b *backend) frames(site *module.Site) ([]stacks.Frame, error) {
 	for _, f := range listed {
 		if f.Address == pc {
 			f.Inlined = true
-			frames = append(frames, gdb.Frame{Frame: gdb.Merge(site, f.Frame), Address: pc})
+			frames = append(frames, gdb.Frame{Frame: site.Join(f.Frame), Address: pc, Site: site})
 		}
 	}
 	if len(frames) == 0 {
-		return []stacks.Frame{site.Frame}, nil
+		frames = []gdb.Frame{{Frame: site.Frame, Site: site}}
 	}
 	frames[len(frames)-1].Inlined = false
 	return b.Named(frames)

@@ -1,6 +1,7 @@
 // Package symbols takes addresses in and gives frames out, for every engine. gdb names the addresses,
 // finishes the stacks that the walk could not, and evaluates expressions. Its target is a read-only stub,
 // and its files are those that pmprof holds open, so it needs no live process and can touch none.
+// Where gdb gives no name, or there is no gdb, the modules' symbol tables do.
 package symbols
 
 import (
@@ -132,20 +133,27 @@ func (n *Namer) framesAt(site *module.Site) []*stacks.Frame {
 	if site.Named != nil {
 		return site.Named
 	}
-	frames, answered := n.ask(site)
-	if !answered {
+	if site.Module == nil || site.Frame.Name != "" { // Such a site may be shared with other namers.
 		return []*stacks.Frame{n.table.Frame(site.Frame)}
 	}
-	for _, frame := range frames {
-		site.Named = append(site.Named, n.table.Frame(frame))
+	frames, answered := n.ask(site)
+	if !answered {
+		frames = []stacks.Frame{site.Finish(site.Frame, n.options.DebugDirs)}
 	}
-	return site.Named
+	var named []*stacks.Frame
+	for _, frame := range frames {
+		named = append(named, n.table.Frame(frame))
+	}
+	if answered || n.options.Lacking != nil || n.fatal[site.Module] { // Otherwise a later gdb will know more.
+		site.Named = named
+	}
+	return named
 }
 
-// ask has gdb name a site, if that needs a name and gdb can be asked. mu must be held.
+// ask has gdb name a site, if it can be asked. mu must be held.
 func (n *Namer) ask(site *module.Site) (frames []stacks.Frame, answered bool) {
 	m := site.Module
-	if m == nil || site.Frame.Name != "" || m.Closed() || n.fatal[m] {
+	if m.Closed() || n.fatal[m] {
 		return nil, false
 	}
 	asked := 0

@@ -22,7 +22,7 @@ var errAbandoned = errors.New("gdb is no longer wanted")
 // available says whether gdb may be asked now. mu must be held.
 func (n *Namer) available() bool {
 	resting := len(n.failures) == maxFailures && time.Since(n.failures[0]) < failureWindow
-	return !resting && !n.abandoned.Load()
+	return n.options.Lacking == nil && !resting && !n.abandoned.Load()
 }
 
 // use runs work on gdb, and says whether it succeeded. If gdb fails, a new one gets a second try. mu must be held.

@@ -22,7 +22,7 @@ func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
 			return nil
 		}
 	}
-	if row := w.pointerRowAt(pc, place.Generated); row != nil {
+	if row := w.pointerRowAt(pc, place); row != nil {
 		return row
 	}
 	return w.firstFunctionRow()

@@ -33,7 +33,7 @@ const (
 // pointerRowAt returns the row for code that keeps a frame pointer, if what it leads to bears it out: the return
 // address must follow a call, and not a call of some function that has CFI. Else rbp is a
 // leftover from further up, and following it would skip frames.
-func (w *Walk) pointerRowAt(pc PC, generated bool) *cfi.Row {
+func (w *Walk) pointerRowAt(pc PC, place *Place) *cfi.Row {
 	row := bodyRow
 	if !pc.Return {
 		if row = w.interruptedRow(pc.Address); row == nil {
@@ -44,13 +44,24 @@ func (w *Walk) pointerRowAt(pc PC, generated bool) *cfi.Row {
 	if !ok || base-w.registers.SP() > maxFrameSize {
 		return nil
 	}
-	if row == bodyRow && !generated && w.ownedElsewhere(base) {
+	if row == bodyRow && !place.Generated && w.ownedElsewhere(base) {
 		return nil
+	}
+	if row == bodyRow && place.AlwaysFramed && w.returnsToGenerated(base) {
+		return row
 	}
 	if target, ok := w.leadsToCaller(row); ok && (target == 0 || !w.hasCFI(target)) {
 		return row
 	}
 	return nil
+}
+
+// returnsToGenerated says whether a frame returns to generated code. No call need come before that place,
+// since Java's interpreter pushes a return address and jumps.
+func (w *Walk) returnsToGenerated(bp uint64) bool {
+	address, _ := w.memory.Word(bp + 8)
+	caller := w.code.Place(PC{address, true})
+	return caller != nil && caller.Generated
 }
 
 // ownedElsewhere says that rbp may have been set by a function further up, and left alone since: then

@@ -69,8 +69,13 @@ type Place struct {
 	Inferred *cfi.Row
 	// Root says that the frame has no caller.
 	Root bool
-	// Generated says that the code comes from no file, as a JIT's does.
-	Generated bool
+	// Switch is set for a root that has moved here from another stack, and leads to its caller on that.
+	Switch *cfi.Row
+	// Cloning says that both threads of a clone run this code. For the new one it is the root.
+	Cloning bool
+	// Generated says that the code comes from no file, as a JIT's does. AlwaysFramed says that the process
+	// keeps a frame pointer in all such code.
+	Generated, AlwaysFramed bool
 	// IntoFunction is how far the PC lies past the start of its function. Only CFI tells that.
 	IntoFunction uint64
 }

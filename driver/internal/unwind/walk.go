@@ -47,7 +47,11 @@ type Walk struct {
 	// on the stack that it began on. Moves counts the changes of stack.
 	Base, Top uint64
 	Moves     int
+	// Wanted is the address of memory with which a complete walk would go on past its root, or 0.
+	Wanted uint64
 
+	// switched is the number of frames up to the first root that led to another stack, or 0.
+	switched  int
 	registers arch.Registers
 	memory    Memory
 	code      Code
@@ -56,8 +60,9 @@ type Walk struct {
 // Run walks from the registers to the root, or as far as it can.
 func (w *Walk) Run(registers arch.Registers, memory Memory, code Code) {
 	*w = Walk{Frames: w.Frames[:0], Base: registers.SP(), Top: registers.SP(), registers: registers, memory: memory, code: code}
+	defer w.fallBackToSwitch()
 	w.climb(Frame{PC: PC{Address: registers.PC()}})
-	if w.End != LacksRegister {
+	if w.End != LacksRegister || w.switched != 0 {
 		return
 	}
 	if _, known := w.registers.Get(arch.Host.FP); !known {
@@ -77,11 +82,20 @@ func (w *Walk) climb(frame Frame) {
 			return
 		}
 		w.Frames = append(w.Frames, frame)
-		if place.Root {
+		if place.Switch != nil {
+			frame, found = w.switchStacks(place.Switch)
+			continue
+		}
+		if place.Root || place.Cloning && w.isNewborn() {
 			w.End = Complete
 			return
 		}
 		frame, found = w.caller(frame.PC, place)
+		// Many libraries of fibers give the first function of each a return address of 0.
+		if found && frame.Address == 0 && frame.Return && frame.Slot != 0 && place.Row != nil && len(w.Frames) > 1 {
+			w.End = Complete
+			return
+		}
 	}
 }
 

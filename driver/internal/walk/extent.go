@@ -50,7 +50,7 @@ func (e *Extent) Window() int { return max(e.window, FirstWindow) }
 // Teach adapts a thread's extent to the walk, and says whether a new copy would get further.
 func (w *Walker) Teach(e *Extent) (again bool) {
 	e.unused++
-	if w.Moves > 0 {
+	if w.Moves > 0 || w.Wanted != 0 {
 		e.unused = 0
 	} else if e.unused > otherLife {
 		e.Others = nil
@@ -59,6 +59,11 @@ func (w *Walker) Teach(e *Extent) (again bool) {
 	e.Top = 0
 	if w.End == unwind.Complete {
 		e.Top = w.Top + aboveRoot
+	}
+	if w.canReadWanted() {
+		// The stack is whole as it is. To take it again and again would replace such samples by others.
+		hadRoom := len(e.Others) < MaxOthers
+		return e.addPiece(w.Wanted) && hadRoom
 	}
 	if w.End != unwind.LacksMemory || w.process.Read(w.Missing, make([]byte, 1)) == 0 {
 		return false // There is nothing more to read, or the address is garbage.
@@ -74,6 +79,30 @@ func (w *Walker) Teach(e *Extent) (again bool) {
 		// How much more the stack takes is not known, so the window grows in large steps.
 		e.window = grown(2 * needed)
 	}
+	return true
+}
+
+// canReadWanted says whether more memory would lead the walk on from its root to another stack.
+func (w *Walker) canReadWanted() bool {
+	return w.Wanted != 0 && w.process.Read(w.Wanted, make([]byte, 1)) > 0
+}
+
+// addPiece adds the memory around an address of a goroutine's stack, which is small. A piece that ends
+// just below is doubled instead. It says whether the extent has changed.
+func (e *Extent) addPiece(address uint64) bool {
+	const pieceSize, largest = 8 << 10, 1 << 20
+	added := Span{address &^ (pieceSize - 1), pieceSize}
+	for i, other := range e.Others {
+		if other.overlaps(added) {
+			return false
+		}
+		if other.Address+uint64(other.Size) == added.Address && other.Size < largest {
+			e.Others = slices.Clone(e.Others)
+			e.Others[i].Size *= 2
+			return true
+		}
+	}
+	e.Others = appendBounded(e.Others, added, MaxOthers)
 	return true
 }
 

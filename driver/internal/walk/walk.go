@@ -171,7 +171,8 @@ func (w *Walker) read(thread Still, run func(*Process, Copy) bool) Outcome {
 		if !run(thread.Process, c) {
 			return NeedsFiles
 		}
-		if !w.Teach(thread.Extent) || copies == MaxCopies {
+		again := w.Teach(thread.Extent) || w.canReadWanted()
+		if !again || copies == MaxCopies {
 			return Walked
 		}
 	}

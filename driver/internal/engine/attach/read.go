@@ -104,7 +104,7 @@ func (p *process) readUnstopped(tid int) rounds.Result {
 	var frames []stacks.Frame
 	if site := p.siteInGDB(unwind.PC{Address: call.PC}); site != nil {
 		name, _ := p.debugger.Load().Symbol(patience, call.PC)
-		frames = append(frames, gdb.Merge(site, stacks.Frame{Name: name}))
+		frames = append(frames, site.Finish(site.Join(stacks.Frame{Name: name}), p.GDB.DebugDirs))
 	}
 	return rounds.Result{Named: append(frames, walk.Truncated.Frame)}
 }

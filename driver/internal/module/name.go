@@ -1,0 +1,106 @@
+package module
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/ianlancetaylor/demangle"
+
+	"pmprof/stacks"
+)
+
+// Join adds what is known of a site to a frame that gdb has found there. It reads no file but the module's
+// table of exported symbols.
+func (s *Site) Join(named stacks.Frame) stacks.Frame {
+	if named.Name == "" || s.Frame.Name != "" || named.File == "" && s.misnames(named.Name) {
+		return s.Frame
+	}
+	named.Module = s.Frame.Module
+	named.BuildID = s.Frame.BuildID
+	return named
+}
+
+// misnames says whether a symbol that gdb gives a site is merely the last one before it. gdb takes a
+// symbol without a size, as hand-written code has, to reach to the next; in a stripped module, other
+// functions lie between.
+func (s *Site) misnames(symbol string) bool {
+	if s.Module == nil {
+		return false
+	}
+	address, sizeless := s.Module.sizeless()[symbol]
+	return sizeless && address != s.Frame.Offset
+}
+
+func (m *Module) readSizeless() map[string]uint64 {
+	sizeless := map[string]uint64{}
+	if !m.HasSection(".symtab") {
+		symbols, _ := m.elf.DynamicSymbols()
+		for _, symbol := range symbols {
+			if symbol.Size == 0 && symbol.Value != 0 {
+				sizeless[symbol.Name] = symbol.Value
+			}
+		}
+	}
+	return sizeless
+}
+
+// Finish gives one of the site's frames its address, and its name from the symbol tables if gdb gave it
+// none or a garbled one. The frame comes from Join, or is the site's own if there is no gdb. Finish may
+// have to read the tables, which takes a while.
+func (s *Site) Finish(frame stacks.Frame, debugDirs []string) stacks.Frame {
+	if s.Module == nil || s.Frame.Name != "" {
+		return frame
+	}
+	frame.Address = s.Address
+	if frame.Inlined || !mayBeGarbled(frame) {
+		return frame
+	}
+	if name := betterName(frame.Name, s.aliases(debugDirs)); name != "" {
+		frame.Name = name
+		frame.Offset = 0
+	}
+	return frame
+}
+
+// mayBeGarbled says whether gdb may have taken a frame's name from a symbol, not from debug info. It decodes
+// such a name as Ada's if it can: pool__wait becomes pool.wait, and take.cold becomes take[cold].
+func mayBeGarbled(frame stacks.Frame) bool {
+	isC := slices.Contains([]string{".c", ".h", ".S"}, path.Ext(frame.File))
+	return frame.File == "" || isC && strings.ContainsAny(frame.Name, ".[")
+}
+
+// aliases returns the symbols of the site's function, the plainest first.
+func (s *Site) aliases(debugDirs []string) []symbol {
+	if function := s.Module.goTable().function(s.Address); function != nil {
+		return []symbol{function.symbol}
+	}
+	table := s.Module.functions(debugDirs)
+	if found := table.at(s.Address); found != nil || s.Row == nil {
+		return found
+	}
+	return table.at(s.Frame.Offset) // Its symbol may lack a size, while CFI tells where it starts.
+}
+
+// mangledForGDB matches the symbols of C++, older Rust and D, which gdb demangles well.
+var mangledForGDB = regexp.MustCompile(`^_(Z|D\d)`)
+
+// betterName returns the name that a function should have in place of gdb's, or "" if that will do.
+func betterName(byGDB string, aliases []symbol) string {
+	if len(aliases) == 0 {
+		return ""
+	}
+	unversioned, _, _ := strings.Cut(byGDB, "@")
+	plainest := aliases[0].name
+	demangled := demangle.Filter(plainest)
+	switch {
+	case byGDB == "" || byGDB == plainest:
+		return demangled
+	case slices.ContainsFunc(aliases, func(s symbol) bool { return s.name == unversioned || mangledForGDB.MatchString(s.name) }):
+		return ""
+	case strings.HasPrefix(demangled, "_R"): // It is of a newer Rust than the demangler knows.
+		return ""
+	}
+	return demangled
+}
