@@ -3,7 +3,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH
 GO_TEST := go test -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 export CGO_ENABLED := 0
 
-.PHONY: build demo dist test test-arm64 lint bench proof soak
+.PHONY: build demo dist test test-race test-arm64 lint bench proof soak
 
 build:
 	go build -o build/pmprof ./cmd/pmprof
@@ -29,6 +29,14 @@ test:
 	$(GO_TEST) $(filter-out $(shell go list $(ALONE)),$(shell go list ./...))
 	$(GO_TEST) -p 1 $(ALONE)
 	cd internal/push/collectortest && $(GO_TEST) .
+
+# The race detector, on the packages with goroutines. It slows them too much for the tests of shares of time.
+RACY := ./internal/... ./scripts ./driver/mi ./driver/internal/gdb ./cmd/pmprof/internal/...
+RACY_DRIVER := TestHardStacks|TestCapturedValues|TestChildrenAndExec|TestProcessExitsMidRun|TestHoldLetsGo|TestNamingGDBIsRestarted
+test-race:
+	@.ci/install demo
+	CGO_ENABLED=1 $(GO_TEST) -race -short $(RACY)
+	CGO_ENABLED=1 $(GO_TEST) -race -run '$(RACY_DRIVER)' ./driver
 
 # The engines on Debian's arm64 kernel, in qemu. CI runs the batch named short.
 ARM64_BATCH := all
