@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"pmprof/internal/testproc"
 )
 
 // diffRuns returns a run of 1,000 samples and one of 2,000, in which parse grew and sort shrank.
@@ -24,6 +26,7 @@ func diffRuns(t *testing.T) (before, after string) {
 }
 
 func TestDiffTable(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	before, after := diffRuns(t)
 	want := "before: " + before + ", 1000 samples\nafter:  " + after + `, 2000 samples
 

@@ -178,6 +178,7 @@ func (c *campaign) check(fault string) {
 }
 
 func TestKillsUnderTheGDBEngine(t *testing.T) {
+	testproc.SkipIfShort(t, "10 seconds")
 	c := newCampaign(t, "gdb", "-O2", "spin", "spin", "sigwait", "epoll")
 	for i := range map[bool]int{false: 10, true: 200}[*faultScale] {
 		c.run([]string{"kill pmprof", "kill gdb"}[i%2])
@@ -185,6 +186,7 @@ func TestKillsUnderTheGDBEngine(t *testing.T) {
 }
 
 func TestKillsUnderTheSnapshotEngine(t *testing.T) {
+	testproc.SkipIfShort(t, "10 seconds")
 	c := newCampaign(t, "snapshot", "-O2", "usr1", "trap", "sigwait")
 	for range map[bool]int{false: 15, true: 1000}[*faultScale] {
 		c.run("kill both")
@@ -192,6 +194,7 @@ func TestKillsUnderTheSnapshotEngine(t *testing.T) {
 }
 
 func TestSoak(t *testing.T) {
+	testproc.SkipIfShort(t, "root, and 10 seconds")
 	storm := []string{"usr1", "sigint", "sigwait", "threads", "forks", "dlopens", "epoll"}
 	for name, victim := range map[string]struct {
 		engine, flag string

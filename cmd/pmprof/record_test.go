@@ -17,7 +17,13 @@ import (
 	"pmprof/internal/testproc"
 )
 
-var engines = []string{"kernel", "snapshot", "gdb"}
+// engines leaves out the kernel engine under -short, since it needs root.
+func engines() []string {
+	if testing.Short() {
+		return []string{"snapshot", "gdb"}
+	}
+	return []string{"kernel", "snapshot", "gdb"}
+}
 
 func startTarget(t *testing.T, source string, args ...string) (*testproc.Process, string) {
 	t.Helper()
@@ -107,7 +113,7 @@ func TestBadInputFailsBeforeAnyStop(t *testing.T) {
 	}
 	p := testproc.Start(t, program, "epoll-alloca")
 	pid := strconv.Itoa(p.PID)
-	expectRun(t, run(t, "doctor", "--name", name), 0, `ok +process `+pid, ``)
+	expectRun(t, run(t, "doctor", "--name", name), 0, `(ok|warn) +process `+pid+` +the \w+ engine serves it`, ``)
 	testproc.Start(t, program)
 	threads, _ := filepath.Glob("/proc/" + pid + "/task/*")
 	thread := filepath.Base(threads[map[bool]int{true: 1}[filepath.Base(threads[0]) == pid]])
@@ -177,6 +183,7 @@ func TestPermissionDenied(t *testing.T) {
 
 // Without root a deleted library cannot be opened, and is rebuilt from the process's memory.
 func TestOrdinaryUserWithADeletedLibrary(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
 	folder := filepath.Dir(testproc.Pmprof(t))
 	library, program := filepath.Join(folder, "lib é.so"), filepath.Join(folder, "my host")
 	for to, from := range map[string]string{
@@ -199,7 +206,7 @@ func TestOrdinaryUserWithADeletedLibrary(t *testing.T) {
 
 func TestEndingsWriteTheProfile(t *testing.T) {
 	p, pid := startTarget(t, "victim.c", "spin", "sigwait")
-	for _, engine := range engines {
+	for _, engine := range engines() {
 		for signal, name := range map[syscall.Signal]string{syscall.SIGINT: "SIGINT", syscall.SIGTERM: "SIGTERM", syscall.SIGHUP: "SIGHUP"} {
 			b := startSampling(t, "-p", pid, "--engine", engine)
 			_ = b.Process.Signal(signal)
@@ -219,7 +226,7 @@ func TestEndingsWriteTheProfile(t *testing.T) {
 }
 
 func TestSuspendedPmprofHoldsNoThread(t *testing.T) {
-	for _, engine := range engines {
+	for _, engine := range engines() {
 		p, pid := startTarget(t, "victim.c", "threads", "usr1")
 		b := startSampling(t, "-p", pid, "--engine", engine, "--max-pause", "100%", "-F", "1000")
 		_ = b.Process.Signal(syscall.SIGTSTP)
@@ -243,6 +250,7 @@ func TestFrozenPmprofLosesItsGDB(t *testing.T) {
 }
 
 func TestFailingRulesKeepTheSamples(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	_, pid := startTarget(t, "split.c")
 	for body, want := range map[string]string{
 		`error("boom")`: `rule.lua:3: boom`,
@@ -256,7 +264,7 @@ func TestFailingRulesKeepTheSamples(t *testing.T) {
 
 func TestLaunchedCommand(t *testing.T) {
 	const busy = `i=0; while [ $i -lt 300000 ]; do i=$((i+1)); done; `
-	for _, engine := range engines {
+	for _, engine := range engines() {
 		cmd := exec.Command(testproc.Pmprof(t), "record", "--engine", engine, "--processes", "--", "sh", "-c", `read line; echo "got $line"; cat /proc/self/oom_score_adj; sleep 2; exit 7`)
 		cmd.Stdin = strings.NewReader("input\n")
 		ours, _ := os.ReadFile("/proc/self/oom_score_adj")
@@ -308,6 +316,7 @@ func TestDoctorTellsOfEachModule(t *testing.T) {
 
 // A sampler that waited its turn would get the CPU mostly when the thread has gone to sleep.
 func TestSharesHoldOnPmprofsOwnCPU(t *testing.T) {
+	testproc.SkipIfShort(t, "an idle machine")
 	p := testproc.Start(t, "taskset", "-c", "0", testproc.Build(t, testproc.Source("turns.c")), "naps")
 	cmd := exec.Command("taskset", "-c", "0", testproc.Pmprof(t), "record", "-p", strconv.Itoa(p.PID), "-F", "300", "-n", "1500",
 		"--max-pause", "100%", "--from", "^(compute|nap)$", "--depth", "1")

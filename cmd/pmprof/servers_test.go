@@ -48,7 +48,7 @@ func openFolder(t *testing.T) string {
 
 func TestRedisThroughARuleIntoFlamegraph(t *testing.T) {
 	pid := strconv.Itoa(testproc.StartRedis(t).PID)
-	for _, engine := range engines {
+	for _, engine := range engines() {
 		got := run(t, "record", "-p", pid, "-n", "100", "--max-pause", "100%", "--engine", engine, "-s", "pools")
 		expectRun(t, got, 0, `(?m)^redis-server.*;main;aeMain;`, ``)
 		expectComplete(t, got)
@@ -75,7 +75,7 @@ func TestNginxWithItsWorkers(t *testing.T) {
 	}
 	testproc.Eventually(t, "nginx answers", func() bool { return get() && len(childrenOf(master.PID)) == 3 })
 	expectQuietDump(t, master.PID)
-	for _, engine := range engines {
+	for _, engine := range engines() {
 		done := make(chan result)
 		go func() {
 			done <- run(t, "record", "-p", strconv.Itoa(master.PID), "--children", "--processes", "-d", "2", "--engine", engine)

@@ -158,6 +158,7 @@ func TestTracedCommandOutlivesAKilledPmprof(t *testing.T) {
 }
 
 func TestTraceAndCoverEndAtTheMemoryLimitAndFreeTheProcess(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	t.Parallel()
 	p := testproc.Start(t, traceProgram(t, "busy.c"))
 	for _, command := range []string{"trace --at work", "cover"} {
