@@ -5,9 +5,11 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -60,21 +62,22 @@ func TestWatchStaysFlatThroughRestarts(t *testing.T) {
 	server, dir := newUpgradedServer(t), t.TempDir()
 	server.churn = true
 	w := startPushingWatch(t, server, dir)
-	// The first quarter is for warming up. The last is held against the second.
-	var most [4]footprint
+	// The first quarter is for warming up. The last is held against the second, each by its least
+	// figures: a leak raises those, and a moment of work does not.
+	least := slices.Repeat([]footprint{{residentMB: math.MaxInt, files: math.MaxInt}}, 4)
 	turns := int(*watchSoak / turn)
 	for i := range turns {
 		time.Sleep(turn)
-		now, quarter := footprintOf(w.cmd.Process.Pid), &most[4*i/turns]
+		now, quarter := footprintOf(w.cmd.Process.Pid), &least[4*i/turns]
 		t.Logf("%v: %.0f MB, %d files, %v of CPU time", time.Duration(i+1)*turn, now.residentMB, now.files, now.cpu)
-		quarter.residentMB = max(quarter.residentMB, now.residentMB)
-		quarter.files = max(quarter.files, now.files)
+		quarter.residentMB = min(quarter.residentMB, now.residentMB)
+		quarter.files = min(quarter.files, now.files)
 		server.upgrade()
 	}
 	w.awaitLines(turns, "incident saved")
 	log := w.terminate()
-	t.Logf("the most in each quarter: %+v\n%s", most, log[strings.LastIndex(log, "pmprof: push to"):])
-	if most[3].residentMB > 1.07*most[1].residentMB || most[3].files > most[1].files+10 {
+	t.Logf("the least in each quarter: %+v\n%s", least, log[strings.LastIndex(log, "pmprof: push to"):])
+	if least[3].residentMB > 1.07*least[1].residentMB || least[3].files > least[1].files+5 {
 		t.Error("memory or open files grew")
 	}
 	if len(incidentsIn(dir)) != 5 || strings.Contains(log, "dropped") || strings.Contains(log, "incident lost") {
