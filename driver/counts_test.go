@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"pmprof/internal/testproc"
 	"pmprof/driver"
 	"pmprof/stacks"
 )
@@ -22,6 +23,7 @@ func near(t *testing.T, what string, got, want, tolerance float64) {
 
 // The period of the program is that of the sampler, so only jitter gives the true shares.
 func TestSharesOfAPeriodicProgram(t *testing.T) {
+	testproc.SkipIfShort(t, "45 seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		o := brisk(start(t, "split.c"), engine, 1500)
 		o.Rate = 100
@@ -35,6 +37,7 @@ func TestSharesOfAPeriodicProgram(t *testing.T) {
 }
 
 func TestSharesHoldOnACrowdedMachine(t *testing.T) {
+	testproc.SkipIfShort(t, "real-time priority")
 	for _, c := range []struct {
 		engine driver.Engine
 		args   []string
@@ -113,6 +116,7 @@ func TestSelection(t *testing.T) {
 }
 
 func TestTheBudgetLowersTheRate(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	for engine, budget := range map[driver.Engine]float64{driver.Kernel: 0.001, driver.Snapshot: 0.001, driver.GDB: 0.02} {
 		withEngines(t, func(t *testing.T, engine driver.Engine) {
 			o := brisk(start(t, "split.c"), engine, 0)

@@ -40,6 +40,7 @@ func TestLibrariesThatComeAndGo(t *testing.T) {
 }
 
 func TestLibrariesThatSwapPlacesAreNeverConfused(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
 		p.Ask("swap " + plugin(t, "alpha") + " " + plugin(t, "gamma"))
@@ -88,6 +89,7 @@ func TestSamplingDoesNotWaitForNames(t *testing.T) {
 }
 
 func TestReplacedFilesAreReadFromWhatIsMapped(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		folder := t.TempDir()
 		program, library := install(t, build(t, "host.c"), folder+"/my höst"), install(t, plugin(t, "alpha"), folder+"/lib.so")

@@ -130,6 +130,9 @@ type running struct {
 
 func begin(t *testing.T, o driver.Options) *running {
 	t.Helper()
+	if o.Engine == driver.Kernel {
+		testproc.SkipIfShort(t, "root")
+	}
 	sampler, err := driver.Open(o)
 	if err != nil {
 		t.Fatal(err)

@@ -45,6 +45,7 @@ func TestChildrenAndExec(t *testing.T) {
 }
 
 func TestManyWorkers(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	const workers = 30
 	// Each is a fresh exec, and so has its modules at other addresses.
 	script := `for i in $(seq ` + itoa(workers) + `); do "$0" alloca-asleep & done; wait`

@@ -25,6 +25,7 @@ func assertUndisturbed(t *testing.T, p *testproc.Process) {
 }
 
 func TestSignalsArriveOnce(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		jobs := []string{"sigwait", "usr1", "sigint"}
 		if engine != driver.GDB {
@@ -71,6 +72,7 @@ func TestRunCancelledWhileGDBAttaches(t *testing.T) {
 }
 
 func TestChurn(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "threads", "forks", "dlopens")
 		r := begin(t, brisk(p, engine, 0))
@@ -126,6 +128,7 @@ func TestProcessStoppedDuringTheRun(t *testing.T) {
 }
 
 func TestAttachedGDBDiesOrHangs(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		p := testproc.Start(t, build(t, "shapes.c"), "mixed")
 		r := begin(t, brisk(p, driver.GDB, 0))
@@ -192,6 +195,7 @@ func TestProcessExitsMidRun(t *testing.T) {
 }
 
 func TestReusedPIDIsAnotherProcess(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		first := exec.Command("sleep", "600")
 		if err := first.Start(); err != nil {

@@ -28,14 +28,14 @@ func writeRulesFile(t testing.TB, name, text string) string {
 
 func TestRulesListsAndCompletesNames(t *testing.T) {
 	list := run(t, "rules")
-	if list.status != 0 || strings.Count(list.stdout, "\n") != 7 || !strings.Contains(list.stdout, "\nsquash   Fold recursion") {
+	if list.status != 0 || strings.Count(list.stdout, "\n") != 8 || !strings.Contains(list.stdout, "\nsquash   Fold recursion") {
 		t.Errorf("rules: %+v", list)
 	}
 	got := run(t, "__complete", "rules", "s")
 	if !strings.HasPrefix(got.stdout, "squash\tFold") || !strings.Contains(got.stdout, "\nstuck\t") || strings.Contains(got.stdout, "tidy") {
 		t.Errorf("completion: %+v", got)
 	}
-	if got := run(t, "rules", "nonsense"); got.status != statusMisuse || got.stdout != "" || !strings.Contains(got.stderr, "there are busy, ") {
+	if got := run(t, "rules", "nonsense"); got.status != statusMisuse || got.stdout != "" || !strings.Contains(got.stderr, "there are blame, busy, ") {
 		t.Errorf("an unknown rule: %+v", got)
 	}
 }
