@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -80,7 +81,7 @@ type target struct {
 
 func startTarget(t *testing.T, program string, wrapper ...string) target {
 	t.Helper()
-	command := append(wrapper, program, t.TempDir())
+	command := slices.Concat(wrapper, []string{program, t.TempDir()})
 	p := testproc.StartCommand(t, exec.Command(command[0], command[1:]...))
 	started := target{p.PID, p.Line()}
 	if len(wrapper) > 0 {

@@ -28,8 +28,8 @@ type Tracker struct {
 	// lockOwners holds the ids that were read from locks at the end of this round, so that each lock is read once.
 	// earlierOwners holds those from its start.
 	lockOwners, earlierOwners map[lockKey]int
-	interned   map[stacks.Wait]*stacks.Wait
-	now        time.Time
+	interned                  map[stacks.Wait]*stacks.Wait
+	now                       time.Time
 	// walks numbers the walks along owners, in search of a cycle.
 	walks int
 }
