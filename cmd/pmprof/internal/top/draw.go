@@ -15,7 +15,7 @@ import (
 // Lines that are not rows: the title, the figures, the message, the caption, the columns and the keys.
 const otherLines = 6
 
-const barWidth = 10
+const barWidth, stateWidth = 10, 10
 
 var (
 	bold    = ansi.Style{}.Bold()
@@ -138,7 +138,7 @@ func (s *screen) caption() string {
 func (s *screen) columns() string {
 	switch at := s.here(); {
 	case at.listThreads:
-		return s.layOut("RUNNING", "SAMPLES", "", "THREAD", "LAST SEEN IN")
+		return s.layOut("RUNNING", "SAMPLES", withState("", "STATE"), "THREAD", "LAST SEEN IN")
 	case at.listWaits:
 		return s.layOut("SHARE", "THREADS", "", "WAITING FOR", "LAST HELD BY")
 	case len(at.callees) > 0:
@@ -154,7 +154,7 @@ func (s *screen) line(r *row) string {
 	name, detail := stacks.Printable(r.name), faint.Styled(stacks.Printable(r.detail))
 	switch at := s.here(); {
 	case at.listThreads:
-		return s.layOut(percent(self), stacks.FormatCount(r.total), bar(self), name, detail)
+		return s.layOut(percent(self), stacks.FormatCount(r.total), withState(bar(self), r.state), name, detail)
 	case at.listWaits:
 		return s.layOut(percent(total), fmt.Sprintf("%.1f", r.total/float64(s.counts.rounds)), bar(total), name, detail)
 	case len(at.callees) > 0:
@@ -171,13 +171,19 @@ func (s *screen) layOut(first, second, bar, name, detail string) string {
 	if s.width < 70 {
 		return numbers + name
 	}
-	room := s.width - ansi.StringWidth(numbers) - barWidth - 4
+	barRoom := barWidth
+	if s.here().listThreads {
+		barRoom += stateWidth
+	}
+	room := s.width - ansi.StringWidth(numbers) - barRoom - 4
 	nameWidth := min(room-room/4, 100)
 	if s.here().listThreads {
 		nameWidth = 25 // a name of 15 bytes, and a tid
 	}
-	return numbers + fit(bar, barWidth) + "  " + fit(name, nameWidth) + "  " + fit(detail, room-nameWidth)
+	return numbers + fit(bar, barRoom) + "  " + fit(name, nameWidth) + "  " + fit(detail, room-nameWidth)
 }
+
+func withState(bar, state string) string { return fit(bar, barWidth) + "  " + state }
 
 // fit cuts or pads text to a number of cells.
 func fit(text string, width int) string {

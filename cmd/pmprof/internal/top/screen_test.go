@@ -88,7 +88,7 @@ func TestWaitsHaveATableAndSleepersGoByTheirOwnFunction(t *testing.T) {
 	futex := table.Frame(stacks.Frame{Label: "futex_wait", Module: "/lib/libc.so.6"})
 	sleeper := func(tid int, function string, wait stacks.Wait) stacks.Sample {
 		stack := table.Stack(table.Frame(stacks.Frame{Label: function}), futex)
-		return stacks.Sample{Thread: &stacks.Thread{TID: tid}, Stack: stack, State: stacks.Waiting, Wait: &wait, Count: 1}
+		return stacks.Sample{Thread: &stacks.Thread{TID: tid}, Stack: stack, State: stacks.Waiting, Activity: stacks.Sleeping, Wait: &wait, Count: 1}
 	}
 	s.tally.add(stacks.Round{Samples: []stacks.Sample{
 		sleeper(1, "pay", stacks.Wait{Kind: stacks.WaitLock, Object: "ledger", Owner: 7, OwnerName: "keeper"}),
@@ -101,7 +101,7 @@ func TestWaitsHaveATableAndSleepersGoByTheirOwnFunction(t *testing.T) {
 		{"", "MODULE 66.7% 66.7% ██████▋ take 33.3% 33.3% ███▍ pay q"},
 		{"b", "LAST HELD BY 33.3% 1.0 ███▍ lock ledger keeper (7) 66.7% 2.0 ██████▋ idle condition q"},
 		{"enter", "Functions in all threads, lock ledger: 1 sample"},
-		{"t", "thread (1) pay [lock ledger]"},
+		{"t", "sleep thread (1) pay [lock ledger]"},
 	} {
 		press(s, step[0])
 		if !strings.Contains(text(s), step[1]) {

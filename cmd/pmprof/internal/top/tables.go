@@ -30,6 +30,8 @@ type row struct {
 	// A function has both self and total. A caller and a wait have only total. A thread has the samples in
 	// which it ran as self, and all of its samples as total.
 	self, total float64
+	// state is a thread's last one.
+	state string
 	// idle sends a wait to the end of its table.
 	idle bool
 	// opens is where Enter leads, or nil.
@@ -181,6 +183,7 @@ func (c counts) threads(runningOnly bool) table {
 		if r == nil {
 			r = &row{key: fmt.Sprintf("%10d", a.thread.tid), name: c.threadName(a.thread), opens: &place{thread: a.thread}}
 			r.detail = lastSeen(c.latest[a.thread])
+			r.state = c.latest[a.thread].Activity.String()
 			rows[a.thread] = r
 		}
 		r.total += count
@@ -192,22 +195,17 @@ func (c counts) threads(runningOnly bool) table {
 	return table{slices.Collect(maps.Values(rows)), float64(c.rounds)}
 }
 
-// lastSeen returns a sample's function, and its wait or else its state.
+// lastSeen returns a sample's function and its wait.
 func lastSeen(s stacks.Sample) string {
 	if s.Stack == nil {
 		return ""
 	}
-	function, doing := shown(s.Stack, s.State == stacks.Running).Leaf().Label, waiting.Label(&s)
-	switch {
-	case s.Activity == stacks.OnCPU:
-		doing = "[cpu]"
-	case s.Activity == stacks.Uninterruptible && s.Wait != nil:
-		doing = "[disk] " + doing
+	function := shown(s.Stack, s.State == stacks.Running).Leaf().Text()
+	wait := waiting.Label(&s)
+	if s.Wait == nil || function == wait { // --waits puts it on the stack.
+		return function
 	}
-	if function == doing { // --waits has put it on the stack.
-		return doing
-	}
-	return strings.TrimSpace(function + " " + doing)
+	return function + " " + wait
 }
 
 // waits has a row for each thing that threads wait for. Its detail is the owner, as it was last seen.
