@@ -30,10 +30,10 @@ func TestGoStacksGoOnFromTheSystemStack(t *testing.T) {
 }
 
 func TestGoStacksGoOnThroughCgo(t *testing.T) {
-	testproc.SkipIfShort(t, "10 seconds")
+	testproc.SkipIfShort(t, "5 seconds")
 	const goPart = `^runtime.goexit;runtime.main;main.main;main.handler;main._Cfunc_c_work;runtime.cgocall;.*runtime.asmcgocall;`
 	app := t.TempDir() + "/app"
-	command(t, "env", "CGO_ENABLED=1", "go", "build", "-buildmode=pie", "-o", app, "testdata/names/cgo.go")
+	command(t, "env", "CGO_ENABLED=1", "go", "build", "-o", app, "testdata/names/cgo.go")
 	command(t, "strip", "-o", app+"-stripped", app)
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		awaitLabels(t, brisk(testproc.Start(t, app), engine, 0), goPart+".*c_work")

@@ -124,6 +124,7 @@ func TestNoFewerNamesThanTheSymbolTable(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			p := testproc.StartCommand(t, c.prepare(t))
 			p.Line()
 			o := brisk(p, driver.Snapshot, 0)

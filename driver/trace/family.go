@@ -65,7 +65,8 @@ func (s *session) track(e event) {
 	switch e.Class {
 	case "thread-group-started":
 		pid := int(e.Uint("pid"))
-		if s.groups[id] = s.newborns[pid]; s.groups[id] == nil {
+		s.groups[id] = s.newborns[pid]
+		if s.groups[id] == nil {
 			s.groups[id] = s.newProcess(pid)
 			s.groups[id].borrows = s.begun
 		}
@@ -167,7 +168,8 @@ func (s *session) spaceOf(t *thread) *module.Space {
 func (s *session) forked(parent *thread, stop event) {
 	child := s.newProcess(int(stop.Uint("newpid")))
 	child.modules = maps.Clone(parent.process.modules)
-	s.newborns[child.PID], child.forker = child, parent
+	s.newborns[child.PID] = child
+	child.forker = parent
 	s.removeInheritedTraps(parent, child.PID)
 }
 

@@ -63,7 +63,8 @@ func (tr *Tracer) indirectNames(w *where, m *module.Module) (names []string) {
 			tr.dropResolverBreakpoint(w)
 		}
 		if len(f.variants) == 0 {
-			names, w.viaPLT[m] = append(names, f.linkName+"@plt"), true
+			names = append(names, f.linkName+"@plt")
+			w.viaPLT[m] = true
 			tr.session.note("%s is picked at run time from variants that have no symbols in %s, so only calls through a PLT were counted; its debug file would show all",
 				f.name(), m.Path)
 		}
@@ -123,7 +124,8 @@ func (f indirect) isHandedOn(p *process, frames []frame) bool {
 	if len(frames) < 2 || frames[1].Site == nil {
 		return false
 	}
-	leaf, from := frames[0].Site, frames[1].Site
+	leaf := frames[0].Site
+	from := frames[1].Site
 	variant := f.variantAt(leaf.Address)
 	if caller := f.variantAt(from.Address); from.Module == leaf.Module && caller >= 0 {
 		return caller != variant

@@ -62,7 +62,8 @@ func (s *session) revive(numbers []string) {
 	for _, breakpoint := range reply.Get("BreakpointTable").Get("body").Items {
 		disabled[breakpoint.Str("number")] = breakpoint.Str("enabled") == "n"
 	}
-	if numbers = slices.DeleteFunc(slices.Clone(numbers), func(n string) bool { return !disabled[n] }); len(numbers) > 0 {
+	numbers = slices.DeleteFunc(slices.Clone(numbers), func(n string) bool { return !disabled[n] })
+	if len(numbers) > 0 {
 		s.gdb.Send("-break-enable " + strings.Join(numbers, " "))
 	}
 }
@@ -143,7 +144,8 @@ func (s *session) numberOf(f frame) string {
 //
 // A capital N is a place where the condition makes no sense.
 func (s *session) noteLocations(breakpoint mi.Value) {
-	number, places := breakpoint.Str("number"), breakpoint.Get("locations").Items
+	number := breakpoint.Str("number")
+	places := breakpoint.Get("locations").Items
 	if len(places) == 0 {
 		places = []mi.Item{{Value: breakpoint}}
 	}
@@ -180,7 +182,8 @@ func (set moduleSet) has(m *module.Module) bool {
 	for _, name := range set.names {
 		rest, prefixed := strings.CutPrefix(filepath.Base(m.Path), name)
 		if prefixed && (rest == "" || rest[0] == '.') || name == m.Path || sameFile(name, m.OpenPath()) {
-			set.seen[name], found = true, true
+			set.seen[name] = true
+			found = true
 		}
 	}
 	return found

@@ -70,7 +70,8 @@ func (s *session) checkUp() error {
 	}
 	// gdb has just answered, so it is not busy, and it should hold no thread for long.
 	longest := s.watchHeld()
-	if s.troubled = s.troubled || longest > 0; longest > stuckAfter {
+	s.troubled = s.troubled || longest > 0
+	if longest > stuckAfter {
 		return errors.New("gdb got stuck when a process ended in the middle of a hit; the result ends there, and the other processes run on untraced")
 	}
 	return nil
@@ -93,12 +94,15 @@ func (s *session) watchHeld() (longest int) {
 			continue
 		}
 		for _, tid := range slices.DeleteFunc(process.Threads(), func(tid int) bool { return !isHeld(tid) }) {
-			thread, now := process.Thread(tid), hold{checkups: 1}
-			if now.runs, _ = thread.Runs(); now.runs == before[tid].runs {
+			thread := process.Thread(tid)
+			now := hold{checkups: 1}
+			now.runs, _ = thread.Runs()
+			if now.runs == before[tid].runs {
 				now.checkups += before[tid].checkups
 			}
 			thread.Close()
-			s.held[tid], longest = now, max(longest, now.checkups)
+			s.held[tid] = now
+			longest = max(longest, now.checkups)
 		}
 		process.Close()
 	}
@@ -107,11 +111,13 @@ func (s *session) watchHeld() (longest int) {
 
 // forgetDead has gdb let go of the processes whose end it has missed for two checkups.
 func (s *session) forgetDead() {
-	forgotten, left := false, false
+	forgotten := false
+	left := false
 	for group, p := range s.groups {
 		_, alive := proc.LiveThread(p.PID)
 		if !alive && p.foundDead && s.caughtUp() && s.gdb.ForgetIfDead(group, p.PID, s.holding) {
-			forgotten, s.troubled = true, true
+			forgotten = true
+			s.troubled = true
 		} else if !alive {
 			left = true
 		}

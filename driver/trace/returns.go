@@ -112,7 +112,8 @@ func (f *follower) close(t *thread, outcome stacks.Call, at time.Time) {
 	n := f.nests[t]
 	outcome.Depth = len(n.calls) - 1
 	c := n.calls[outcome.Depth]
-	if n.calls = n.calls[:outcome.Depth]; len(n.calls) == 0 {
+	n.calls = n.calls[:outcome.Depth]
+	if len(n.calls) == 0 {
 		delete(f.nests, t)
 	}
 	outcome.Duration = max(at.Sub(c.began), 0)
@@ -183,7 +184,8 @@ func (f *follower) enter(t *thread, frames []frame, sample stacks.Sample) bool {
 		f.nests[t] = &nest{}
 	}
 	n := f.nests[t]
-	n.calls, n.level = append(n.calls, c), frames[0].level
+	n.calls = append(n.calls, c)
+	n.level = frames[0].level
 	return true
 }
 
@@ -203,17 +205,21 @@ func (f *follower) depart(t *thread, frames []frame, stop event) error {
 		return f.namer.resume(t, 0, "continue")
 	}
 	if n.jumpFrom == 0 && stop.because("breakpoint-hit") && (f.helpers[stop.Str("bkptno")] || isLongjmp.MatchString(frames[0].Name)) {
-		n.jumpFrom, n.steps = f.stackPointer(t, 0), 0
+		n.jumpFrom = f.stackPointer(t, 0)
+		n.steps = 0
 	}
-	level, command := 0, "stepi"
+	level := 0
+	command := "stepi"
 	if n.jumpFrom == 0 && !t.repeats.mustStep(stop) {
-		level, command = n.level, "finish"
+		level = n.level
+		command = "finish"
 		n.finishing = f.namer.returnType(t, frames, n.level)
 	}
 	n.resumed = time.Now()
 	n.cost += n.resumed.Sub(stop.at)
 	if c := n.calls[len(n.calls)-1]; c.began.IsZero() {
-		c.began, c.costBefore = n.resumed, n.cost
+		c.began = n.resumed
+		c.costBefore = n.cost
 	}
 	err := f.namer.resume(t, level, command)
 	n.took = time.Since(n.resumed)

@@ -146,7 +146,8 @@ func (s *session) run(ctx context.Context) (err error) {
 	if err := errors.Join(s.observer.prepare(), s.catch("fork", "exec")); err != nil {
 		return err
 	}
-	pid, command := s.target.PID, s.target.Command
+	pid := s.target.PID
+	command := s.target.Command
 	if command != nil {
 		if err := launch(command, s.gdb.PID); err != nil {
 			return err

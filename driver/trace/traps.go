@@ -63,14 +63,16 @@ func removeTraps(tid int, space *module.Space, stale func(address uint64, origin
 			return err
 		}
 		for _, page := range pages {
-			have, want := make([]byte, os.Getpagesize()), make([]byte, os.Getpagesize())
+			have := make([]byte, os.Getpagesize())
+			want := make([]byte, os.Getpagesize())
 			if _, err := memory.ReadAt(have, int64(page)); err != nil {
 				continue // it was unmapped
 			}
 			copy(want, have) // a segment need not fill its pages
 			readPage(m.Module, page-m.Bias, want)
 			for _, at := range trapsIn(have, want) {
-				address, original := page+uint64(at), want[at:at+len(trapCode)]
+				address := page + uint64(at)
+				original := want[at : at+len(trapCode)]
 				if !stale(address, original) {
 					continue
 				}

@@ -65,7 +65,8 @@ func parseWhere(text string) (*where, error) {
 	case strings.ContainsAny(text[:1], "*$-+/^0123456789") || strings.ContainsAny(text, "|?") && !strings.Contains(text, "operator"):
 		err = errors.New("that is no function's name; a regex stands between slashes, as in /^parse_/")
 	default:
-		w.location, w.entry = atFunction(text), true
+		w.location = atFunction(text)
+		w.entry = true
 	}
 	if err != nil {
 		return nil, fmt.Errorf("trace at %q: %w", w.text, err)

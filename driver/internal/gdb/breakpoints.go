@@ -54,9 +54,11 @@ const maxSilences = 15
 
 // RunPatiently is Run for a gdb that has breakpoints in a process, and so is costly to lose.
 func (s *Session) RunPatiently(command string) (reply mi.Record, err error) {
-	pending, deadline := s.Send(command), time.Now().Add(Patience)
+	pending := s.Send(command)
+	deadline := time.Now().Add(Patience)
 	for range maxSilences {
-		if reply, err = s.Await(pending, time.Until(deadline)); !errors.Is(err, mi.ErrTimeout) {
+		reply, err = s.Await(pending, time.Until(deadline))
+		if !errors.Is(err, mi.ErrTimeout) {
 			break
 		}
 	}
@@ -103,7 +105,8 @@ func (s *Session) DetachAll() error {
 				err = failed
 			}
 		}
-		if failure = cmp.Or(err, failure); Refused(err) {
+		failure = cmp.Or(err, failure)
+		if Refused(err) {
 			refusals++
 			time.Sleep(10 * time.Millisecond) // it is about to learn that a thread has ended
 		} else if err != nil {

@@ -1,8 +1,12 @@
 package module
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"pmprof/stacks"
 )
@@ -18,6 +22,27 @@ func TestPerfMap(t *testing.T) {
 	for address, want := range map[uint64]string{0xfff: "", 0x1000: "old", 0x200f: "JS:*fib /a b.js:3", 0x2010: "old", 0x5000: "", 0x6000: ""} {
 		if got := jitName(text, address); got != want {
 			t.Errorf("%#x is %q, want %q", address, got, want)
+		}
+	}
+}
+
+func TestPerfMapThatIsWrittenAnew(t *testing.T) {
+	path := fmt.Sprintf("/tmp/perf-%d.map", os.Getpid())
+	defer os.Remove(path)
+	space := NewLibrary().NewSpace(os.Getpid())
+	for i, step := range []struct{ text, want string }{
+		{"1000 10 first\n", "first"},
+		{"1000 10 first\n1000 10 appended\n", "appended"},
+		{"1000 10 longer\n2000 10 other\n3000 10 other\n", "longer"},
+		{"1000 10 evener\n2000 10 other\n3000 10 other\n", "evener"},
+		{"2000 10 shorter\n", ""},
+	} {
+		if err := errors.Join(os.WriteFile(path, []byte(step.text), 0o600), os.Chtimes(path, time.Time{}, time.Unix(int64(i+1), 0))); err != nil {
+			t.Fatal(err)
+		}
+		space.Tick()
+		if got := space.jit.site(space, stacks.Frame{}, 0x1001).Frame.Name; got != step.want {
+			t.Errorf("with %q the name is %q", step.text, got)
 		}
 	}
 }

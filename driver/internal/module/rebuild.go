@@ -139,7 +139,8 @@ func frameLength(data []byte) uint64 {
 // the next table that the dynamic section names begins.
 func (r *rebuilder) addSymbols(text uint32) {
 	tags := r.dynamicTags()
-	start, end := tags[elf.DT_SYMTAB], ^uint64(0)
+	start := tags[elf.DT_SYMTAB]
+	end := ^uint64(0)
 	for _, tag := range []elf.DynTag{elf.DT_STRTAB, elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_VERSYM, elf.DT_VERDEF, elf.DT_VERNEED, elf.DT_RELA} {
 		if tags[tag] > start {
 			end = min(end, tags[tag])
@@ -162,7 +163,9 @@ func (r *rebuilder) addSymbols(text uint32) {
 	}
 	names := r.add(".dynstr", elf.SHT_STRTAB, tags[elf.DT_STRTAB], tags[elf.DT_STRSZ])
 	symbols := &r.sections[r.add(".dynsym", elf.SHT_DYNSYM, start, size)]
-	symbols.Link, symbols.Info, symbols.Entsize = names, 1, elf.Sym64Size
+	symbols.Link = names
+	symbols.Info = 1
+	symbols.Entsize = elf.Sym64Size
 }
 
 // dynamicTags undoes the bias that glibc adds to the addresses in the dynamic section.
@@ -213,9 +216,13 @@ func (r *rebuilder) add(name string, kind elf.SectionType, address, size uint64)
 func (r *rebuilder) finish(header elf.Header64) []byte {
 	index := r.add(".shstrtab", elf.SHT_STRTAB, 0, 0)
 	names := &r.sections[index]
-	names.Flags, names.Off, names.Size = 0, uint64(len(r.image)), uint64(len(r.names))
+	names.Flags = 0
+	names.Off = uint64(len(r.image))
+	names.Size = uint64(len(r.names))
 	r.image = append(r.image, r.names...)
-	header.Shoff, header.Shnum, header.Shstrndx = uint64(len(r.image)), uint16(len(r.sections)), uint16(index)
+	header.Shoff = uint64(len(r.image))
+	header.Shnum = uint16(len(r.sections))
+	header.Shstrndx = uint16(index)
 	header.Shentsize = uint16(binary.Size(elf.Section64{}))
 	_, _ = binary.Encode(r.image, order, &header)
 	image, _ := binary.Append(r.image, order, r.sections)

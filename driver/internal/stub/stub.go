@@ -33,7 +33,8 @@ const maxRead = 8192
 
 // Serve answers requests, such as $m7ffd08,40#9c, until the connection ends.
 func (s *Stub) Serve(connection io.ReadWriter) {
-	requests, acknowledgement := bufio.NewReader(connection), "+"
+	requests := bufio.NewReader(connection)
+	acknowledgement := "+"
 	for {
 		if _, err := requests.ReadString('$'); err != nil {
 			return
