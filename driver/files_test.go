@@ -41,13 +41,13 @@ func TestLibrariesThatComeAndGo(t *testing.T) {
 
 func TestLibrariesThatSwapPlacesAreNeverConfused(t *testing.T) {
 	testproc.SkipIfShort(t, "5 seconds")
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
 		p.Ask("swap " + plugin(t, "alpha") + " " + plugin(t, "gamma"))
 		o := brisk(p, engine, 0)
 		o.Rate = 1000
 		r := begin(t, o)
-		r.awaitStops(map[driver.Engine]int{driver.Snapshot: 1000, driver.GDB: 20}[engine])
+		r.awaitStops(map[driver.Engine]int{driver.Kernel: 1500, driver.Snapshot: 1000, driver.GDB: 20}[engine])
 		r.await(1, ";via_")
 		if got := r.stop(); got.count("via_one.*gamma|via_other.*alpha") > 0 {
 			t.Errorf("wrong names:\n%v", got.matching("alpha|gamma"))

@@ -259,7 +259,7 @@ func TestFailingRulesKeepTheSamples(t *testing.T) {
 		rule := writeRulesFile(t, "rule.lua", "n = 0\nfunction stack(s) n = n + 1\nif n > 5 then "+body+" end return 'kept' end")
 		expectRun(t, run(t, "record", "-p", pid, "-s", rule, "--max-memory", "200M"), 1, `^kept 5\n$`, want)
 	}
-	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M"), 1, `split`, `ended because memory ran out(?s:.*)--max-memory`)
+	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M"), 1, `split|;main`, `ended because memory ran out(?s:.*)--max-memory`)
 }
 
 func TestLaunchedCommand(t *testing.T) {

@@ -23,7 +23,9 @@ const (
 	Replaced
 	// Mapped says that the process has the code Mapping.
 	Mapped
-	// Lost says that Count records did not fit into their buffer.
+	// Overflowed says that a buffer was full from this time on, so that later news may be missing. Lost
+	// comes only when there is room again, and says that Count records did not fit.
+	Overflowed
 	Lost
 	// Throttled says that the kernel has found a clock too fast, and has left out some of its ticks.
 	Throttled
@@ -39,10 +41,14 @@ type News struct {
 	Count            uint64
 }
 
+// largestRecord is the size of one with the longest path.
+const largestRecord = unix.PathMax + 128
+
 // TakeNews appends the news that has come, in no particular order.
 func (p *Probes) TakeNews(all []News) []News {
 	for _, c := range p.clocks {
 		position := c.control.Data_tail
+		var last uint64
 		for end := atomic.LoadUint64(&c.control.Data_head); position < end; {
 			record := c.data[position%newsSize:]
 			size := int(binary.NativeEndian.Uint16(record[6:]))
@@ -53,6 +59,10 @@ func (p *Probes) TakeNews(all []News) []News {
 				all = append(all, news)
 			}
 			position += uint64(size)
+			last = binary.NativeEndian.Uint64(record[size-8:])
+		}
+		if atomic.LoadUint64(&c.control.Data_head)-c.control.Data_tail > newsSize-largestRecord {
+			all = append(all, News{Kind: Overflowed, Time: last})
 		}
 		atomic.StoreUint64(&c.control.Data_tail, position)
 	}

@@ -28,9 +28,12 @@ type ledger struct {
 		Sample
 		when time.Time
 	}
-	// rounds counts all rounds, and unseen is how many more of them the thread ran than it was seen to.
-	rounds int
-	unseen float64
+	// interval is the usual time between rounds.
+	interval float64
+	// In all rounds so far, which took elapsed, it was seen running in seenRunning, and has run or waited
+	// for a CPU for active.
+	rounds, seenRunning int
+	elapsed, active     float64
 }
 
 // weigh takes what was seen in a round, and returns the sample to show. That is a recent one in the other
@@ -45,12 +48,19 @@ func (l *ledger) weigh(seen Sample, runs proc.Runs, now time.Time) Sample {
 	if before.Times == 0 || elapsed <= 0 {
 		return seen
 	}
-	runnable := float64(runs.Delay-before.Delay) / elapsed
-	running := float64(runs.Nanoseconds-before.Nanoseconds)/elapsed + runnable
+	runnable := float64(runs.Delay - before.Delay)
+	active := float64(runs.Nanoseconds-before.Nanoseconds) + runnable
 	l.rounds++
-	l.unseen += running - count(seen.State == stacks.Running)
-	l.owedRunning += running
-	l.owedRunnable += runnable
+	if seen.State == stacks.Running {
+		l.seenRunning++
+	}
+	l.elapsed += elapsed
+	l.active += active
+	l.interval += (elapsed - l.interval) / float64(min(l.rounds, 64))
+	// After a hiccup of our own, the one round that follows stands for all of it.
+	round := max(l.interval, elapsed/2)
+	l.owedRunning += active / round
+	l.owedRunnable += runnable / round
 
 	due := seen.State
 	if l.owedRunning > slack {
@@ -76,13 +86,6 @@ func (l *ledger) weigh(seen Sample, runs proc.Runs, now time.Time) Sample {
 	return shown
 }
 
-func count(condition bool) float64 {
-	if condition {
-		return 1
-	}
-	return 0
-}
-
 // skew is how far the worst thread's share of running, as it was seen, is from the kernel's account.
 type skew struct {
 	// worst is that of this round, and noted that of the warning.
@@ -95,7 +98,8 @@ func (s *skew) add(l *ledger) {
 	if l.rounds < enoughRounds {
 		return
 	}
-	if off := l.unseen / float64(l.rounds); math.Abs(off) > math.Abs(s.worst) {
+	off := min(l.active/l.elapsed, 1) - float64(l.seenRunning)/float64(l.rounds)
+	if math.Abs(off) > math.Abs(s.worst) {
 		s.worst = off
 	}
 }

@@ -103,6 +103,15 @@ func (w *Walker) checkModules() {
 	}
 }
 
+// ModulesInPlace says whether the process has all modules of the walk where the walk took them to be, right now.
+func (w *Walker) ModulesInPlace() bool {
+	w.process.Space.Tick()
+	return !slices.ContainsFunc(w.Frames, func(frame unwind.Frame) bool {
+		m := module.Find(w.process.Mappings(), frame.Within())
+		return m == nil || !w.lookup.InPlace(m)
+	})
+}
+
 // inPlace goes by the module's header in the copy, and if that is not there, by the process's memory.
 func (w *Walker) inPlace(m *module.Mapping) (inPlace bool) {
 	header := w.copy.Memory.At(m.HeaderAddress)

@@ -16,6 +16,8 @@ type inbox struct {
 	// news is what has not been applied yet, and ticks are the walked samples that a round may still use.
 	news  []bpf.News
 	ticks []tick
+	// readUntil is the time up to which all news has been applied.
+	readUntil uint64
 	// lostBefore is the number of samples that were lost outside the run. The others count what was lost in it.
 	lostBefore, lostSamples, lostNews uint64
 }
@@ -34,18 +36,20 @@ func (e *Engine) drain(now uint64) (births int) {
 	in := &e.inbox
 	e.drained = time.Now()
 	// Later news waits, since a sample from before it may still be on its way.
-	cutoff := bpf.Now()
+	in.readUntil = bpf.Now()
 	in.samples = e.probes.TakeSamples(in.samples[:0], now-uint64(e.clockPeriod))
 	in.news = e.probes.TakeNews(in.news)
 	slices.SortFunc(in.samples, func(a, b *bpf.Sample) int { return cmp.Compare(a.Time, b.Time) })
 	slices.SortStableFunc(in.news, func(a, b bpf.News) int { return cmp.Compare(a.Time, b.Time) })
 
 	lostNews := uint64(0)
+	overflowed := false
 	applied := 0
 	applyUntil := func(until uint64) {
 		for ; applied < len(in.news) && in.news[applied].Time <= until; applied++ {
 			news := &in.news[applied]
 			lostNews += news.Count
+			overflowed = overflowed || news.Kind == bpf.Overflowed
 			if e.apply(news) {
 				births++
 			}
@@ -56,11 +60,11 @@ func (e *Engine) drain(now uint64) (births int) {
 		e.takeSample(sample)
 		e.probes.Recycle(sample)
 	}
-	applyUntil(cutoff)
+	applyUntil(in.readUntil)
 	in.news = slices.Delete(in.news, 0, applied)
 	in.ticks = slices.DeleteFunc(in.ticks, func(t tick) bool { return t.time+uint64(e.clockPeriod) <= now })
 
-	if lostNews > 0 {
+	if overflowed {
 		e.catchUp()
 	}
 	if !e.rehearsing {
@@ -86,6 +90,10 @@ func (e *Engine) noteLosses(lostNews uint64) {
 func (e *Engine) apply(news *bpf.News) (born bool) {
 	p := e.processes[e.roster.Find(news.PID)]
 	switch {
+	case news.Kind == bpf.Overflowed:
+		for _, p := range e.processes {
+			p.doubted = true
+		}
 	case news.Kind == bpf.Throttled:
 		e.Meter.Note("the kernel has left out some ticks of the clocks; lower the rate, or raise kernel.perf_event_max_sample_rate")
 	case news.Kind == bpf.Born && news.PID != news.Parent:
@@ -96,9 +104,11 @@ func (e *Engine) apply(news *bpf.News) (born bool) {
 		return true
 	case news.Kind == bpf.Replaced:
 		p.Code.Replace()
+		p.knownSince = max(p.knownSince, news.Time)
 		e.roster.Describe(p.Process, news.Name)
 	case news.Kind == bpf.Mapped:
 		p.Code.Map(news.Mapping, e.roster.Processes()[0].Code.TID)
+		p.knownSince = max(p.knownSince, news.Time)
 		// Nothing tells of code that is unmapped, whose modules should be closed some time.
 		p.readMappingsWithin(10 * time.Second)
 	}
@@ -120,8 +130,8 @@ func (e *Engine) addChild(news *bpf.News, known *process) (added bool) {
 func (e *Engine) takeSample(sample *bpf.Sample) {
 	e.sampleCost = max(e.sampleCost, fixedCost+time.Duration(sample.Size()>>10)*costPerKiB)
 	p := e.processes[e.roster.Find(int(sample.PID))]
-	// Mappings that were read from /proc say nothing about the time before.
-	if p == nil || sample.TID == 0 || sample.Time < p.mappingsRead {
+	// Another library may have lain in the same place. The account makes up for a sample that is dropped.
+	if p == nil || sample.TID == 0 || p.doubted || sample.Time < p.knownSince {
 		return
 	}
 	t := e.thread(p, int(sample.TID))

@@ -27,6 +27,9 @@ type process struct {
 
 	// mappingsRead is when its mappings were last read from /proc, and readAgain is when they should be, or 0.
 	mappingsRead, readAgain uint64
+	// knownSince is the time from which its mappings are right. They are not while doubted is set.
+	knownSince uint64
+	doubted    bool
 }
 
 // thread adds what the probes tell to a thread of the roster.
@@ -154,6 +157,8 @@ func (p *process) readMappings() {
 		return
 	}
 	p.mappingsRead = bpf.Now()
+	p.knownSince = p.mappingsRead
+	p.doubted = false
 	p.readAgain = 0
 }
 
@@ -168,6 +173,7 @@ func (p *process) readMappingsWithin(age time.Duration) {
 // catchUp finds out from /proc what has happened while there was no news.
 func (e *Engine) catchUp() {
 	for _, p := range e.processes {
+		p.doubted = true
 		p.readMappings()
 		p.listDue = 0
 	}

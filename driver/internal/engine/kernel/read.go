@@ -40,11 +40,7 @@ func (e *Engine) readStill(p *process, t *thread, task *bpf.Task, sleep *proc.Sl
 	if result.Addresses != nil {
 		return rounds.Finished(result)
 	}
-	outcome := e.walker.Read(walk.Still{
-		Process: p.Code, Extent: &t.Extent, Registers: task.Context.Registers(), Exact: true,
-		Unmoved: func() bool { return t.StillIn(sleep) },
-	})
-	if outcome == walk.Moved {
+	if !e.walkStill(p, t, task, sleep) {
 		return nil
 	}
 	result.Addresses = e.addresses(p, task)
@@ -53,6 +49,22 @@ func (e *Engine) readStill(p *process, t *thread, task *bpf.Task, sleep *proc.Sl
 		e.planIfMoved(t)
 	}
 	return rounds.Finished(result)
+}
+
+// walkStill leaves its result in e.walker, and says whether the thread held still.
+func (e *Engine) walkStill(p *process, t *thread, task *bpf.Task, sleep *proc.Sleep) bool {
+	still := walk.Still{
+		Process: p.Code, Extent: &t.Extent, Registers: task.Context.Registers(), Exact: true,
+		Unmoved: func() bool { return t.StillIn(sleep) },
+	}
+	if e.walker.Read(still) == walk.Moved {
+		return false
+	}
+	if !p.doubted && task.Time <= e.inbox.readUntil {
+		return true
+	}
+	// The thread was seen after the last news that was read, and may have loaded a library since.
+	return e.walker.ModulesInPlace() && t.StillIn(sleep)
 }
 
 // withoutWalk returns the stack of a thread that has none for the walk, or nil.
