@@ -2,6 +2,7 @@ package guard
 
 import (
 	"encoding/binary"
+	"maps"
 	"os"
 	"os/signal"
 	"strconv"
@@ -123,17 +124,34 @@ func endGDB(gdb *os.Process) {
 }
 
 // undoStop sends SIGCONT if a SIGSTOP of ours or gdb's is left, pending or in effect; SIGCONT discards a
-// pending one too. A signal on its way between those two states shows as neither for a moment, so
-// it looks more than once.
+// pending one too. A signal on its way between those two states shows as neither until its thread has had
+// a CPU, which on a busy host takes a while. So it looks until every thread has run or is asleep.
 func undoStop(process *os.Process) {
-	for range 3 {
-		for _, tid := range proc.ThreadIDs(process.Pid) {
+	const leastLooks, patience = 3, 5 * time.Second
+	files, err := proc.Open(process.Pid)
+	if err != nil {
+		return
+	}
+	defer files.Close()
+	waiting := map[int]proc.Runs{}
+	for _, tid := range files.Threads() {
+		waiting[tid], _ = files.Look(tid)
+	}
+	start := time.Now()
+	for looksLeft := leastLooks; looksLeft > 0 && time.Since(start) < patience; time.Sleep(pollInterval) {
+		maps.DeleteFunc(waiting, func(tid int, before proc.Runs) bool {
+			runs, state := files.Look(tid)
+			return state != 'R' || !runs.Same(before)
+		})
+		if len(waiting) == 0 {
+			looksLeft--
+		}
+		for _, tid := range files.Threads() {
 			if status, err := proc.ReadStatus(tid); err == nil && (status.State == 'T' || status.StopPending()) {
 				_ = process.Signal(syscall.SIGCONT)
 				return
 			}
 		}
-		time.Sleep(pollInterval)
 	}
 }
 

@@ -125,6 +125,9 @@ func (s *Stop) spareRestart() {
 	}
 }
 
+// maybeSandboxed has a large frame, which must not become that of its nosplit caller.
+//
+//go:noinline
 func maybeSandboxed(tid int) bool {
 	status, err := proc.ReadStatus(tid)
 	return err != nil || status.Sandboxed

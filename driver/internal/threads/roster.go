@@ -11,6 +11,7 @@ import (
 
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/waits"
@@ -166,13 +167,14 @@ func (r *Roster) addChildren(pid, tid int) {
 // follow looks for the process that is followed, now and then while there is none.
 func (r *Roster) follow() {
 	// A search reads every process's status, so on a large host it is done less often.
-	const leastWait, share = 200 * time.Millisecond, 50
+	const leastWait, longestWait, share = 200 * time.Millisecond, 5 * time.Second, 50
 	start := time.Now()
 	if r.targets.Follow == "" || r.followed != nil || start.Before(r.nextSearch) {
 		return
 	}
+	before := osthread.CPUTime()
 	pid, err := proc.Find(r.targets.Follow, r.targets.Children)
-	r.nextSearch = start.Add(max(leastWait, share*time.Since(start)))
+	r.nextSearch = start.Add(min(max(leastWait, share*(osthread.CPUTime()-before)), longestWait))
 	if err == nil && r.processes[pid] == nil {
 		if err = proc.CheckReadable(pid); err == nil {
 			r.followed, err = r.open(pid)
