@@ -80,11 +80,9 @@ func (p *Poller) visitProcess(process *Process) (failure error) {
 	}
 	before := len(process.order)
 	process.order = slices.DeleteFunc(process.order, func(t *Thread) bool { return ended(t, p.refreshDue(t)) })
-	count := process.CountThreads()
-	if count == process.count && len(process.order) == before && before > 0 {
+	if process.CountThreads() == process.countKnownThreads() && len(process.order) == before && before > 0 {
 		return failure
 	}
-	process.count = count
 	for _, tid := range process.Threads() {
 		if process.Find(tid) != nil {
 			continue
@@ -96,6 +94,15 @@ func (p *Poller) visitProcess(process *Process) (failure error) {
 		}
 	}
 	return failure
+}
+
+// countKnownThreads returns what CountThreads gives if no thread is new. The kernel counts the main thread even
+// after its end. Any other that is ending must not count, or a new one could take its place unnoticed.
+func (p *Process) countKnownThreads() int {
+	if p.Find(p.PID) == nil {
+		return len(p.order) + 1
+	}
+	return len(p.order)
 }
 
 // refreshDue says whether it is a thread's turn to have its state and name read. A sleeper can be woken,

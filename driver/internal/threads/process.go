@@ -28,9 +28,8 @@ type Process struct {
 	// titleRead and titleChanged are the rounds in which the title was last read, and last found changed.
 	titleRead, titleChanged int
 
-	// order holds the threads as a Poller found them, and count is their number when it last listed them.
+	// order holds the threads as a Poller found them.
 	order []*Thread
-	count int
 }
 
 // Find returns the process's thread with an id, or nil.
