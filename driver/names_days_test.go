@@ -77,13 +77,17 @@ func TestUnloadedLibrariesAreClosed(t *testing.T) {
 		folder := t.TempDir()
 		p := start(t, "host.c")
 		r := begin(t, brisk(p, engine, 0))
-		for i, name := range []string{"alpha", "gamma", "delta"} {
+		stillOpen := 1
+		if engine == driver.GDB { // It keeps what was loaded when a thread first waited for a lock, to name locks by.
+			stillOpen = 2
+		}
+		for i, name := range []string{"alpha", "gamma", "delta", "omega"} {
 			library := install(t, plugin(t, name), filepath.Join(folder, name))
 			p.Ask("run " + library)
 			r.await(5, ";guest;visit;enter;"+name+"$")
 			command(t, "rm", library)
-			if i == 1 {
-				testproc.Eventually(t, "the first library is closed", func() bool { return filesOpenIn(folder) == 1 })
+			if i == 2 {
+				testproc.Eventually(t, "the earlier libraries are closed", func() bool { return filesOpenIn(folder) <= stillOpen })
 			}
 		}
 		r.stop()
