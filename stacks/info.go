@@ -52,7 +52,7 @@ type Pause struct {
 }
 
 // Capture asks for Expression to be evaluated in the frame of Function whenever that function is
-// on a stack. The value is Sample.Vars[Name].
+// on a stack, or with no Function, for every sample. The value is Sample.Vars[Name].
 type Capture struct {
 	Name, Function, Expression string
 }

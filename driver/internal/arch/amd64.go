@@ -38,6 +38,7 @@ const (
 	resultWord   = 10
 	callWord     = 15
 	segmentWord  = 17
+	fsBaseWord   = 21
 	contextWords = 27
 )
 
@@ -50,6 +51,7 @@ var Host = Machine{
 	FP:        rbp,
 	Link:      NoRegister,
 	RedZone:   128,
+	Preserved: []uint8{rbx, rbp, rsp, r12, r13, r14, r15, PC},
 	Arguments: [6]uint8{rdi, rsi, rdx, r10, r8, r9},
 
 	Saved: []uint8{
@@ -75,6 +77,11 @@ var Host = Machine{
 	BranchTarget:        []byte{0xf3, 0x0f, 0x1e, 0xfa},                         // endbr64
 	CallBefore:          callBefore,
 	CallSize:            7,
+
+	ThreadPointer: func(_ int, c *Context) uint64 { return c[fsBaseWord] },
+	// The variables end at the thread pointer, but for padding.
+	ProgramThreadLocals:   func(address, size, alignment uint64) int64 { return -int64(size + -(address+size)%alignment) },
+	ThreadLocalRelocation: uint32(elf.R_X86_64_TPOFF64),
 
 	GDBName:      "i386:x86-64",
 	GDBRegisters: []uint8{rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, PC},

@@ -32,6 +32,8 @@ type Machine struct {
 	RedZone uint64
 	// SignatureBits are the bits of a return address that may hold a signature in place of the address.
 	SignatureBits uint64
+	// Preserved are the registers that hold the same after a call as before it.
+	Preserved []uint8
 	// Arguments are the registers of a system call's arguments.
 	Arguments [6]uint8
 
@@ -77,6 +79,13 @@ type Machine struct {
 	// is given the CallSize bytes before a return address.
 	CallBefore func(code []byte) (distance int64, direct, indirect bool)
 	CallSize   int
+
+	// ThreadPointer returns the address by which a thread that ptrace has stopped finds its own variables, or 0.
+	ThreadPointer func(tid int, c *Context) uint64
+	// ProgramThreadLocals returns how far from the thread pointer the executable's thread-local variables start,
+	// given their segment. ThreadLocalRelocation has the loader store such a distance for a library.
+	ProgramThreadLocals   func(address, size, alignment uint64) int64
+	ThreadLocalRelocation uint32
 
 	// GDBName is gdb's name for the architecture, and GDBRegisters lists the registers as gdb numbers them.
 	GDBName      string

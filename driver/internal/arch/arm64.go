@@ -46,6 +46,7 @@ var Host = Machine{
 	FP:            29,
 	Link:          30,
 	SignatureBits: signatureBits(),
+	Preserved:     []uint8{19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 31, PC},
 	Arguments:     [6]uint8{0, 1, 2, 3, 4, 5},
 
 	Saved:       inOrder,
@@ -65,6 +66,11 @@ var Host = Machine{
 	CoroutineEntry:      []byte{0xe0, 0x03, 0x13, 0xaa}, // mov x0, x19
 	CallBefore:          callBefore,
 	CallSize:            4,
+
+	ThreadPointer: threadPointer,
+	// The variables follow two words that the C library keeps at the thread pointer.
+	ProgramThreadLocals:   func(address, _, alignment uint64) int64 { return int64(16 + (address-16)%alignment) },
+	ThreadLocalRelocation: uint32(elf.R_AARCH64_TLS_TPREL64),
 
 	GDBName:        "aarch64",
 	GDBRegisters:   inOrder,
@@ -125,6 +131,12 @@ func readContext(tid int, into *Context) bool {
 	room := unix.Iovec{Base: (*byte)(unsafe.Pointer(into)), Len: 8 * userWords}
 	_, _, errno := syscall.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_GETREGSET, uintptr(tid), unix.NT_PRSTATUS, uintptr(unsafe.Pointer(&room)), 0, 0)
 	return errno == 0
+}
+
+func threadPointer(tid int, _ *Context) (pointer uint64) {
+	room := unix.Iovec{Base: (*byte)(unsafe.Pointer(&pointer)), Len: 8}
+	_, _, _ = syscall.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_GETREGSET, uintptr(tid), unix.NT_ARM_TLS, uintptr(unsafe.Pointer(&room)), 0, 0)
+	return pointer
 }
 
 func systemCall(c *Context) (number int64, values [6]uint64) {

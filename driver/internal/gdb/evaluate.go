@@ -46,24 +46,37 @@ func CheckExpression(expression string) error {
 	return nil
 }
 
+// token matches a name, and all that must not be taken for one: literals, numbers, registers, members and tags.
+var token = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\d$][\w.]*|(?:\.|->|\b(?:struct|union|enum|class)\b)\s*\w+|((?:::)?\w+(?:::\w+)*)`)
+
+// Names returns the words of an expression that may be variables.
+func Names(expression string) (names []string) {
+	ReplaceNames(expression, func(name string) string {
+		names = append(names, name)
+		return name
+	})
+	return names
+}
+
+// ReplaceNames returns an expression with each of its Names passed through a function.
+func ReplaceNames(expression string, replace func(name string) string) string {
+	return token.ReplaceAllStringFunc(expression, func(found string) string {
+		if token.FindStringSubmatch(found)[1] == "" {
+			return found
+		}
+		return replace(found)
+	})
+}
+
 // PrepareEvaluation makes gdb print values in the form that Evaluate reads. Call it once.
 func (s *Session) PrepareEvaluation() error {
 	return s.Set("print elements "+strconv.Itoa(MaxText), "print repeats unlimited", "print null-stop on",
 		"print symbol off", "print sevenbit-strings on", "print max-depth 3", "print static-members off")
 }
 
-// Evaluate returns the value of a checked expression in a frame of a stopped thread, as text. For
-// a value that is optimized out or unreadable the error is Refused and holds gdb's reason.
+// Evaluate is Scope.Evaluate for the frame at a level of a stopped thread.
 func (s *Session) Evaluate(timeout time.Duration, thread string, level int, expression string) (string, error) {
-	reply, err := s.Do(timeout, fmt.Sprintf("-data-evaluate-expression --thread %s --frame %d %s", thread, level, mi.Quote(expression)))
-	if err != nil {
-		return "", err
-	}
-	text, err := PlainValue(reply.Str("value"))
-	if err != nil {
-		return "", &mi.Error{Message: err.Error()}
-	}
-	return text, nil
+	return Scope{Level: level, session: s, deadline: time.Now().Add(timeout), thread: thread}.Evaluate(expression)
 }
 
 var (

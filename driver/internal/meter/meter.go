@@ -11,9 +11,10 @@ import (
 
 // Meter may be used by any goroutine. The zero value is ready.
 type Meter struct {
-	mu     sync.Mutex
-	pauses pauses
-	notes  notes
+	mu       sync.Mutex
+	pauses   pauses
+	notes    notes
+	captures captures
 
 	rounds, samples, truncated int
 	processes                  []*stacks.Process
@@ -55,7 +56,7 @@ func (m *Meter) Fill(info *stacks.Info) {
 	info.Samples = m.samples
 	info.Truncated = m.truncated
 	info.Pause = m.pauses.summary(info.Duration)
-	info.Notes = slices.Concat(info.Notes, m.notes.sentences())
+	info.Notes = slices.Concat(info.Notes, m.notes.sentences(), m.captures.sentences(info.Captures, m.samples))
 }
 
 // Stopped records one stop of a thread, and whether it broke into a system call.

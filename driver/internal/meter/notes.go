@@ -5,18 +5,12 @@ import (
 	"slices"
 )
 
-const (
-	// maxOfAKind keeps a process tree that goes on making the same kind of trouble from filling the screen.
-	maxOfAKind = 3
-	// maxReasons bounds the reasons of a capture that are told apart, since one may hold an address.
-	maxReasons = 4
-)
+// maxOfAKind keeps a process tree that goes on making the same kind of trouble from filling the screen.
+const maxOfAKind = 3
 
 // notes are the warnings of a run. Their formats tell their kinds, so none can crowd out another kind.
 type notes struct {
 	kinds []*kind
-	// misses counts the samples without a value, by capture and reason.
-	misses map[string]map[string]int
 }
 
 type kind struct {
@@ -62,26 +56,6 @@ func (m *Meter) NoteIf(holds bool, format string, args ...any) {
 	}
 }
 
-// Missed records that captures gave no value: the reasons, by name.
-func (m *Meter) Missed(reasons map[string]string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.notes.misses == nil {
-		m.notes.misses = map[string]map[string]int{}
-	}
-	for capture, reason := range reasons {
-		counts := m.notes.misses[capture]
-		if counts == nil {
-			counts = map[string]int{}
-			m.notes.misses[capture] = counts
-		}
-		if counts[reason] == 0 && len(counts) >= maxReasons {
-			reason = "other reasons"
-		}
-		counts[reason]++
-	}
-}
-
 func (n *notes) sentences() (all []string) {
 	for _, k := range n.kinds {
 		all = append(all, k.sentences...)
@@ -89,12 +63,5 @@ func (n *notes) sentences() (all []string) {
 			all[len(all)-1] += " (and more of this kind)"
 		}
 	}
-	var missed []string
-	for capture, counts := range n.misses {
-		for reason, count := range counts {
-			missed = append(missed, fmt.Sprintf("capture %s had no value in %d of its samples: %s", capture, count, reason))
-		}
-	}
-	slices.Sort(missed)
-	return append(all, missed...)
+	return all
 }

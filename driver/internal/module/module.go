@@ -52,6 +52,8 @@ type Module struct {
 	ownSymbols    atomic.Pointer[symbolTable]
 	functionsOnce sync.Once
 	functionTable symbolTable
+	// tablesRead says that tables no longer needs the file.
+	tablesRead atomic.Bool
 
 	mu    sync.Mutex
 	sites map[unwind.PC]*Site
@@ -232,6 +234,7 @@ func (m *Module) readTables() []*cfi.Table {
 			add(section.Open(), 0, true)
 		}
 	}
+	m.tablesRead.Store(true)
 	return tables
 }
 

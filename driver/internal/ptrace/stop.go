@@ -13,6 +13,9 @@ type Stop struct {
 	Plan walk.Plan
 	// Spin has Start wait a moment for the thread, without giving up the CPU.
 	Spin bool
+	// Inspect, unless it is nil, is called while the thread is stopped and once its stack is copied. It must wait
+	// for nothing, and take only microseconds.
+	Inspect func(*Stop)
 	// Hold leaves the thread stopped until Release.
 	Hold bool
 	// Sandboxed says that the thread is known to have a seccomp filter. The stop may find that out.

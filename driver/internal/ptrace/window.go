@@ -2,7 +2,7 @@ package ptrace
 
 // This file is all that runs while a thread is stopped. Its functions are nosplit and make raw
 // system calls, so they allocate nothing, and neither Go's scheduler nor its collector can come
-// between a stop and its detach.
+// between a stop and its detach. Only a stop's own Inspect is ordinary code.
 
 import (
 	"syscall"
@@ -96,6 +96,9 @@ func (t *Tracer) copyFrom(s *Stop) bool {
 	}
 	s.spareRestart()
 	s.Plan.Fill(s.Context[arch.Host.StackWord])
+	if s.Inspect != nil {
+		s.Inspect(s)
+	}
 	// The stop of a held thread must be reaped, or waitid would report it again and again. That would
 	// also take the signal that it stopped for, so a thread that has one is not held.
 	s.Hold = s.Hold && s.signal == 0

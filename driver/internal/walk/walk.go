@@ -187,6 +187,9 @@ func (w *Walker) read(thread Still, run func(*Process, Copy) bool) Outcome {
 	}
 }
 
+// Copy returns what was walked. The memory of a still thread's copy lasts until the next is made.
+func (w *Walker) Copy() Copy { return w.copy }
+
 // Addresses returns the result of the walk. A stack that it could not finish comes with its copy, for
 // gdb to try.
 func (w *Walker) Addresses() *Addresses {

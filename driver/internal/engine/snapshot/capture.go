@@ -1,124 +1,164 @@
 package snapshot
 
 import (
-	"strings"
 	"time"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/ptrace"
 	"pmprof/driver/internal/rounds"
-	"pmprof/driver/internal/stub"
-	"pmprof/driver/internal/symbols"
 	"pmprof/driver/internal/walk"
-	"pmprof/stacks"
 )
 
-const (
-	// holdTries is how often a thread is held in the hope of finding it in the function again.
-	holdTries = 3
-	// spareFrames is how much deeper the function may lie at the second stop than at the first.
-	spareFrames = 32
-	moved       = "the thread had left the function, or gdb took too long to find it"
-)
+// maxRetries is how often a thread is stopped again for values that a stop did not yield.
+const maxRetries = 3
 
-// finish ends a reading with a stack, of a thread that slept if asleep is set. If a capture's function
-// is on that stack, the values are read first.
-func (e *Engine) finish(th *thread, trace *walk.Addresses, asleep *proc.Sleep) {
-	var wanted wish
-	if len(e.Captures) > 0 {
-		wanted = e.wish(trace)
-	}
-	var values map[string]string
-	th.volatile = len(wanted.captures) > 0
-	if th.volatile {
-		var captured gdb.Captured
-		trace, captured = e.capture(th, trace, wanted, asleep)
-		values = captured.Values
-		e.Meter.Missed(wanted.reasons(captured))
-	}
-	th.reading.Finish(rounds.Result{Addresses: trace, Values: values})
+// capturing is what captures add to a thread.
+type capturing struct {
+	known capture.Thread
+	// moment is being recorded by the stop that is under way.
+	moment *capture.Moment
+	// best is what the present reading has yielded so far, after so many retries.
+	best    *attempt
+	retries int
+	// volatile says that the last reading holds captured values.
+	volatile bool
 }
 
-// wish is the captures whose functions are on a stack, the last of them depth frames from the leaf.
-type wish struct {
-	captures []stacks.Capture
-	depth    int
+// attempt is a stack with the values that belong to it.
+type attempt struct {
+	addresses *walk.Addresses
+	*capture.Result
 }
 
-// wish waits for the trace's names.
-func (e *Engine) wish(trace *walk.Addresses) (w wish) {
-	var leaf *stacks.Stack
-	e.slowly(func() { leaf = e.Namer.Name(trace) })
-	for _, capture := range e.Captures {
-		for stack := leaf; stack != nil; stack = stack.Parent() {
-			if gdb.Matches(capture, stack.Leaf().Name) {
-				w.captures, w.depth = append(w.captures, capture), max(w.depth, leaf.Depth()-stack.Depth())
-				break
-			}
-		}
+// recordDuring has a stop copy the memory that the captures need.
+func (e *Engine) recordDuring(stop *ptrace.Stop, th *thread) {
+	moment := e.capturer.NewMoment(th.Process.Code.Space, &th.known)
+	th.moment = moment
+	stop.Inspect = func(stop *ptrace.Stop) {
+		moment.Record(stop.Copy(), arch.Host.ThreadPointer(stop.TID, &stop.Context))
 	}
-	return w
 }
 
-func (w wish) reasons(captured gdb.Captured) map[string]string {
-	reasons := map[string]string{}
-	for _, capture := range w.captures {
-		if _, have := captured.Values[capture.Name]; !have {
-			if reasons[capture.Name] = captured.Reasons[capture.Name]; reasons[capture.Name] == "" {
-				reasons[capture.Name] = moved
-			}
-		}
-	}
-	return reasons
+func (th *thread) takeMoment() *capture.Moment {
+	moment := th.moment
+	th.moment = nil
+	return moment
 }
 
-// answered says that gdb found a function, and did not just lack a register.
-func answered(captured gdb.Captured) bool {
-	for _, reason := range captured.Reasons {
-		if strings.Contains(reason, "available") {
-			return false
-		}
+// recycle takes back the room of a stop. Only a run with captures has moments.
+func (e *Engine) recycle(plan walk.Plan, moment *capture.Moment) {
+	e.walker.Recycle(plan)
+	if moment != nil {
+		e.capturer.Recycle(moment)
 	}
-	return len(captured.Values)+len(captured.Reasons) > 0
 }
 
-// capture returns values with the trace that they belong to. That is a new one if the thread had to
-// be held; it replaces the first only if it too is in the function, so the function's count stays true.
-func (e *Engine) capture(th *thread, trace *walk.Addresses, w wish, asleep *proc.Sleep) (*walk.Addresses, gdb.Captured) {
-	var evaluator *symbols.Evaluator
-	mappings := th.Process.Code.Mappings()
-	if e.slowly(func() { evaluator = e.Namer.Reserve(mappings) }); evaluator == nil {
-		return trace, gdb.Captured{}
+// offer makes an attempt the best one, unless other captures apply to it than to the first. Otherwise the
+// share of a function would depend on how hard its values are to get.
+func (th *thread) offer(addresses *walk.Addresses, result *capture.Result) {
+	if th.best == nil || result.SameCaptures(th.best.Result) {
+		th.best = &attempt{addresses, result}
 	}
-	defer e.slowly(evaluator.Done)
-	evaluate := func(registers arch.Registers, depth int) (captured gdb.Captured) {
-		read := func(address uint64, into []byte) int { return proc.ReadMemory(th.TID, address, into) }
-		e.slowly(func() { captured = evaluator.Capture(stub.View{Registers: registers, Read: read}, depth, e.Captures) })
-		return captured
-	}
-	if asleep != nil {
-		captured := evaluate(asleep.Registers(), w.depth+spareFrames)
-		if answered(captured) && th.StillIn(asleep) {
-			return trace, captured
-		}
-	}
-	for range holdTries {
-		alive := false
-		if e.slowly(func() { alive = evaluator.Settle() }); !alive || th.stop != nil {
-			break
-		}
-		var captured gdb.Captured
-		held := e.hold(th, func(registers arch.Registers) { captured = evaluate(registers, w.depth+spareFrames) })
-		if held != nil && len(captured.Values)+len(captured.Reasons) > 0 {
-			return held, captured
-		}
-	}
-	return trace, gdb.Captured{}
 }
 
-// hold stops a thread for as long as work takes, and returns its trace at that stop, or nil.
-func (e *Engine) hold(th *thread, work func(arch.Registers)) *walk.Addresses {
+// finishCaptured ends a reading with the best attempt.
+func (e *Engine) finishCaptured(th *thread) {
+	if th.reading.IsFinished() {
+		return
+	}
+	th.volatile = th.best.Applies()
+	e.Meter.Captured(th.best.Captured)
+	th.reading.Finish(rounds.Result{Addresses: th.best.addresses, Values: th.best.Values})
+}
+
+// finishSleeper ends a reading with the stack that the walker has just read of a sleeping thread, and returns
+// false if the thread woke meanwhile. It leaves the reading unfinished if a value needs a stop that does no harm.
+func (e *Engine) finishSleeper(th *thread, addresses *walk.Addresses, sleep *proc.Sleep) bool {
+	if e.capturer == nil {
+		th.reading.Finish(rounds.Result{Addresses: addresses})
+		return true
+	}
+	moment := e.capturer.NewMoment(th.Process.Code.Space, &th.known)
+	defer e.capturer.Recycle(moment)
+	moment.Record(e.walker.Copy(), 0)
+	if !th.StillIn(sleep) {
+		return false
+	}
+	result := e.capturer.Read(moment, addresses)
+	if result.LacksMemory || result.NeedsGDB() {
+		if completed := e.capturer.Complete(moment, addresses); th.StillIn(sleep) {
+			result = completed
+		}
+	}
+	th.offer(addresses, result)
+	if !result.LacksRegisters || th.retries == maxRetries || th.wouldNoticeStop(sleep) {
+		e.finishCaptured(th)
+		return true
+	}
+	th.retries++
+	th.since = time.Now()
+	if !th.StillIn(sleep) { // Its next sleep may be one that a stop would end.
+		e.finishCaptured(th)
+	}
+	return true
+}
+
+// finishStopped ends a reading with the stack of a stop, unless another stop would yield more values.
+func (e *Engine) finishStopped(th *thread, addresses *walk.Addresses, moment *capture.Moment) {
+	if e.capturer == nil {
+		th.reading.Finish(rounds.Result{Addresses: addresses})
+		return
+	}
+	th.offer(addresses, e.capturer.Read(moment, addresses))
+	for th.best.NeedsGDB() && th.retries < maxRetries && th.stop == nil && !th.reading.IsFinished() {
+		th.retries++
+		e.holdForGDB(th)
+	}
+	if !th.best.LacksMemory || th.retries == maxRetries || th.stop != nil {
+		e.finishCaptured(th)
+		return
+	}
+	th.retries++
+	th.since = time.Now()
+	th.partial = nil
+	e.retake(th)
+}
+
+// holdForGDB stops a thread for as long as gdb takes to read the values that it could not translate.
+func (e *Engine) holdForGDB(th *thread) {
+	var stop *ptrace.Stop
+	var asleep *proc.Sleep
+	held := e.capturer.Hold(th.best.Result, th.Process.Code.Space, func(read func(*capture.Moment)) {
+		if asleep = th.sleepNow(); asleep != nil && th.wouldNoticeStop(asleep) {
+			return
+		}
+		if stop = e.hold(th); stop != nil {
+			read(th.moment)
+			e.tracer.Release(stop)
+		}
+	})
+	if stop == nil {
+		if asleep != nil && th.stop == nil {
+			e.readSleeper(th, asleep)
+		}
+		return
+	}
+	moment := th.takeMoment()
+	defer e.recycle(stop.Plan, moment)
+	e.Meter.Stopped(&th.Pauses, stop.Pause, stop.Interrupted())
+	if !e.walk(th, stop.Copy()) {
+		addresses := e.walker.Addresses()
+		result := e.capturer.Read(moment, addresses)
+		result.Add(held)
+		th.offer(addresses, result)
+	}
+}
+
+// hold returns the stop of a thread that stays stopped until it is released, or nil.
+func (e *Engine) hold(th *thread) *ptrace.Stop {
 	stop, err := e.request(th, true)
 	if err != nil {
 		return nil
@@ -126,21 +166,10 @@ func (e *Engine) hold(th *thread, work func(arch.Registers)) *walk.Addresses {
 	for deadline := time.Now().Add(gdb.CapturePatience); !stop.Finished() && time.Now().Before(deadline); {
 		e.tracer.Wait(deadline)
 	}
-	if !stop.Finished() {
-		stop.Hold = false
-		e.expect(th, stop)
-		return nil
+	if stop.Finished() && stop.Hold && !stop.Gone {
+		return stop
 	}
-	if stop.Gone || !stop.Hold { // Serve takes it as an ordinary stop
-		th.stop = stop
-		return nil
-	}
-	work(stop.Context.Registers())
-	e.tracer.Release(stop)
-	defer e.walker.Recycle(stop.Plan)
-	e.Meter.Stopped(&th.Pauses, stop.Pause, stop.Interrupted())
-	if e.walk(th, stop.Copy()) {
-		return nil
-	}
-	return e.walker.Addresses()
+	stop.Hold = false
+	e.expect(th, stop) // Serve takes it as an ordinary stop.
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
@@ -26,6 +27,8 @@ type Engine struct {
 	engine.Shared
 	poller threads.Poller
 	walker walk.Walker
+	// capturer is nil for a run without captures.
+	capturer *capture.Capturer
 	// tracer exists from Start to Stop.
 	tracer *ptrace.Tracer
 
@@ -54,14 +57,16 @@ type thread struct {
 	tries   int
 	// partial is the part of the stack that was read without a stop, if the thread was asleep.
 	partial *walk.Addresses
-	// volatile says that the last reading holds captured values.
-	volatile bool
+	capturing
 }
 
 // New returns an engine for the roster's processes, or says what this host lacks for it.
 func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, threads: map[*threads.Thread]*thread{}, stopping: map[*thread]struct{}{}}
 	e.poller = threads.Poller{Roster: roster, Reader: e}
+	if len(shared.Captures) > 0 {
+		e.capturer = capture.New(shared.Captures, shared.Namer, shared.Meter, e.slowly)
+	}
 	return e, cmp.Or(ptrace.Check(), proc.CheckSyscallFile(), proc.CheckMemoryAccess())
 }
 
@@ -73,11 +78,18 @@ func (e *Engine) ProcessAdded(p *threads.Process) (err error) {
 	if err == nil {
 		e.slowly(func() { p.Code.Reload() })
 	}
+	if err == nil && e.capturer != nil {
+		e.capturer.Add(p.Code.Space)
+	}
 	return err
 }
 
-// ProcessRemoved has nothing to do.
-func (e *Engine) ProcessRemoved(*threads.Process) {}
+// ProcessRemoved drops what was compiled for a process.
+func (e *Engine) ProcessRemoved(p *threads.Process) {
+	if e.capturer != nil {
+		e.capturer.Forget(p.Code.Space)
+	}
+}
 
 // ThreadRemoved forgets a thread that has ended.
 func (e *Engine) ThreadRemoved(t *threads.Thread) { delete(e.threads, t) }
@@ -91,8 +103,11 @@ func (e *Engine) slowly(work func()) {
 	}
 }
 
-// Start makes the calling OS thread the tracer. Sampling does not wait for gdb.
-func (e *Engine) Start(context.Context) (err error) {
+// Start makes the calling OS thread the tracer. Sampling waits for gdb only if there are captures.
+func (e *Engine) Start(ctx context.Context) (err error) {
+	if e.capturer != nil {
+		e.capturer.Prepare(ctx)
+	}
 	e.tracer, err = ptrace.NewTracer()
 	return err
 }
@@ -121,7 +136,7 @@ func (e *Engine) avoidCrowding() {
 func (e *Engine) giveUpOnLateStops() (awaiting bool) {
 	for th := range e.stopping {
 		if time.Since(th.since) > stopPatience {
-			th.giveUp()
+			e.giveUp(th)
 		}
 		awaiting = awaiting || !th.reading.IsFinished()
 	}
@@ -140,6 +155,8 @@ func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Rea
 		th.since = time.Now()
 		th.tries = 0
 		th.partial = nil
+		th.best = nil
+		th.retries = 0
 	}
 	if sleep != nil && !e.readSleeper(th, sleep) {
 		return nil, false
@@ -149,7 +166,7 @@ func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Rea
 		e.Serve()
 	}
 	// Whether a reading that is still under way will hold captured values is not known yet.
-	return th.reading, th.volatile || len(e.Captures) > 0 && !th.reading.IsFinished()
+	return th.reading, th.volatile || e.capturer != nil && !th.reading.IsFinished()
 }
 
 // Serve takes the results of the stops that are over.

@@ -23,23 +23,18 @@ func (e *Engine) readSleeper(th *thread, sleep *proc.Sleep) bool {
 	}
 	addresses := e.walker.Addresses()
 	if !e.walker.NeedsRegisters {
-		e.finish(th, addresses, sleep)
-		return true
+		return e.finishSleeper(th, addresses, sleep)
 	}
 	th.forgetOtherSleeps(sleep)
 	if known, found := th.sleeps.Recognise(&sleep.Syscall, th.Process.Code); found {
-		if !th.StillIn(sleep) {
-			return false
-		}
-		e.finish(th, known, sleep)
-		return true
+		return th.StillIn(sleep) && e.finishSleeper(th, known, sleep)
 	}
 	th.partial = addresses
-	if th.wouldNoticeStop(sleep) {
-		e.Meter.Note("some stacks of sleeping threads are truncated, because finishing them takes a stop that the thread would notice; --engine kernel needs none")
-		th.giveUp()
+	if !th.wouldNoticeStop(sleep) {
+		return true
 	}
-	return true
+	e.Meter.Note("some stacks of sleeping threads are truncated, because finishing them takes a stop that the thread would notice; --engine kernel needs none")
+	return e.finishSleeper(th, addresses, sleep)
 }
 
 // wouldNoticeStop says whether a stop would make a sleeper's call fail, or in a sandbox start its timeout

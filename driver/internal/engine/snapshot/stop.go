@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/ptrace"
 	"pmprof/driver/internal/rounds"
@@ -32,8 +33,11 @@ func (e *Engine) request(th *thread, hold bool) (*ptrace.Stop, error) {
 		TID: th.TID, Plan: e.walker.Plan(th.Process.Code, &th.Extent),
 		Spin: th.skipSpins == 0, Hold: hold, Sandboxed: th.sandboxed, Owner: th,
 	}
+	if e.capturer != nil {
+		e.recordDuring(stop, th)
+	}
 	if err := e.tracer.Start(stop); err != nil {
-		e.walker.Recycle(stop.Plan)
+		e.recycle(stop.Plan, th.takeMoment())
 		return nil, err
 	}
 	// A thread that waits for a CPU does not stop sooner for our spinning, least of all on that CPU.
@@ -58,11 +62,14 @@ func (e *Engine) refused(th *thread, err error) {
 	}
 	err = cmp.Or(proc.CheckUntraced(th.TID), proc.Explain(th.TID, err))
 	e.Meter.Note("some stacks of process %d are truncated, because its threads could not be stopped: %v", th.Process.PID, err)
-	th.giveUp()
+	e.giveUp(th)
 }
 
-// giveUp finishes the reading with what is known without a stop.
-func (th *thread) giveUp() {
+// giveUp finishes the reading with what is known without a further stop.
+func (e *Engine) giveUp(th *thread) {
+	if th.best != nil {
+		e.finishCaptured(th)
+	}
 	th.reading.Finish(rounds.Result{Addresses: cmp.Or(th.partial, walk.Unknown)})
 }
 
@@ -72,7 +79,8 @@ func (e *Engine) stopped(stop *ptrace.Stop) {
 	if !ours {
 		return
 	}
-	defer e.walker.Recycle(stop.Plan)
+	moment := th.takeMoment()
+	defer e.recycle(stop.Plan, moment)
 	th.stop = nil
 	th.sandboxed = stop.Sandboxed
 	delete(e.stopping, th)
@@ -85,13 +93,13 @@ func (e *Engine) stopped(stop *ptrace.Stop) {
 		th.reading.Finish(rounds.Result{})
 	case arch.Host.Is32Bit(&stop.Context):
 		e.Meter.Note("process %d runs 32-bit code, whose stacks are truncated; use --engine gdb", th.Process.PID)
-		th.giveUp()
+		e.giveUp(th)
 	default:
-		e.readStopped(th, stop)
+		e.readStopped(th, stop, moment)
 	}
 }
 
-func (e *Engine) readStopped(th *thread, stop *ptrace.Stop) {
+func (e *Engine) readStopped(th *thread, stop *ptrace.Stop, moment *capture.Moment) {
 	c := stop.Copy()
 	if e.walk(th, c) && th.tries < walk.MaxCopies {
 		e.retake(th)
@@ -101,20 +109,28 @@ func (e *Engine) readStopped(th *thread, stop *ptrace.Stop) {
 	if th.partial != nil {
 		th.sleeps.Learn(c.Registers.PC(), c.Registers.SP(), e.walker.Slots(), addresses)
 	}
-	e.finish(th, addresses, nil)
+	e.finishStopped(th, addresses, moment)
 }
 
 // retake gets a better copy of a thread. One that has gone to sleep since is not stopped again.
 func (e *Engine) retake(th *thread) {
 	if th.partial == nil {
-		runs, _ := th.Runs()
-		if call, _ := th.Syscall(); call != nil {
-			e.readSleeper(th, &proc.Sleep{Syscall: *call, Runs: runs})
+		if sleep := th.sleepNow(); sleep != nil {
+			e.readSleeper(th, sleep)
 		}
 	}
 	if !th.reading.IsFinished() {
 		e.startStop(th)
 	}
+}
+
+// sleepNow returns nil for a thread that is running.
+func (th *thread) sleepNow() *proc.Sleep {
+	runs, _ := th.Runs()
+	if call, _ := th.Syscall(); call != nil {
+		return &proc.Sleep{Syscall: *call, Runs: runs}
+	}
+	return nil
 }
 
 // walk leaves its result in e.walker, and says whether a new copy would be better.

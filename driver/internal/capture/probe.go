@@ -1,0 +1,94 @@
+package capture
+
+import (
+	"encoding/binary"
+	"math/rand/v2"
+	"slices"
+	"sync"
+
+	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/stub"
+)
+
+// maxProbeReads ends what would otherwise go on for ever in a probe's memory, where no list has an end.
+const maxProbeReads = 1000
+
+// probe is a made-up thread at a real pc, whose other registers and memory hold arbitrary numbers. Since no
+// two are alike, a result tells which of them it came from, and two ways to compute one that agree here
+// are the same way.
+type probe struct {
+	registers arch.Registers
+	seed      uint64
+	// files holds the mappings whose modules show their own bytes. gdb takes constants from there.
+	files []*module.Mapping
+
+	mu    sync.Mutex
+	reads int
+	// loaded holds the addresses of the words that were read.
+	loaded []uint64
+}
+
+func newProbe(pc, seed uint64, files []*module.Mapping) *probe {
+	p := &probe{seed: seed, files: files}
+	numbers := rand.NewPCG(^seed, seed)
+	for number := range uint8(arch.PC) {
+		p.registers.Set(number, numbers.Uint64())
+	}
+	p.registers.Set(arch.PC, pc)
+	return p
+}
+
+// view is the thread for gdb.
+func (p *probe) view() stub.View {
+	return stub.View{Registers: p.registers, Read: func(address uint64, into []byte) int {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.reads++
+		if p.reads > maxProbeReads {
+			return 0
+		}
+		if len(into) == 8 {
+			p.loaded = append(p.loaded, address)
+		}
+		return copy(into, p.from(address, len(into)))
+	}}
+}
+
+// frame is the thread for bytecode.
+func (p *probe) frame() frame {
+	return frame{registers: &p.registers, threadPointer: threadPointerMark, memory: p}
+}
+
+func (p *probe) from(address uint64, wanted int) []byte {
+	data := make([]byte, wanted)
+	if m := moduleAt(p.files, address); m != nil && m.Module.Read(address-m.Bias, data) {
+		return data
+	}
+	for i := range data {
+		const addressBits = 48 // On arm64 gdb drops the bits that may hold a tag.
+		data[i] = byte(rand.NewPCG(p.seed, extendZero(address+uint64(i), addressBits)).Uint64())
+	}
+	return data
+}
+
+// words returns the addresses that gdb has read a word from, with those words.
+func (p *probe) words() (addresses, values []uint64) {
+	p.mu.Lock()
+	addresses = slices.Clone(p.loaded)
+	p.mu.Unlock()
+	for _, address := range addresses {
+		values = append(values, binary.LittleEndian.Uint64(p.from(address, 8)))
+	}
+	return addresses, values
+}
+
+// moduleAt returns a mapping of the module whose code or data lies at an address, or nil.
+func moduleAt(mappings []*module.Mapping, address uint64) *module.Mapping {
+	for _, m := range mappings {
+		if m.Module != nil && m.Module.Start <= address-m.Bias && address-m.Bias < m.Module.End {
+			return m
+		}
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+package meter
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"pmprof/driver/internal/gdb"
+	"pmprof/stacks"
+)
+
+// maxReasons bounds the reasons of a capture that are told apart, since one may hold an address.
+const maxReasons = 4
+
+// captures holds what became of each capture, by name.
+type captures map[string]*outcomes
+
+type outcomes struct {
+	hadValue bool
+	// misses counts the samples without a value, by reason.
+	misses map[string]int
+}
+
+func (c *captures) of(name string) *outcomes {
+	if *c == nil {
+		*c = captures{}
+	}
+	if (*c)[name] == nil {
+		(*c)[name] = &outcomes{misses: map[string]int{}}
+	}
+	return (*c)[name]
+}
+
+// Captured records the outcome of the captures that apply to a sample.
+func (m *Meter) Captured(captured gdb.Captured) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for name := range captured.Values {
+		m.captures.of(name).hadValue = true
+	}
+	for name, reason := range captured.Reasons {
+		misses := m.captures.of(name).misses
+		if misses[reason] == 0 && len(misses) >= maxReasons {
+			reason = "other reasons"
+		}
+		misses[reason]++
+	}
+}
+
+// sentences says which of a run's captures lacked values, and why.
+func (c captures) sentences(asked []stacks.Capture, samples int) (all []string) {
+	for _, capture := range asked {
+		if c[capture.Name] == nil && samples > 0 && capture.Function != "" {
+			all = append(all, fmt.Sprintf("capture %s had no value, because %s was on no stack; name a function as the profile does", capture.Name, capture.Function))
+		}
+	}
+	all = slices.Compact(all) // A capture's alternatives say the same.
+	for _, name := range slices.Sorted(maps.Keys(c)) {
+		for _, reason := range slices.Sorted(maps.Keys(c[name].misses)) {
+			// A pointer that is null at times is how a program says that there is no text.
+			if reason != gdb.NullText || !c[name].hadValue {
+				all = append(all, fmt.Sprintf("capture %s had no value in %d of its samples: %s", name, c[name].misses[reason], reason))
+			}
+		}
+	}
+	return all
+}
