@@ -19,7 +19,7 @@ func TestEveryBuiltinHasASummaryAndWorksAsAFile(t *testing.T) {
 		const stack = "main;f<int>;f<int>;pthread_mutex_lock;futex_wait"
 		expect(t, rule.Name, apply(t, load(t, source), roundOf(stack)), apply(t, load(t, rule.Name), roundOf(stack)))
 	}
-	expect(t, "names", strings.Join(names, " "), "blame busy locks modules pools squash stuck tidy")
+	expect(t, "names", strings.Join(names, " "), "blame busy locks modules mysql pools postgres squash stuck tidy")
 }
 
 func TestTidy(t *testing.T) {

@@ -221,6 +221,7 @@ func TestCaptures(t *testing.T) {
 	const sql = `capture("sql", "dispatch_command", "packet")`
 	got := load(t, sql+`capture("n", "f", "p->n")`, sql).Captures()
 	expect(t, "captures", fmt.Sprint(got), "[{sql dispatch_command packet} {n f p->n}]")
+	expect(t, "a global, with an alternative", fmt.Sprint(load(t, `capture("n", "", "a", "b")`).Captures()), "[{n  a} {n  b}]")
 }
 
 func TestBadScriptsFailToLoad(t *testing.T) {

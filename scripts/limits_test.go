@@ -114,6 +114,6 @@ func TestARuleHasNoWayOut(t *testing.T) {
 		return table.concat(names, " ")
 	end`)
 	expect(t, "globals", apply(t, rules, roundOf("a")), "_G _VERSION args assert capture collectgarbage coroutine error getfenv "+
-		"getmetatable ipairs loadstring math next pairs pcall print rawequal rawget rawset select setfenv setmetatable stack "+
+		"getmetatable ipairs json loadstring math next pairs pcall print rawequal rawget rawset select setfenv setmetatable sql stack "+
 		"string table tonumber tostring type unpack xpcall")
 }

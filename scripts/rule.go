@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 
 	lua "github.com/yuin/gopher-lua"
 
@@ -50,6 +49,7 @@ func newRule(rules *Rules, name, source string, args map[string]string) (*rule, 
 	ls.SetGlobal("args", stringTable(ls, args))
 	ls.SetGlobal("capture", ls.NewFunction(r.capture))
 	ls.SetGlobal("trigger", ls.NewFunction(r.trigger))
+	ls.SetGlobal("sql", ls.SetFuncs(ls.NewTable(), map[string]lua.LGFunction{"shape": luaSQLShape}))
 	var err error
 	r.top, err = r.vm.Compile(name, source)
 	if err != nil {
@@ -76,30 +76,6 @@ func (r *rule) findHook(name string, hook **lua.LFunction) error {
 
 // position stands for the rule in an error that comes while none of its code runs.
 func (r *rule) position() string { return lua51.Position(cmp.Or(r.stack, r.frame, r.report, r.top)) }
-
-// capture is Lua's capture(name, function, expression).
-func (r *rule) capture(ls *lua.LState) int {
-	if r.loaded {
-		ls.RaiseError("capture must be called at the top of the script, not in a hook")
-	}
-	var words [3]string
-	for i := range words {
-		word, _ := ls.Get(i + 1).(lua.LString)
-		words[i] = string(word)
-		if strings.TrimSpace(words[i]) == "" {
-			ls.RaiseError("capture takes three strings: a name, a function and an expression")
-		}
-	}
-	c := stacks.Capture{Name: words[0], Function: words[1], Expression: words[2]}
-	r.captures = true
-	all := &r.rules.captures
-	if i := slices.IndexFunc(*all, func(other stacks.Capture) bool { return other.Name == c.Name }); i < 0 {
-		*all = append(*all, c)
-	} else if (*all)[i] != c {
-		ls.RaiseError("capture %q is already declared differently; choose another name", c.Name)
-	}
-	return 0
-}
 
 // stringTable inserts in sorted order, which is then the order of pairs.
 func stringTable(ls *lua.LState, pairs map[string]string) *lua.LTable {

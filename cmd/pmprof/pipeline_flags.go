@@ -32,7 +32,7 @@ func registerStages(cmd *cobra.Command, o *pipeline.StageOptions) {
 	})
 	flags.StringArrayVar(&o.Args, "arg", nil, "give the rules a `KEY=VALUE`; repeatable")
 	flags.StringArrayVar(&o.Captures, "capture", nil,
-		"add an expression's value in a function as a root frame: `NAME=FUNCTION:EXPRESSION`; repeatable")
+		"add an expression's value in a function as a root frame: `NAME=FUNCTION:EXPRESSION`, or NAME=:EXPRESSION for a global; repeatable")
 }
 
 // registerPipeline adds the flags of the stages and the output. A live command also gets those that make a recording.

@@ -125,5 +125,17 @@ func TestPostgreSQLUnderPgbench(t *testing.T) {
 	got := b.result()
 	expectRun(t, got, 0, `;PostmasterMain;.*;PostgresMain;.*;PortalRun;`, ``)
 	expectComplete(t, got)
+
+	b = startSampling(t, "-p", strconv.Itoa(server.PID), "--children", "-s", "postgres")
+	expectRun(t, runCommand(t, client("pgbench", "-c", "8", "-T", "3", "postgres")), 0, `number of failed transactions: 0 `, ``)
+	_ = b.Process.Signal(os.Interrupt)
+	got = b.result()
+	for _, root := range []string{
+		`client backend;UPDATE pgbench_branches SET bbalance = bbalance + ? WHERE bid = ?`,
+		`client backend;UPDATE pgbench_tellers SET tbalance = tbalance + ? WHERE tid = ?`,
+		`client backend;[no statement]`, `checkpointer`, `postmaster`,
+	} {
+		expectRun(t, got, 0, `(?m)^`+regexp.QuoteMeta(root)+`;_start;`, ``)
+	}
 	server.AssertUnharmed()
 }

@@ -11,29 +11,33 @@ import (
 	"pmprof/stacks"
 )
 
-// The function ends at the first colon that is neither part of a :: nor in an [abi:tag].
-var captureSyntax = regexp.MustCompile(`(?s)^([^=:]+)=((?:::|\[[^\]]*\]|[^:\[])+?):((?:::|[^:]).*)$`)
+// The function ends at the first colon that is neither part of a :: nor in an [abi:tag]. A global has none.
+var captureSyntax = regexp.MustCompile(`(?s)^([^=:]+)=((?:::|\[[^\]]*\]|[^:\[])*?):((?:::|[^:]).*)$`)
 
 func parseCapture(text string) (stacks.Capture, error) {
 	var c stacks.Capture
 	if part := captureSyntax.FindStringSubmatch(text); part != nil {
 		c = stacks.Capture{Name: strings.TrimSpace(part[1]), Function: strings.TrimSpace(part[2]), Expression: strings.TrimSpace(part[3])}
 	}
-	if c.Name == "" || c.Function == "" || c.Expression == "" {
-		return c, message.Misuse("--capture %q: write it as NAME=FUNCTION:EXPRESSION, such as 'url=Server::handle:request->url'", text)
+	if c.Name == "" || c.Expression == "" {
+		return c, message.Misuse("--capture %q: write it as NAME=FUNCTION:EXPRESSION, such as 'url=Server::handle:request->url', or for a global as NAME=:EXPRESSION", text)
 	}
 	return c, nil
 }
 
 func captureText(c stacks.Capture) string { return c.Name + "=" + c.Function + ":" + c.Expression }
 
-func (s *Stages) addCapture(c stacks.Capture) error {
-	i := slices.IndexFunc(s.captures, func(other stacks.Capture) bool { return other.Name == c.Name })
-	switch {
-	case i < 0:
-		s.captures = append(s.captures, c)
-	case s.captures[i] != c:
-		return message.Misuse("two captures are called %s: %s and %s; rename one", c.Name, captureText(s.captures[i]), captureText(c))
+// addCaptures refuses a name that was taken before. Among themselves, captures of one name are alternatives.
+func (s *Stages) addCaptures(added ...stacks.Capture) error {
+	before := s.captures
+	for _, c := range added {
+		i := slices.IndexFunc(before, func(other stacks.Capture) bool { return other.Name == c.Name })
+		switch {
+		case i < 0:
+			s.captures = append(s.captures, c)
+		case before[i] != c:
+			return message.Misuse("two captures are called %s: %s and %s; rename one", c.Name, captureText(before[i]), captureText(c))
+		}
 	}
 	return nil
 }

@@ -23,7 +23,7 @@ func TestParseCapture(t *testing.T) {
 		"q=A::name[abi:cxx11]:this->x[0]": "q|A::name[abi:cxx11]|this->x[0]",
 		"q=A::operator[]:i":               "q|A::operator[]|i",
 		"q=(anonymous namespace)::f:*p":   "q|(anonymous namespace)::f|*p",
-		"q=A::f":                          "", "=f:p": "", "q=:p": "", "q=f: ": "", "f:p==1": "",
+		"q=A::f":                          "", "=f:p": "", "q=:p": "q||p", "q=:::p": "q||::p", "q=:": "", "q=f: ": "", "f:p==1": "",
 	} {
 		c, err := parseCapture(text)
 		if got := c.Name + "|" + c.Function + "|" + c.Expression; (err == nil) != (want != "") || err == nil && got != want {

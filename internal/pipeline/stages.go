@@ -99,7 +99,7 @@ func (o *StageOptions) openCaptures(s *Stages) error {
 	for _, text := range o.Captures {
 		capture, err := parseCapture(text)
 		if err == nil {
-			err = s.addCapture(capture)
+			err = s.addCaptures(capture)
 		}
 		if err != nil {
 			return err
@@ -129,12 +129,7 @@ func (o *StageOptions) openRules(s *Stages) error {
 		return err
 	}
 	s.rules = rules
-	for _, capture := range rules.Captures() {
-		if err := s.addCapture(capture); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.addCaptures(rules.Captures()...)
 }
 
 // Begin gives the info of a run, whose start the rules learn at the next round.

@@ -63,6 +63,7 @@ func New(watch *Watch) *VM {
 	vm.openTables()
 	vm.openMath()
 	vm.openCoroutines()
+	vm.openJSON()
 	ls.SetTop(0)
 	ls.SetContext(watch)
 	return vm
