@@ -64,6 +64,7 @@ var formats = []Format{
 	{Name: "pprof", Extensions: []string{".pprof", ".pb.gz", ".pprof.gz"}, Binary: true, Open: withoutOptions(pprof.NewWriter)},
 	{Name: "speedscope", Extensions: []string{".speedscope.json", ".speedscope", ".json"}, Open: withoutOptions(speedscope.NewWriter)},
 	{Name: "trace-event", Extensions: []string{".trace.json", ".trace"}, Open: withoutOptions(traceevent.NewWriter)},
+	{Name: "jsonl", Extensions: []string{".jsonl", ".ndjson"}, Stream: streamJSONL},
 	{Name: "calls", Extensions: []string{".calls"}, Open: openCalls},
 }
 
