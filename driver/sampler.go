@@ -10,6 +10,7 @@ import (
 
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/engine/kernel"
+	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
 	"pmprof/stacks"
 )
@@ -43,7 +44,11 @@ func (s *Sampler) Run(ctx context.Context, each func(stacks.Round) error) error 
 	}()
 	err := s.deliver(queue, each)
 	cancel(errors.New(endedByError))
-	return errors.Join(err, <-sampled)
+	err = errors.Join(err, <-sampled)
+	if command := s.options.Command; command != nil && !s.options.Children && proc.HasHadChildren(command.Process.Pid) {
+		s.shared.Meter.Note("the command started other processes, which were not sampled; add --children to include them")
+	}
+	return err
 }
 
 // deliver is the second half of a sample's way: addresses, to frames, to a round, to the consumer.

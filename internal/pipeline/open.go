@@ -88,6 +88,10 @@ func (o *Options) Open() (*Pipeline, error) {
 		return nil, err
 	}
 	p := &Pipeline{Stages: stages, options: *o, format: format, ruleReports: !asked && stages.reporter() != nil}
+	if asked && o.Format == "" && o.Writer == nil && stages.reporter() != nil {
+		message.Warnf("the name %s chooses the format %s, which takes the place of the rule's report; for the report, redirect stdout to that file",
+			o.Output, format.Name)
+	}
 	p.run = func() stacks.Info { return stacks.Info{} }
 	if err := p.openSinks(); err != nil {
 		p.Abort()

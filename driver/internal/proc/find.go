@@ -12,6 +12,9 @@ import (
 // ErrNoSuchName is in the chain of Find's error when nothing matches.
 var ErrNoSuchName = errors.New("no process has that name")
 
+// renamed holds what programs are called now, by the names that people remember.
+var renamed = map[string]string{"mysqld": "mariadbd", "postmaster": "postgres"}
+
 // Find returns the live process whose short name, program or first argument is name. With tree
 // set, a match whose parent matches too does not count, so a master stands for its workers.
 func Find(name string, tree bool) (int, error) {
@@ -34,6 +37,9 @@ func Find(name string, tree bool) (int, error) {
 	slices.Sort(pids)
 	switch len(pids) {
 	case 0:
+		if other := renamed[name]; other != "" && slices.ContainsFunc(PIDs(), func(pid int) bool { return runs(pid, other) }) {
+			return 0, fmt.Errorf("find %q: %w, but %s runs; use --name %s", name, ErrNoSuchName, other, other)
+		}
 		return 0, fmt.Errorf("find %q: %w; check it with ps, or use -p", name, ErrNoSuchName)
 	case 1:
 		return pids[0], nil
