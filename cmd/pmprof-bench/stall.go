@@ -45,9 +45,10 @@ type profiler struct {
 
 func (b *bench) profilers() []profiler {
 	seconds := fmt.Sprint(b.window.Seconds())
-	pmprof := func(engine string) func(*target, *cost) (float64, error) {
+	pmprof := func(engine string, flags ...string) func(*target, *cost) (float64, error) {
 		return func(t *target, c *cost) (float64, error) {
-			summary, err := c.run(exec.Command(b.path("pmprof"), "record", "-p", t.pid, "-d", seconds, "--engine", engine))
+			args := append([]string{"record", "-p", t.pid, "-d", seconds, "--engine", engine}, flags...)
+			summary, err := c.run(exec.Command(b.path("pmprof"), args...))
 			return achievedRate(summary), err
 		}
 	}
@@ -58,6 +59,7 @@ func (b *bench) profilers() []profiler {
 			return 99 * b.window.Seconds() / time.Since(start).Seconds(), err
 		}},
 		{"snapshot engine", pmprof("snapshot")},
+		{"snapshot engine, one capture", pmprof("snapshot", "--capture", "request=serve:request")},
 		{"gdb engine", pmprof("gdb")},
 		{"eu-stack", b.repeatedly("eu-stack", "-p")},
 		{"pt-pmp", b.repeatedly("pt-pmp", "-p")},

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
@@ -46,8 +47,12 @@ __attribute__((noipa)) void descend(int depth, void *busy) {
 	locals[1] = locals[0];
 }
 
+// A capture of this argument has to unwind every frame, and follow a pointer out of the stack.
+__attribute__((noipa)) void serve(const char *volatile request) { descend(DEPTH, (void *)1); request = NULL; }
+
 static void *run(void *busy) {
-	descend(DEPTH, busy);
+	if (busy) serve(strdup("GET /"));
+	else descend(DEPTH, NULL);
 	return NULL;
 }
 
