@@ -94,6 +94,8 @@ type Machine struct {
 	// GDBConstants holds the registers that it lists after GDBRegisters.
 	GDBDescription string
 	GDBConstants   []byte
+	// GDBHangsAt is a word of signal frames that gdb must not read when it unwinds a copy.
+	GDBHangsAt []byte
 }
 
 // Context is a thread's registers as the kernel saves them.

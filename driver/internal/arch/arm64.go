@@ -76,6 +76,8 @@ var Host = Machine{
 	GDBRegisters:   inOrder,
 	GDBDescription: gdbDescription(),
 	GDBConstants:   gdbConstants(),
+	// This marks the record of SVE registers. gdb 13 reads it again for ever if its target has no SVE.
+	GDBHangsAt: []byte{0x01, 0x45, 0x56, 0x53},
 }
 
 // gdbDescription adds the masks of pointer authentication to the usual registers. Without them gdb takes a

@@ -1,6 +1,9 @@
 package symbols
 
 import (
+	"bytes"
+
+	"pmprof/driver/internal/arch"
 	"slices"
 
 	"pmprof/driver/internal/gdb"
@@ -50,6 +53,10 @@ func (b *backend) backtrace(unfinished *walk.Unfinished) (*gdb.Backtrace, error)
 
 func viewOf(c walk.Copy) stub.View {
 	return stub.View{Registers: c.Registers, Read: func(address uint64, into []byte) int {
-		return copy(into, c.Memory.From(address))
+		n := copy(into, c.Memory.From(address))
+		if n > 0 && bytes.Equal(into[:n], arch.Host.GDBHangsAt) {
+			into[0] = ^into[0] // gdb skips a record of a kind that it does not know.
+		}
+		return n
 	}}
 }
