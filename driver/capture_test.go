@@ -13,6 +13,7 @@ import (
 )
 
 func TestCaptureSplitsByRequest(t *testing.T) {
+	testproc.SkipIfShort(t, "10 seconds")
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		o := brisk(start(t, "requests.c"), engine, 1500)
 		o.Selection.Name = regexp.MustCompile("^server$")

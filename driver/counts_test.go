@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"pmprof/internal/testproc"
 	"pmprof/driver"
+	"pmprof/internal/testproc"
 	"pmprof/stacks"
 )
 

@@ -150,7 +150,7 @@ func TestLanguagesAndBuilds(t *testing.T) {
 		{name: "C++", compiler: "g++", source: "work.cc", want: `_start;.*;main;shop::Index<long>::run\(int, std::.*string.* const&\)`},
 		{name: "Rust", compiler: "rustc", source: "work.rs", want: `_start;.*;work::main;work::index`},
 		{name: "Go", compiler: "go", source: "work.go", want: `: runtime.goexit;runtime.main;main.main;main.\(\*index\).fill`},
-		{name: "stripped Go", compiler: "go", source: "work.go", flags: []string{"-ldflags=-s -w"}, want: `: \[work\];\[work\];\[work\];\[work\]`},
+		{name: "stripped Go", compiler: "go", source: "work.go", flags: []string{"-ldflags=-s -w"}, want: `: runtime.goexit;runtime.main;main.main;main.\(\*index\).fill`},
 		{name: "stripped", compiler: "gcc", source: "split.c", flags: []string{"-s"}, want: `: \[split\];.*;\[split\];\[split\]`},
 		{name: "musl", compiler: "musl-gcc", source: "split.c", flags: []string{"-static"}, want: `: _start;libc_start_main_stage2;main;`},
 	} {

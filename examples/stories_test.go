@@ -49,6 +49,7 @@ const enoughRounds = "-n 120"
 var duration = regexp.MustCompile(`-d \S+`)
 
 func TestStories(t *testing.T) {
+	testproc.SkipIfShort(t, "python3.11-dbg, and the names of libc6-dbg")
 	for story, target := range map[string]string{
 		"cpu-hog": "indexer.c", "lock-contention": "shop.c", "deadlock": "bank.c", "by-request": "server.c", "python": "app.py",
 	} {
@@ -56,8 +57,6 @@ func TestStories(t *testing.T) {
 			command := []string{"python3.11-dbg", filepath.Join(story, "target", target)}
 			if strings.HasSuffix(target, ".c") {
 				command = []string{testproc.Build(t, command[1])}
-			} else {
-				testproc.SkipIfShort(t, command[0])
 			}
 			p := testproc.Start(t, command[0], command[1:]...)
 			text, err := os.ReadFile(filepath.Join(story, "README.md"))

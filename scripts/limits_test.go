@@ -115,5 +115,5 @@ func TestARuleHasNoWayOut(t *testing.T) {
 	end`)
 	expect(t, "globals", apply(t, rules, roundOf("a")), "_G _VERSION args assert capture collectgarbage coroutine error getfenv "+
 		"getmetatable ipairs json loadstring math next pairs pcall print rawequal rawget rawset select setfenv setmetatable sql stack "+
-		"string table tonumber tostring type unpack xpcall")
+		"string table tonumber tostring trigger type unpack xpcall")
 }

@@ -123,6 +123,7 @@ func TestCoverLeavesNoTrapInAChild(t *testing.T) {
 
 // The libraries have the same functions, at the same addresses, one after the other.
 func TestCoverWatchesOnlyTheNamedLibraries(t *testing.T) {
+	testproc.SkipIfShort(t, "sys/sdt.h")
 	t.Parallel()
 	a, b, c := buildPlugin(t, "liba.so.1.2"), buildPlugin(t, "libab.so"), buildPlugin(t, "libc c.so")
 	coverage, _ := mustCover(t, CoverOptions{Modules: []string{"liba", c, "libnone"}}, testproc.Build(t, "testdata/host.c"), a, b, c)

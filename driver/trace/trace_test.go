@@ -140,6 +140,7 @@ func TestStopsInSignalHandlersRepeatNoHit(t *testing.T) {
 
 // The shell lacks the function, and between the runs no process has it.
 func TestProgramsThatAScriptRuns(t *testing.T) {
+	testproc.SkipIfShort(t, "sys/sdt.h")
 	t.Parallel()
 	program := testproc.Build(t, "testdata/family.c")
 	got := mustTrace(t, Options{At: []string{"square", "/^after_/"}}, "sh", "-c", `"$0" again; /bin/true; "$0" again`, program)
@@ -161,6 +162,7 @@ func buildPlugin(t *testing.T, name string) string {
 }
 
 func TestEachKindOfPlace(t *testing.T) {
+	testproc.SkipIfShort(t, "sys/sdt.h")
 	t.Parallel()
 	plugin := buildPlugin(t, "libplugin.so")
 	o := Options{
@@ -178,6 +180,7 @@ func TestEachKindOfPlace(t *testing.T) {
 }
 
 func TestConditionThatCannotBeEvaluatedIsNoHit(t *testing.T) {
+	testproc.SkipIfShort(t, "sys/sdt.h")
 	t.Parallel()
 	o := Options{At: []string{"lookup", "main"}, If: "*slot >= 2", Captures: []stacks.Capture{{Name: "key", Function: "lookup", Expression: "key"}}}
 	got := mustTrace(t, o, testproc.Build(t, "testdata/host.c"))
@@ -187,6 +190,7 @@ func TestConditionThatCannotBeEvaluatedIsNoHit(t *testing.T) {
 }
 
 func TestConditionOnAProbe(t *testing.T) {
+	testproc.SkipIfShort(t, "sys/sdt.h")
 	t.Parallel()
 	got := mustTrace(t, Options{At: []string{"usdt:round"}, If: "$_probe_arg0 != 1"}, testproc.Build(t, "testdata/host.c"))
 	wantCounts(t, got.count(leaf), map[string]int{"main": 2})
@@ -221,6 +225,7 @@ func TestFunctionThatTheCompilerSplitCountsOnce(t *testing.T) {
 }
 
 func TestNoPlaceFoundIsAnError(t *testing.T) {
+	testproc.SkipIfShort(t, "sys/sdt.h")
 	t.Parallel()
 	got := traceCommand(t, Options{At: []string{`lookup if 1`, `a"b`}}, exec.Command(testproc.Build(t, "testdata/host.c")))
 	if got.err == nil || !strings.Contains(got.err.Error(), "no program or library had it") || got.status != 0 {

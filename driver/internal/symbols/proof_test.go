@@ -129,8 +129,8 @@ func compare(t *testing.T, pid, count int, code func(*module.Space) unwind.Code)
 		var ours []uint64
 		for i, frame := range w.Frames {
 			ours = append(ours, frame.Address)
-			// gdb does not know the signal trampoline of a stripped musl either.
-			if site := space.Site(frame.PC); i+1 < len(w.Frames) && (site.Row == nil || site.Row.Signal && !site.Module.HasCFI()) {
+			// gdb does not know the signal trampoline of a stripped musl either, nor the way on from Go's system stack.
+			if site := space.Site(frame.PC); i+1 < len(w.Frames) && (site.Row == nil || site.Switch != nil || site.Row.Signal && !site.Module.HasCFI()) {
 				got.partly++
 				break
 			}
