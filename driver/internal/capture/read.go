@@ -119,7 +119,11 @@ func (c *Capturer) run(m *Moment, p *program, site *module.Site, name string, re
 	if !reached {
 		return false
 	}
-	if p.untranslated != "" && !(p.clobberedByCalls && f.inCall) {
+	if p.clobberedByCalls && f.inCall {
+		result.miss(name, gdb.Clobbered)
+		return true
+	}
+	if p.untranslated != "" {
 		c.meter.Note("capture %s is slow at some places, where it takes gdb and may hold the thread for milliseconds: %s", name, p.untranslated)
 		return false
 	}
