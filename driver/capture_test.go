@@ -33,6 +33,7 @@ func TestCaptureSplitsByRequest(t *testing.T) {
 }
 
 func TestCapturedValues(t *testing.T) {
+	t.Parallel()
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "requests.c")
 		awaitStates(t, p.PID, "^SRS$")
@@ -84,6 +85,7 @@ func TestCaptureHoldsOnlyThreadsInItsFunction(t *testing.T) {
 }
 
 func TestCaptureMayOnlyRead(t *testing.T) {
+	t.Parallel()
 	p := start(t, "requests.c")
 	for _, expression := range []string{"generation = 1", "generation++", "generation <<= 1", `$_shell("true")`, "$rip = 0", "1\n-gdb-exit", ""} {
 		o := brisk(p, driver.Auto, 1)

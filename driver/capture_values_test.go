@@ -90,6 +90,7 @@ func expectValues(t *testing.T, who string, got, want map[string]string) {
 }
 
 func TestCompiledValuesAreThoseOfGDB(t *testing.T) {
+	t.Parallel()
 	for _, variant := range []string{
 		"gcc", "gcc -O0 -no-pie sleep", "g++ -fno-omit-frame-pointer sleep", "clang++ -fstandalone-debug -std=c++17",
 	} {
@@ -118,6 +119,7 @@ func TestCompiledValuesAreThoseOfGDB(t *testing.T) {
 }
 
 func TestValuesThatAreNotThere(t *testing.T) {
+	t.Parallel()
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		p := testproc.Start(t, testproc.Build(t, "testdata/values.c"), "sleep")
 		reasons := map[string]string{
@@ -139,6 +141,7 @@ func TestValuesThatAreNotThere(t *testing.T) {
 }
 
 func TestAnArgumentThatACalleeHasOverwritten(t *testing.T) {
+	t.Parallel()
 	program := testproc.BuildWith(t, "clang", "testdata/values.c")
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		values, notes := captureOnce(t, testproc.Start(t, program, "sleep"), engine, map[string]string{"relay:path": ""})
@@ -149,6 +152,7 @@ func TestAnArgumentThatACalleeHasOverwritten(t *testing.T) {
 }
 
 func TestCaptureWithoutDebugInfo(t *testing.T) {
+	t.Parallel()
 	bothEngines(t, func(t *testing.T, engine driver.Engine) {
 		p := testproc.Start(t, testproc.Build(t, "testdata/values.c", "-g0", "-s", "-rdynamic"), "sleep")
 		// With its debug info, glibc calls that function __libc_pause.
@@ -159,6 +163,7 @@ func TestCaptureWithoutDebugInfo(t *testing.T) {
 }
 
 func TestCaptureOfALibrarysThreadLocal(t *testing.T) {
+	t.Parallel()
 	library := testproc.Build(t, "testdata/locals.c", "-shared", "-fPIC", "-ftls-model=initial-exec")
 	p := testproc.Start(t, testproc.Build(t, "testdata/values.c", "-Wl,--no-as-needed", library))
 	want := map[string]string{":fixed_first": "5", ":fixed_second": "6", ":own_number": "77"}
@@ -168,6 +173,7 @@ func TestCaptureOfALibrarysThreadLocal(t *testing.T) {
 
 // gdb's bytecode has no arithmetic for floating-point numbers.
 func TestWhatGDBCannotTranslateIsStillRead(t *testing.T) {
+	t.Parallel()
 	p := testproc.Start(t, testproc.Build(t, "testdata/values.c"))
 	want := map[string]string{"outer:job->next->ratio + job->ratio * 10": "1", ":generation": "42"}
 	o := brisk(p, driver.Snapshot, 0)

@@ -25,6 +25,7 @@ func install(t *testing.T, from, to string) string {
 }
 
 func TestLibrariesThatComeAndGo(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
 		r := begin(t, brisk(p, engine, 0))
@@ -40,6 +41,7 @@ func TestLibrariesThatComeAndGo(t *testing.T) {
 }
 
 func TestLibrariesThatSwapPlacesAreNeverConfused(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "5 seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
@@ -89,6 +91,7 @@ func TestSamplingDoesNotWaitForNames(t *testing.T) {
 }
 
 func TestReplacedFilesAreReadFromWhatIsMapped(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		folder := t.TempDir()
@@ -102,6 +105,7 @@ func TestReplacedFilesAreReadFromWhatIsMapped(t *testing.T) {
 }
 
 func TestContainer(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "musl, and namespaces")
 	// Its libc is musl, at a path where the host has glibc, and its debug file is inside it.
 	root := t.TempDir()
@@ -144,6 +148,7 @@ func indexedPath(t *testing.T, dir, program string) string {
 }
 
 func TestDebugFiles(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "dwz, xz and debuginfod")
 	program := build(t, "shapes.c")
 	const whole, plain, none = ";start;inlined;outer;inner;rest", ";start;inlined;rest", `;\[app\];\[app\];\[app\]`

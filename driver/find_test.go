@@ -11,6 +11,7 @@ import (
 )
 
 func TestAnOldNameLeadsToTheNewOne(t *testing.T) {
+	t.Parallel()
 	program := filepath.Join(t.TempDir(), "mariadbd")
 	if err := os.Symlink(testproc.Build(t, "testdata/values.c"), program); err != nil {
 		t.Fatal(err)

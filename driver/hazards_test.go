@@ -56,6 +56,7 @@ func TestSandboxedSleeperIsNotStopped(t *testing.T) {
 }
 
 func TestGDBEngineRefusesASandbox(t *testing.T) {
+	t.Parallel()
 	p := start(t, "hazards.c", "sandboxed-sleeper")
 	o := brisk(p, driver.GDB, 1)
 	if _, err := driver.Open(o); err == nil || !regexp.MustCompile("seccomp filter.*--ignore-seccomp").MatchString(err.Error()) {
@@ -101,6 +102,7 @@ func TestSleepersInEpollAreNeverStoppedForTheirFramePointer(t *testing.T) {
 }
 
 func TestCopiesNeverWaitForUserfaultfd(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "hazards.c", "userfault")
@@ -112,6 +114,7 @@ func TestCopiesNeverWaitForUserfaultfd(t *testing.T) {
 }
 
 func TestThreadsOfIOUringAreShownAndLeftAlone(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "hazards.c", "uring", filepath.Join(t.TempDir(), "fifo"))
 		awaitStates(t, p.PID, "^S.S$")
@@ -136,6 +139,7 @@ func TestKernelEngineDisturbsNoCall(t *testing.T) {
 }
 
 func TestRunWhoseTimePassedOnHoldEnds(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		o := brisk(start(t, "split.c"), engine, 0)
 		o.Duration = time.Nanosecond

@@ -101,6 +101,7 @@ func TestActivities(t *testing.T) {
 }
 
 func TestKernelFramesOfRunningAndSleepingThreads(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	got := sample(t, brisk(start(t, "hazards.c", "restless"), driver.Kernel, 100))
 	for activity, want := range map[stacks.Activity]string{stacks.OnCPU: "vfs_read;.*random", stacks.Sleeping: "vfs_read;.*pipe_read"} {
@@ -114,6 +115,7 @@ func TestKernelFramesOfRunningAndSleepingThreads(t *testing.T) {
 }
 
 func TestKernelEngineWorksBesideATracer(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	p := start(t, "split.c")
 	tracer := testproc.StartCommand(t, exec.Command("strace", "-qq", "-o", os.DevNull, "-p", itoa(p.PID)))
@@ -163,6 +165,7 @@ func TestKernelSeesOneOfManySleepersMove(t *testing.T) {
 }
 
 func TestFollowCarriesOnThroughRestarts(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		name := fmt.Sprintf("split-%d", os.Getpid())
 		program := install(t, build(t, "split.c"), t.TempDir()+"/"+name)

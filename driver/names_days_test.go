@@ -113,6 +113,7 @@ func TestNamingGDBIsRestarted(t *testing.T) {
 }
 
 func TestGDBThatAlwaysCrashesIsGivenUp(t *testing.T) {
+	t.Parallel()
 	starts := filepath.Join(t.TempDir(), "starts")
 	o := brisk(start(t, "shapes.c", "mixed"), driver.Snapshot, 30)
 	o.GDB = writeScript(t, fmt.Sprintf(`[ "$1" = --version ] && exec %s "$@"; echo >>%s`, testproc.GDB(), starts))
@@ -129,6 +130,7 @@ func TestUnwritableTemporaryFolderIsNamed(t *testing.T) {
 }
 
 func TestMoreLibrariesThanDescriptors(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "3 seconds")
 	folder := t.TempDir()
 	image, err := os.ReadFile(plugin(t, "alpha"))

@@ -60,6 +60,7 @@ func TestJava(t *testing.T) {
 }
 
 func TestFibersHaveRoots(t *testing.T) {
+	t.Parallel()
 	app := buildApp(t, "fiber.c")
 	awaitLabels(t, withoutGDB(testproc.Start(t, app), 0), "^fiber;spin")
 	awaitLabels(t, withoutGDB(testproc.Start(t, app, "boost"), 0), "^start_fiber;fiber;spin")

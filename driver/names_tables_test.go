@@ -160,6 +160,7 @@ func TestWithoutGDB(t *testing.T) {
 
 // Before Linux 6.8, maps and stat disagree on the inode of such a file.
 func TestFileThatWasCopiedUpOnOverlayfs(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	layers := t.TempDir()
 	if err := syscall.Mount("tmpfs", layers, "tmpfs", 0, ""); err != nil {
@@ -174,6 +175,7 @@ func TestFileThatWasCopiedUpOnOverlayfs(t *testing.T) {
 }
 
 func TestDoctorTriesEachModule(t *testing.T) {
+	t.Parallel()
 	findings := func(program string, args ...string) (text string) {
 		for _, f := range driver.Diagnose(driver.Options{PIDs: []int{testproc.Start(t, program, args...).PID}}) {
 			text += f.Subject + ": " + f.Text + "\n"

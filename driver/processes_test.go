@@ -12,6 +12,7 @@ import (
 )
 
 func TestSeveralProcesses(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		// Both programs lie at the same address.
 		one := testproc.Start(t, build(t, "split.c", "-no-pie"))
@@ -26,6 +27,7 @@ func TestSeveralProcesses(t *testing.T) {
 }
 
 func TestChildrenAndExec(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
 		o := brisk(p, engine, 0)
@@ -45,6 +47,7 @@ func TestChildrenAndExec(t *testing.T) {
 }
 
 func TestManyWorkers(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "5 seconds")
 	const workers = 30
 	// Each is a fresh exec, and so has its modules at other addresses.
@@ -82,6 +85,7 @@ func TestCoreFileOfAMuslProgram(t *testing.T) {
 }
 
 func TestCoreFile(t *testing.T) {
+	t.Parallel()
 	folder := t.TempDir()
 	program := install(t, build(t, "shapes.c"), folder+"/my app")
 	p := testproc.Start(t, program, "inlined", "altstack-asleep")
@@ -114,6 +118,7 @@ func TestCoreFile(t *testing.T) {
 }
 
 func TestGDBServer(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "gdbserver")
 	p := start(t, "shapes.c", "inlined", "alloca-asleep")
 	address := "127.0.0.1:" + testproc.FreePort(t)

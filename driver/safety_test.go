@@ -87,6 +87,7 @@ func TestChurn(t *testing.T) {
 }
 
 func TestStoppedProcessStaysStopped(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin", "epoll-alloca")
 		testproc.Eventually(t, "it works", func() bool { return p.Counts()["work"] > 0 })
@@ -105,6 +106,7 @@ func TestStoppedProcessStaysStopped(t *testing.T) {
 }
 
 func TestProcessStoppedDuringTheRun(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin", "epoll")
 		r := begin(t, brisk(p, engine, 0))
@@ -143,6 +145,7 @@ func TestAttachedGDBDiesOrHangs(t *testing.T) {
 }
 
 func TestHoldLetsGo(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin", "usr1")
 		r := begin(t, brisk(p, engine, 0))
@@ -161,6 +164,7 @@ func TestHoldLetsGo(t *testing.T) {
 }
 
 func TestSlowConsumerHoldsNoThread(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin")
 		sampler, err := driver.Open(brisk(p, engine, 30))
@@ -181,6 +185,7 @@ func TestSlowConsumerHoldsNoThread(t *testing.T) {
 }
 
 func TestProcessExitsMidRun(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "host.c")
 		p.Ends()

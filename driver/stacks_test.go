@@ -18,6 +18,7 @@ import (
 const threadRoot = `[^;]*(clone|libc)[^;]*;[^;]+;start;`
 
 func TestHardStacksAreWhole(t *testing.T) {
+	t.Parallel()
 	const handled = `signalled;.*;\[signal handler\];handler;rest`
 	shapes := map[string]string{
 		"inlined":   threadRoot + `inlined;outer;inner;rest`,
@@ -50,6 +51,7 @@ func TestHardStacksAreWhole(t *testing.T) {
 }
 
 func TestInlinedFramesHaveTheirOwnLines(t *testing.T) {
+	t.Parallel()
 	source, err := os.ReadFile(testproc.Source("shapes.c"))
 	if err != nil {
 		t.Fatal(err)
@@ -66,6 +68,7 @@ func TestInlinedFramesHaveTheirOwnLines(t *testing.T) {
 }
 
 func TestDeepRecursionKeepsRootAndLeaf(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		got := sample(t, brisk(start(t, "shapes.c", "deep"), engine, 1)).matching("^deep")
 		got.expect(t, 1, "^deep: "+threadRoot+`deep;(recurse;)+\[frames omitted\];(recurse;)+rest`)
@@ -76,6 +79,7 @@ func TestDeepRecursionKeepsRootAndLeaf(t *testing.T) {
 }
 
 func TestThreadStuckInVforkHoldsNothingUp(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "shapes.c", "vforked", "alloca")
 		awaitStates(t, p.PID, "D")
@@ -88,6 +92,7 @@ func TestThreadStuckInVforkHoldsNothingUp(t *testing.T) {
 }
 
 func TestMainThreadHasExited(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "shapes.c", "inlined", "alloca-asleep", "main-exits")
 		awaitStates(t, p.PID, "^Z")
@@ -99,6 +104,7 @@ func TestMainThreadHasExited(t *testing.T) {
 }
 
 func TestJITFramesAreNamedFromThePerfMap(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "shapes.c", "jit")
 		defer os.Remove(fmt.Sprintf("/tmp/perf-%d.map", p.PID))
@@ -107,6 +113,7 @@ func TestJITFramesAreNamedFromThePerfMap(t *testing.T) {
 }
 
 func TestCodeThatIsMappedTwice(t *testing.T) {
+	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "shapes.c", "remapped")
 		sample(t, brisk(p, engine, 5)).matching("^remapped").expect(t, 1, "^remapped: "+threadRoot+"remapped;relay;rest")
@@ -166,6 +173,7 @@ func TestLanguagesAndBuilds(t *testing.T) {
 }
 
 func TestUnnamedFramesHaveTheirFunctionsStart(t *testing.T) {
+	t.Parallel()
 	named := build(t, "shapes.c")
 	stripped := filepath.Join(t.TempDir(), "stripped")
 	command(t, "strip", "-o", stripped, named)
@@ -186,6 +194,7 @@ func TestUnnamedFramesHaveTheirFunctionsStart(t *testing.T) {
 }
 
 func Test32BitProcessFallsToGDB(t *testing.T) {
+	t.Parallel()
 	p := testproc.Start(t, build(t, "shapes.c", "-m32"), "inlined", "alloca-asleep", "nested-asleep")
 	got := sample(t, brisk(p, driver.Auto, 10))
 	got.matching("^inlined").expect(t, 1, threadRoot+"inlined;outer;inner;rest")

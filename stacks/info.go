@@ -8,7 +8,8 @@ type Info struct {
 	// Command is the command line of the profiler.
 	Command   []string
 	Processes []Process
-	// Engine is "kernel", "snapshot" or "gdb" for samples, and "trace" for breakpoint hits.
+	// Engine is "kernel", "snapshot" or "gdb" for samples, "perf" for those that perf took, and "trace"
+	// for breakpoint hits.
 	Engine string
 	// Start is zero when the rounds have no times.
 	Start    time.Time

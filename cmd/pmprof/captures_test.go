@@ -11,6 +11,7 @@ import (
 )
 
 func TestMySQLRule(t *testing.T) {
+	t.Parallel()
 	const found = `^SELECT c FROM t WHERE id = \? AND name = \?;.*;dispatch_command;`
 	for flag, want := range map[string][2]string{
 		"-DMARIADB": {found, ``},
@@ -27,6 +28,7 @@ func TestMySQLRule(t *testing.T) {
 }
 
 func TestJSONLWithAGlobal(t *testing.T) {
+	t.Parallel()
 	p := testproc.Start(t, testproc.Build(t, testproc.Source("requests.c")))
 	got := run(t, "record", "-p", strconv.Itoa(p.PID), "-n", "3", "--thread-name", "waiter", "-f", "jsonl", "--capture", "age=:generation")
 	lines := strings.Split(strings.TrimSpace(got.stdout), "\n")
@@ -42,6 +44,7 @@ func TestJSONLWithAGlobal(t *testing.T) {
 }
 
 func TestHintAtChildren(t *testing.T) {
+	t.Parallel()
 	const hint = "add --children"
 	script := []string{"--", "sh", "-c", "sleep 0.1; true"}
 	expectRun(t, run(t, append([]string{"record"}, script...)...), 0, ``, hint)
@@ -53,6 +56,7 @@ func TestHintAtChildren(t *testing.T) {
 }
 
 func TestHintAtAReportThatIsReplaced(t *testing.T) {
+	t.Parallel()
 	profile := reportFile(t, "in.folded", "main 1\n")
 	output := filepath.Join(t.TempDir(), "x.json")
 	expectRun(t, run(t, "report", profile, "-s", "stuck", "-o", output), 0, ``, `chooses the format speedscope, which takes the place of the rule's report`)

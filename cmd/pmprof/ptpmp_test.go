@@ -41,6 +41,7 @@ func ptPmpReal(t *testing.T, args ...string) string {
 }
 
 func TestPtPmpAgreesWithTheRealOne(t *testing.T) {
+	t.Parallel()
 	const dump = `Thread 2 (Thread 0x7f70 (LWP 18) "worker"):
 #0  0x00007f703e4f2532 in pthread_cond_wait@@GLIBC_2.3.2 () from /lib/libpthread.so.0
 #1  0x000056060f171211 in Pool<Job>::work(int) () at /src/pool.cc:9
@@ -56,6 +57,7 @@ Thread 1 (Thread 0x7f71 (LWP 7) "app"):
 }
 
 func TestPtPmpOnFiles(t *testing.T) {
+	t.Parallel()
 	dump := reportFile(t, "dump", reportDump)
 	const worker = "      1 read(libc.so.6),avoid_lock(a.c:9),main\n"
 	link := filepath.Join(t.TempDir(), "pt-pmp")
@@ -75,6 +77,7 @@ func TestPtPmpOnFiles(t *testing.T) {
 }
 
 func TestPtPmpLive(t *testing.T) {
+	t.Parallel()
 	pid, name := ptPmpTarget(t)
 	expect := func(got result, count int) {
 		t.Helper()

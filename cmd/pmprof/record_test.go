@@ -96,6 +96,7 @@ func processState(pid int) string {
 }
 
 func TestRecordAndDump(t *testing.T) {
+	t.Parallel()
 	_, pid := startTarget(t, "split.c", "3")
 	expectRun(t, run(t, "record", "-p", pid, "-n", "50", "--threads", "--engine", "snapshot"), 0, `^(\S.*;.* \d+\n)+$`,
 		`^pmprof: 50 rounds in .* Hz\), 200 samples, 0 incomplete; snapshot engine; .*\npmprof: \d+ stops: median .*, max .*% of its time`)
@@ -105,6 +106,7 @@ func TestRecordAndDump(t *testing.T) {
 }
 
 func TestBadInputFailsBeforeAnyStop(t *testing.T) {
+	t.Parallel()
 	// This copy's name is ours alone, and is longer than the kernel keeps.
 	name := fmt.Sprintf("a-victim-of-test-%d", os.Getpid())
 	program := filepath.Join(t.TempDir(), name)
@@ -157,14 +159,15 @@ func TestBadInputFailsBeforeAnyStop(t *testing.T) {
 }
 
 func TestAlreadyTraced(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "strace")
 	p, pid := startTarget(t, "split.c")
 	tracer := testproc.StartCommand(t, exec.Command("strace", "-o", os.DevNull, "-p", pid))
 	tracer.Ends()
 	testproc.Eventually(t, "strace has attached", func() bool { return testproc.Harm(p.PID) != nil })
 	want := fmt.Sprintf(`already traced by %d \(strace\); end that first`, tracer.PID)
-	expectRun(t, run(t, "dump", "-p", pid), 1, `^$`, want)
-	expectRun(t, run(t, "doctor", "-p", pid), 1, `FAIL .*`+want, `^$`)
+	expectRun(t, run(t, "dump", "-p", pid, "--engine", "snapshot"), 1, `^$`, want)
+	expectRun(t, run(t, "doctor", "-p", pid), 0, `warn +tracer +only the kernel engine serves it, since it is `+want, `^$`)
 }
 
 // asNobody runs a command as an ordinary user. The tests that use it need root.
@@ -175,6 +178,7 @@ func asNobody(name string, args ...string) *exec.Cmd {
 }
 
 func TestPermissionDenied(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	_, pid := startTarget(t, "split.c")
 	expectRun(t, runCommand(t, asNobody(testproc.Pmprof(t), "dump", "-p", pid)), 1, `^$`, `permission denied: it has another owner .*; use sudo`)
@@ -183,6 +187,7 @@ func TestPermissionDenied(t *testing.T) {
 
 // Without root a deleted library cannot be opened, and is rebuilt from the process's memory.
 func TestOrdinaryUserWithADeletedLibrary(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	folder := filepath.Dir(testproc.Pmprof(t))
 	library, program := filepath.Join(folder, "lib é.so"), filepath.Join(folder, "my host")
@@ -205,6 +210,7 @@ func TestOrdinaryUserWithADeletedLibrary(t *testing.T) {
 }
 
 func TestEndingsWriteTheProfile(t *testing.T) {
+	t.Parallel()
 	p, pid := startTarget(t, "victim.c", "spin", "sigwait")
 	for _, engine := range engines() {
 		for signal, name := range map[syscall.Signal]string{syscall.SIGINT: "SIGINT", syscall.SIGTERM: "SIGTERM", syscall.SIGHUP: "SIGHUP"} {
@@ -226,6 +232,7 @@ func TestEndingsWriteTheProfile(t *testing.T) {
 }
 
 func TestSuspendedPmprofHoldsNoThread(t *testing.T) {
+	t.Parallel()
 	for _, engine := range engines() {
 		p, pid := startTarget(t, "victim.c", "threads", "usr1")
 		b := startSampling(t, "-p", pid, "--engine", engine, "--max-pause", "100%", "-F", "1000")
@@ -259,7 +266,9 @@ func TestFailingRulesKeepTheSamples(t *testing.T) {
 		rule := writeRulesFile(t, "rule.lua", "n = 0\nfunction stack(s) n = n + 1\nif n > 5 then "+body+" end return 'kept' end")
 		expectRun(t, run(t, "record", "-p", pid, "-s", rule, "--max-memory", "200M"), 1, `^kept 5\n$`, want)
 	}
-	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M"), 1, `split|;main`, `ended because memory ran out(?s:.*)--max-memory`)
+	// The kernel engine's buffers alone take half of this.
+	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M", "--engine", "kernel"), 1, ``, `ended because memory ran out`)
+	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M", "--engine", "snapshot"), 1, `split|;main`, `ended because memory ran out(?s:.*)--max-memory`)
 }
 
 func TestLaunchedCommand(t *testing.T) {
@@ -302,6 +311,7 @@ func TestLaunchedCommandKeepsItsSignals(t *testing.T) {
 }
 
 func TestDoctorTellsOfEachModule(t *testing.T) {
+	t.Parallel()
 	for want, flags := range map[string][]string{
 		`ok +split +names, inlined frames and lines\n`: nil,
 		`warn +split +stripped, (?s:.*)--debug-dir`:    {"-s"},

@@ -47,6 +47,7 @@ func openFolder(t *testing.T) string {
 }
 
 func TestRedisThroughARuleIntoFlamegraph(t *testing.T) {
+	t.Parallel()
 	pid := strconv.Itoa(testproc.StartRedis(t).PID)
 	for _, engine := range engines() {
 		got := run(t, "record", "-p", pid, "-n", "100", "--max-pause", "100%", "--engine", engine, "-s", "pools")

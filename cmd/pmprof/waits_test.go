@@ -50,6 +50,7 @@ func TestBlameAndBlockersFindTheHolderInARecording(t *testing.T) {
 }
 
 func TestLocksOfOtherLanguages(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "g++, rustc and Python")
 	const python = "import threading\nlock = threading.Lock()\nlock.acquire()\nprint(flush=True)\nlock.acquire()"
 	for name, c := range map[string]struct {
