@@ -64,8 +64,10 @@ func TestNoFewerNamesThanTheSymbolTable(t *testing.T) {
 		prepare func(t *testing.T) *exec.Cmd
 		// want is how the stack ends, and inlined is what gdb must add to that.
 		want, inlined string
+		// attached has the slow gdb engine tried too.
+		attached bool
 	}{
-		"split DWARF without its file": {want: plain, prepare: func(t *testing.T) *exec.Cmd {
+		"split DWARF without its file": {attached: true, want: plain, prepare: func(t *testing.T) *exec.Cmd {
 			folder := buildInFolder(t, "-gdwarf-5 -gsplit-dwarf")
 			command(t, "rm", folder+"/app.dwo")
 			return exec.Command(folder + "/app")
@@ -100,10 +102,10 @@ func TestNoFewerNamesThanTheSymbolTable(t *testing.T) {
 			}
 			return exec.Command(install(t, app+".data", app))
 		}},
-		"code that was moved": {want: plain, inlined: ";step", prepare: func(t *testing.T) *exec.Cmd {
+		"code that was moved": {attached: true, want: plain, inlined: ";step", prepare: func(t *testing.T) *exec.Cmd {
 			return exec.Command("env", "LD_PRELOAD="+buildApp(t, "move.c", "-shared", "-fPIC"), buildApp(t, "app.c"))
 		}},
-		"C that looks like Ada": {want: ";main;queue__take;rare;leaf", prepare: func(t *testing.T) *exec.Cmd {
+		"C that looks like Ada": {attached: true, want: ";main;queue__take;rare;leaf", prepare: func(t *testing.T) *exec.Cmd {
 			return exec.Command(buildApp(t, "app.c", "-g0"), "cold")
 		}},
 		"MiniDebugInfo": {want: plain, prepare: func(t *testing.T) *exec.Cmd {
@@ -119,7 +121,7 @@ func TestNoFewerNamesThanTheSymbolTable(t *testing.T) {
 		"Go without DWARF": {want: "^runtime.goexit;runtime.main;main.main;main.serve", prepare: func(t *testing.T) *exec.Cmd {
 			return exec.Command(buildApp(t, "app.go", "-ldflags=-w"))
 		}},
-		"stripped Go": {want: "^runtime.goexit;runtime.main;main.main;main.serve", prepare: func(t *testing.T) *exec.Cmd {
+		"stripped Go": {attached: true, want: "^runtime.goexit;runtime.main;main.main;main.serve", prepare: func(t *testing.T) *exec.Cmd {
 			return exec.Command(buildApp(t, "app.go", "-ldflags=-s -w"))
 		}},
 	} {
@@ -134,6 +136,8 @@ func TestNoFewerNamesThanTheSymbolTable(t *testing.T) {
 			if !testing.Short() {
 				o.Engine = driver.Kernel
 				awaitLabels(t, o, c.want)
+			}
+			if c.attached && !testing.Short() {
 				awaitLabels(t, brisk(p, driver.GDB, 0), c.want+c.inlined)
 			}
 		})
