@@ -1,8 +1,13 @@
 package stacks
 
-import "testing"
+import (
+	"testing"
+
+	"pmprof/internal/testproc"
+)
 
 func TestAProfileKeepsItsCountsWhenEqualStacksComeAsNewPointers(t *testing.T) {
+	testproc.SkipIfShort(t, "10 seconds")
 	const samples = maxCached + 10
 	var profile Profile
 	frame := &Frame{Name: "main(int)"}

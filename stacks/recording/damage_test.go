@@ -158,8 +158,12 @@ func (o *original) checkDamaged(damaged []byte, at int) error {
 
 // Each kind of harm is done 1,000 times to each version.
 func TestDamageGivesWhatPrecedesItAndNoMore(t *testing.T) {
+	seeds := uint64(5)
+	if testing.Short() {
+		seeds = 1
+	}
 	for _, version := range []int{1, 2} {
-		for seed := range uint64(5) {
+		for seed := range seeds {
 			o := writeOriginal(t, seed, version)
 			for name, harm := range harms {
 				random := rand.New(rand.NewPCG(seed, 1))
