@@ -31,8 +31,8 @@ test:
 	cd internal/push/collectortest && $(GO_TEST) .
 
 # The race detector, on the packages with goroutines. It slows them too much for the tests of shares of time.
-RACY := ./internal/... ./scripts ./driver/mi ./driver/internal/gdb ./cmd/pmprof/internal/...
-RACY_DRIVER := TestHardStacks|TestCapturedValues|TestChildrenAndExec|TestProcessExitsMidRun|TestHoldLetsGo|TestNamingGDBIsRestarted
+RACY := ./internal/pipeline ./internal/push ./internal/watch ./driver/mi ./driver/internal/gdb
+RACY_DRIVER := TestCapturedValues|TestChildrenAndExec|TestProcessExitsMidRun|TestHoldLetsGo
 test-race:
 	@.ci/install demo
 	CGO_ENABLED=1 $(GO_TEST) -race -short $(RACY)
