@@ -147,7 +147,9 @@ func (s *sampling) noteRate() {
 	const enough = 10 // Of a short run, a few ticks say nothing.
 	many := func(count int) bool { return count >= enough && count*20 > ticks.Ticks }
 	remedy := "lower the rate"
-	if !s.favoured {
+	if len(s.options.Captures) > 0 {
+		remedy = "with captures, rounds wait while gdb names new addresses, which is mostly in the first seconds"
+	} else if !s.favoured {
 		remedy = "threads that share pmprof's CPU may be seen running too seldom; with sudo pmprof can raise its priority"
 	}
 	meter := s.shared.Meter
