@@ -148,7 +148,6 @@ func indexedPath(t *testing.T, dir, program string) string {
 }
 
 func TestDebugFiles(t *testing.T) {
-	t.Parallel()
 	testproc.SkipIfShort(t, "dwz, xz and debuginfod")
 	program := build(t, "shapes.c")
 	const whole, plain, none = ";start;inlined;outer;inner;rest", ";start;inlined;rest", `;\[app\];\[app\];\[app\]`

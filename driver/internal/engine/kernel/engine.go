@@ -8,6 +8,7 @@ package kernel
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"pmprof/driver/internal/bpf"
@@ -82,6 +83,12 @@ func (e *Engine) KernelMemory() int64 { return e.probes.Memory }
 // single round has them all.
 func (e *Engine) Start(ctx context.Context) error {
 	const shortestRehearsal = time.Millisecond
+	// During a hold, a process may have ended and its pid may have passed to another.
+	for _, p := range slices.Clone(e.roster.Processes()) {
+		if p.HasExited() {
+			e.roster.RemoveProcess(p, nil)
+		}
+	}
 	if err := e.runClocks(shortestRehearsal); err != nil {
 		return err
 	}

@@ -117,14 +117,14 @@ func (e *Engine) apply(news *bpf.News) (born bool) {
 
 // addChild adds a new process, if it is wanted. known is the process of the roster that has its pid, if any.
 func (e *Engine) addChild(news *bpf.News, known *process) (added bool) {
-	parent := e.roster.Find(news.Parent)
-	if parent == nil || !e.roster.WantsChildren() || news.PID == os.Getpid() || known != nil && !known.HasExited() {
+	if known != nil && !known.HasExited() { // It was found in /proc first.
 		return false
 	}
-	if known != nil {
+	if known != nil { // Its pid has passed to the new process.
 		e.roster.RemoveProcess(known.Process, nil)
 	}
-	return e.roster.AddChild(parent, news.PID)
+	parent := e.roster.Find(news.Parent)
+	return parent != nil && e.roster.WantsChildren() && news.PID != os.Getpid() && e.roster.AddChild(parent, news.PID)
 }
 
 func (e *Engine) takeSample(sample *bpf.Sample) {
