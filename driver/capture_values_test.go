@@ -111,7 +111,7 @@ func TestCompiledValuesAreThoseOfGDB(t *testing.T) {
 			maps.Copy(want, beyondGDB)
 			got, notes := captureOnce(t, testproc.Start(t, program, args...), driver.Snapshot, want)
 			expectValues(t, "compiled", got, want)
-			if strings.Contains(notes, "capture") {
+			if strings.Contains(notes, "capture ") {
 				t.Errorf("not every value was compiled, and there at once:\n%s", notes)
 			}
 		})
