@@ -159,7 +159,8 @@ func TestKernelSeesOneOfManySleepersMove(t *testing.T) {
 		}
 		return nil
 	})
-	if _ = syscall.Kill(host.PID, syscall.SIGCONT); err == nil || err.Error() != "done" {
+	_ = syscall.Kill(host.PID, syscall.SIGCONT)
+	if err == nil || err.Error() != "done" {
 		t.Error(err)
 	}
 }

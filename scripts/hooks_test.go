@@ -141,7 +141,8 @@ func TestReturnedLabelsKeepTheirFrames(t *testing.T) {
 			apply(t, load(t, "function stack(s) "+body+" end"), round)
 			var frames []*stacks.Frame
 			for _, place := range want {
-				if frames = append(frames, &stacks.Frame{Label: "new"}); place > 0 {
+				frames = append(frames, &stacks.Frame{Label: "new"})
+				if place > 0 {
 					frames[len(frames)-1] = given[place-1]
 				}
 			}

@@ -54,7 +54,8 @@ func TestAnInterruptNamesTheRunningLine(t *testing.T) {
 	cause := errors.New("100% of --max-memory")
 	for _, hook := range []string{"stack", "report"} {
 		rules := load(t, "function "+hook+"()\n pcall(function()\n  print() while true do end\n end)\nend")
-		if rules.stderr = onWrite(func() { rules.Interrupt(cause) }); hook == "stack" {
+		rules.stderr = onWrite(func() { rules.Interrupt(cause) })
+		if hook == "stack" {
 			expectError(t, rules.Apply(roundOf("a")), "run rule: 1.lua:3: 100% of --max-memory")
 			continue
 		}

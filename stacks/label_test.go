@@ -112,7 +112,8 @@ func TestLabels(t *testing.T) {
 		round := stacks.Round{Samples: []stacks.Sample{{Stack: new(stacks.Table).Stack(&c.frame)}}}
 		_ = c.labeler.Apply(&round)
 		want := c.frame
-		if want.Label = c.want; *round.Samples[0].Stack.Leaf() != want {
+		want.Label = c.want
+		if *round.Samples[0].Stack.Leaf() != want {
 			t.Errorf("got %+v, want %+v", *round.Samples[0].Stack.Leaf(), want)
 		}
 	}

@@ -172,7 +172,8 @@ func (c *campaign) check(fault string) {
 			c.t.Errorf("%s: %d %s", fault, more, harm)
 		}
 	}
-	if c.seen = counts; c.t.Failed() {
+	c.seen = counts
+	if c.t.Failed() {
 		c.t.FailNow()
 	}
 }

@@ -62,7 +62,8 @@ func startInBackground(t *testing.T, cmd *exec.Cmd) *background {
 	b := &background{Cmd: cmd}
 	b.Stdout = &b.stdout
 	first := &firstWrite{Buffer: &b.stderr, seen: make(chan struct{})}
-	if b.Stderr = first; b.Start() != nil {
+	b.Stderr = first
+	if b.Start() != nil {
 		t.Fatal("pmprof does not start")
 	}
 	t.Cleanup(func() { _, _ = b.Process.Kill(), b.Wait() })
@@ -305,7 +306,8 @@ func TestLaunchedCommandKeepsItsSignals(t *testing.T) {
 		t.Errorf("the command printed %q", lines.Text())
 	}
 	_ = cmd.Process.Signal(syscall.SIGTERM)
-	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 9 {
+	_ = cmd.Wait()
+	if cmd.ProcessState.ExitCode() != 9 {
 		t.Errorf("pmprof ended with %v", cmd.ProcessState)
 	}
 }

@@ -92,7 +92,8 @@ func TestOnlyTrapsAreRemoved(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := make([]byte, len(want))
-	if _, _ = memory.ReadAt(got, at); !slices.Equal(got, want) {
+	_, _ = memory.ReadAt(got, at)
+	if !slices.Equal(got, want) {
 		t.Errorf("the code is %x, want %x", got, want)
 	}
 }

@@ -16,7 +16,9 @@ func simulate(rate float64, pause func(n int) time.Duration) (ticks []time.Durat
 	schedule := New(start, rate, 0.02, m)
 	for now := start; now.Sub(start) < time.Minute; {
 		cost := pause(len(ticks))
-		if ticks, lost = append(ticks, now.Sub(start)), lost+cost; cost > 0 {
+		ticks = append(ticks, now.Sub(start))
+		lost += cost
+		if cost > 0 {
 			m.Stopped(&account, cost, false)
 		}
 		now = now.Add(cost)

@@ -105,7 +105,8 @@ func TestSignalFramesInACircleEnd(t *testing.T) {
 func corrupt(t *testing.T, choices []byte) {
 	words := make([]uint64, len(choices)+2)
 	for i, c := range choices {
-		if words[i] = stackAt + 8*uint64(c); c >= 200 {
+		words[i] = stackAt + 8*uint64(c)
+		if c >= 200 {
 			words[i] = root + uint64(c%7)<<8
 		}
 	}

@@ -64,7 +64,8 @@ func (m *matcher) firstByte() (first byte, known bool) {
 	case strings.HasPrefix(m.pattern, "%b"):
 		return byteAt(m.pattern, 2), len(m.pattern) >= 4
 	case first == '%':
-		if first, rest = byteAt(m.pattern, 1), 2; first == 0 || isLetter(first) || isDigit(first) {
+		first, rest = byteAt(m.pattern, 1), 2
+		if first == 0 || isLetter(first) || isDigit(first) {
 			return 0, false
 		}
 	}
