@@ -163,7 +163,11 @@ func TestAThreadShownTwiceCountsOnce(t *testing.T) {
 		alone + all + alone + all: 4,
 		"(gdb) bt 1\n#0  0x01 in a ()\n(More stack frames follow...)\n" + all: 2,
 		"#0  0x05 in other ()\n#1  0x02 in main ()\n" + all:                   3,
-		alone + alone: 2,
+		alone + alone:            2,
+		alone + alone + all:      2,
+		all + alone + alone:      2,
+		strings.Repeat(alone, 9): 9,
+		strings.Repeat("#0  0x05 in other ()\n", 2) + all: 4,
 	} {
 		got, info, err := summary(text)
 		if strings.Count(got, "\n")+1 != want || info.Samples != want || info.Truncated != 0 || err != nil {

@@ -12,6 +12,9 @@ import (
 // maxRound bounds the memory of a round in a file whose threads never repeat.
 const maxRound = 1 << 16
 
+// maxRepeats is how often someone may show one stack again, in another form, before that counts as sampling it.
+const maxRepeats = 3
+
 // rounds divides a file's samples into rounds: one ends at a time stamp, or when a thread comes again.
 type rounds struct {
 	each func(stacks.Round) error
@@ -22,6 +25,8 @@ type rounds struct {
 	seen  map[*stacks.Thread]bool
 	// unknown is the thread of the stacks without a heading.
 	unknown stacks.Thread
+	// repeats are more of those, which came directly after the round's own and show the same.
+	repeats []stacks.Sample
 	// stampsLead says that the file gives the time before each round, where pt-pmp gives it after.
 	stampsLead bool
 }
@@ -31,31 +36,54 @@ func (r *rounds) add(thread *stacks.Thread, stack *stacks.Stack, truncated bool)
 	if thread == nil {
 		thread = &r.unknown
 	}
-	if r.seen[thread] || len(r.round.Samples) == maxRound {
-		r.end()
+	sample := stacks.Sample{Thread: thread, Stack: stack, Count: 1}
+	if r.isRepeat(sample) {
+		r.repeats = append(r.repeats, sample)
+	} else {
+		if r.seen[thread] || len(r.round.Samples) == maxRound {
+			r.end()
+		}
+		r.seen[thread] = true
+		r.round.Samples = append(r.round.Samples, sample)
 	}
-	r.seen[thread] = true
-	r.round.Samples = append(r.round.Samples, stacks.Sample{Thread: thread, Stack: stack, Count: 1})
 	r.info.Samples++
 	if truncated {
 		r.info.Truncated++
 	}
 }
 
+func (r *rounds) isRepeat(sample stacks.Sample) bool {
+	if sample.Thread != &r.unknown || len(r.round.Samples) == 0 || len(r.repeats) == maxRepeats {
+		return false
+	}
+	last := r.round.Samples[len(r.round.Samples)-1]
+	return last.Thread == sample.Thread && sameFrames(last.Stack, sample.Stack)
+}
+
+// end hands on the round. Repeats that no thread with a heading accounts for are rounds of their own.
 func (r *rounds) end() {
 	if r.seen[&r.unknown] {
 		r.dropRepeatedThread()
 	}
+	r.handOn()
+	for _, sample := range r.repeats {
+		r.round.Samples = append(r.round.Samples, sample)
+		r.handOn()
+	}
+	r.repeats = nil
+	clear(r.seen)
+}
+
+func (r *rounds) handOn() {
 	if len(r.round.Samples) > 0 && r.err == nil {
 		r.info.Rounds++
 		r.err = r.each(r.round)
 	}
 	r.round.Samples = r.round.Samples[:0]
-	clear(r.seen)
 }
 
-// dropRepeatedThread drops the round's stack without a heading, if one with a heading shows the same.
-// People often ask gdb for both "bt" and "thread apply all bt", and so get one thread twice.
+// dropRepeatedThread drops the round's stacks without a heading, if one with a heading shows the same.
+// People often ask gdb for "bt", "bt full" and "thread apply all bt", and so get one thread three times.
 func (r *rounds) dropRepeatedThread() {
 	samples := r.round.Samples
 	at := slices.IndexFunc(samples, func(s stacks.Sample) bool { return s.Thread == &r.unknown })
@@ -63,10 +91,13 @@ func (r *rounds) dropRepeatedThread() {
 		if i == at || !sameFrames(samples[at].Stack, other.Stack) {
 			continue
 		}
-		r.info.Samples--
-		if samples[at].Stack.Frames()[0].Name == stacks.Truncated {
-			r.info.Truncated--
+		for _, dropped := range append(r.repeats, samples[at]) {
+			r.info.Samples--
+			if dropped.Stack.Frames()[0].Name == stacks.Truncated {
+				r.info.Truncated--
+			}
 		}
+		r.repeats = nil
 		r.round.Samples = slices.Delete(samples, at, at+1)
 		return
 	}
