@@ -158,6 +158,17 @@ func TestWatchSavesAtSIGUSR1AndFinishesAtSIGTERM(t *testing.T) {
 	expectInReport(t, incidentsIn(dir)[0], "folded", "await_work_v1")
 }
 
+// The shell stands for one that has started a watch. Its arguments are only text, so nothing is pushed.
+func TestCredentialsOfASampledCommandLineAreNotSaved(t *testing.T) {
+	t.Parallel()
+	shell := testproc.Start(t, "/bin/sh", "-c", "echo ready; read line", "--push", "http://me:hush@store.invalid")
+	path := filepath.Join(t.TempDir(), "shell.pmprof")
+	run(t, "record", "-p", strconv.Itoa(shell.PID), "-n", "1", "--save", path)
+	for _, format := range []string{"info", "jsonl"} {
+		expectInReport(t, path, format, "--push http://store.invalid")
+	}
+}
+
 func TestWatchRefusesAtTheStart(t *testing.T) {
 	t.Parallel()
 	server, dir := newUpgradedServer(t), t.TempDir()

@@ -12,6 +12,7 @@ import (
 	"pmprof/internal/message"
 	"pmprof/internal/output"
 	"pmprof/internal/push"
+	"pmprof/internal/redact"
 	"pmprof/stacks"
 )
 
@@ -72,7 +73,7 @@ func (p *Pipeline) complete(info stacks.Info) stacks.Info {
 	if len(info.Captures) == 0 {
 		info.Captures = p.captures
 	}
-	info.Command = push.Redact(info.Command)
+	info.Command = redact.Command(info.Command)
 	return info
 }
 

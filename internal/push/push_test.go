@@ -187,7 +187,6 @@ func TestCredentialsAreNeverLogged(t *testing.T) {
 	}
 	server.Close()
 	log += pushPeriods(t, url, 1, 200*time.Millisecond)
-	log += fmt.Sprint(Redact([]string{"pmprof", "--push", url, "--push=" + url, "--push", "http://me:1/hush@host"}))
 	for _, bad := range []string{"me:hush@HOST", "http://me:hush/@HOST", "http://HOST/hush@HOST", "ftp://me:hush@HOST"} {
 		_, err := newReceiver(strings.ReplaceAll(bad, "HOST", server.Listener.Addr().String()))
 		if err == nil {

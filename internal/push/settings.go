@@ -188,24 +188,3 @@ func parseLabels(flags []string) (map[string]string, error) {
 	}
 	return labels, nil
 }
-
-// Redact returns a command line in which the URL of each --push has only its scheme and host.
-func Redact(command []string) []string {
-	command = slices.Clone(command)
-	for i, arg := range command {
-		if text, ok := strings.CutPrefix(arg, "--push="); ok {
-			command[i] = "--push=" + redactURL(text)
-		} else if i > 0 && command[i-1] == "--push" {
-			command[i] = redactURL(arg)
-		}
-	}
-	return command
-}
-
-func redactURL(text string) string {
-	u, err := url.Parse(text)
-	if err != nil || u.User == nil && strings.Contains(text, "@") {
-		return "***"
-	}
-	return u.Scheme + "://" + u.Host
-}

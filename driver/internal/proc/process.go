@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"pmprof/internal/redact"
 )
 
 // Process is an open process. It goes on meaning that process after its pid is reused.
@@ -67,7 +69,7 @@ func (p *Process) Title() string {
 	var buffer [maxTitle]byte
 	text, _ := p.Thread(p.PID).read("cmdline", &p.cmdline, buffer[:])
 	text = bytes.TrimRight(text, "\x00 ")
-	return string(bytes.ReplaceAll(text, []byte{0}, []byte{' '}))
+	return redact.Line(string(bytes.ReplaceAll(text, []byte{0}, []byte{' '})))
 }
 
 // Look reads a thread's runs and state once. Both are zero if it is gone.

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"pmprof/internal/redact"
 )
 
 // Status is the part of /proc/ID/status that pmprof uses.
@@ -109,14 +111,14 @@ func Path(id int, file string) string { return "/proc/" + strconv.Itoa(id) + "/"
 // Gone says whether an error means that the process or thread has ended.
 func Gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
 
-// Command returns the command line of a process, or nothing if it cannot be read.
+// Command returns the command line of a process, without the credentials of a --push, or nothing if it cannot be read.
 func Command(pid int) []string {
 	text, _ := os.ReadFile(Path(pid, "cmdline"))
 	text = bytes.TrimRight(text, "\x00 ")
 	if len(text) == 0 {
 		return nil
 	}
-	return strings.Split(string(text), "\x00")
+	return redact.Command(strings.Split(string(text), "\x00"))
 }
 
 // PIDs lists all processes.
