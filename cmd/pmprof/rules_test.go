@@ -28,7 +28,7 @@ func writeRulesFile(t testing.TB, name, text string) string {
 
 func TestRulesListsAndCompletesNames(t *testing.T) {
 	list := run(t, "rules")
-	if list.status != 0 || strings.Count(list.stdout, "\n") != 8 || !strings.Contains(list.stdout, "\nsquash   Fold recursion") {
+	if list.status != 0 || strings.Count(list.stdout, "\n") != 10 || !strings.Contains(list.stdout, "\nsquash   Fold recursion") {
 		t.Errorf("rules: %+v", list)
 	}
 	got := run(t, "__complete", "rules", "s")
