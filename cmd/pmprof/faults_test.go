@@ -156,7 +156,8 @@ func (c *campaign) awaitEnd(s strike) {
 }
 
 // check allows only the documented harm: an attached gdb that is killed takes along the signals that it
-// was handling, and may kill a child that was being born.
+// was handling, and may kill a child that was being born. And a SIGCHLD that comes while the parent thread
+// is traced can wake another thread.
 func (c *campaign) check(fault string) {
 	c.victim.AssertUnharmed()
 	counts := testproc.ParseCounts(c.victim.Ask("settle"))
@@ -168,6 +169,8 @@ func (c *campaign) check(fault string) {
 		case more == 0, (harm == "continued" || harm == "interrupted") && (c.engine == "gdb" || fault == "stop the process"):
 		case gdbKilled && harm != "stray":
 			c.tally[harm+" with gdb"] += more
+		case harm == "interrupted" && c.engine == "snapshot" && counts["forks"] > 0:
+			c.tally["interrupted beside forks"] += more
 		default:
 			c.t.Errorf("%s: %d %s", fault, more, harm)
 		}
@@ -204,7 +207,7 @@ func TestSoak(t *testing.T) {
 		"kernel":         {"kernel", "-O2", append(storm, "trap", "sandboxed")},
 		"snapshot":       {"snapshot", "-O2", append(storm, "trap")},
 		"sandboxed":      {"snapshot", "-O2", []string{"sandboxed", "sandboxed", "usr1"}},
-		"frame pointers": {"snapshot", "-fno-omit-frame-pointer", []string{"usr1", "epoll", "epoll-alloca", "sigwait"}},
+		"frame pointers": {"snapshot", "-fno-omit-frame-pointer", []string{"usr1", "epoll", "epoll-alloca", "sigwait", "threads", "dlopens"}},
 		"gdb":            {"gdb", "-O2", storm},
 	} {
 		t.Run(name, func(t *testing.T) {
