@@ -78,6 +78,17 @@ func TestDeepRecursionKeepsRootAndLeaf(t *testing.T) {
 	})
 }
 
+// A single round has only the rehearsals before it in which to learn how much of a stack to copy.
+func TestEveryDumpOfADeepStackIsWhole(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	o := withoutGDB(start(t, "shapes.c", "deep"), 1)
+	o.Engine = driver.Kernel
+	for range 10 {
+		got := sample(t, o).matching("^deep")
+		got.expect(t, 1, `^deep: .*;start;deep;(recurse;)+\[frames omitted\];(recurse;)+rest`)
+	}
+}
+
 func TestThreadStuckInVforkHoldsNothingUp(t *testing.T) {
 	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {

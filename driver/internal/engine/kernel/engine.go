@@ -52,7 +52,9 @@ type Engine struct {
 	round                   int
 	now                     uint64
 	interval, usualInterval float64
-	rehearsing              bool
+	// The rehearsals of the last start began with round firstRehearsal.
+	rehearsing     bool
+	firstRehearsal int
 	// chased is how long this round has chased threads.
 	chased time.Duration
 	// learning says that a stack could not be finished, and that the next copy will hold more of it.
@@ -82,18 +84,19 @@ func (e *Engine) KernelMemory() int64 { return e.probes.Memory }
 // Start starts the clocks, and rehearses rounds until every thread has a whole stack, so that even a
 // single round has them all.
 func (e *Engine) Start(ctx context.Context) error {
-	const shortestRehearsal = time.Millisecond
 	// During a hold, a process may have ended and its pid may have passed to another.
 	for _, p := range slices.Clone(e.roster.Processes()) {
 		if p.HasExited() {
 			e.roster.RemoveProcess(p, nil)
 		}
 	}
-	if err := e.runClocks(shortestRehearsal); err != nil {
+	period := time.Millisecond
+	if err := e.runClocks(period); err != nil {
 		return err
 	}
 	e.catchUp()
 	e.rehearsing = true
+	e.firstRehearsal = e.round + 1
 	defer func() { e.rehearsing = false }()
 	for rehearsals := 0; rehearsals < 3*walk.MaxCopies && ctx.Err() == nil; rehearsals++ {
 		e.learning = false
@@ -103,10 +106,13 @@ func (e *Engine) Start(ctx context.Context) error {
 		if rehearsals > 0 && !e.learning {
 			break
 		}
-		if err := e.runClocks(max(shortestRehearsal, 8*e.sampleCost)); err != nil {
+		// The clocks tick after one period, and their copy must be finished when the next rehearsal begins. It
+		// can be far larger than the last one, or the host can be slow, so each rehearsal allows it more time.
+		period = min(max(period*9/8, 8*e.sampleCost), longestClockPeriod)
+		if err := e.runClocks(period); err != nil {
 			return err
 		}
-		osthread.Sleep(time.Now().Add(e.clockPeriod * 5 / 4))
+		osthread.Sleep(time.Now().Add(period * 7 / 4))
 	}
 	e.inbox.lostBefore = e.probes.LostSamples() - e.inbox.lostSamples
 	e.clocksSet = time.Time{}

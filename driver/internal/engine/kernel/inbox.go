@@ -139,7 +139,9 @@ func (e *Engine) takeSample(sample *bpf.Sample) {
 		e.identify(p, t, &sample.Task)
 	}
 	if e.roster.Selects(t.Thread) {
-		e.inbox.ticks = append(e.inbox.ticks, tick{sample.Time, t, e.readRunning(p, t, sample)})
+		if reading := e.readRunning(p, t, sample); reading != nil {
+			e.inbox.ticks = append(e.inbox.ticks, tick{sample.Time, t, reading})
+		}
 	}
 	p.activate(t)
 }

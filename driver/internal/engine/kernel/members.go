@@ -37,6 +37,8 @@ type thread struct {
 	*threads.Thread
 	hostTID uint32
 	active  bool
+	// firstRound is the round in which it was found.
+	firstRound int
 	// observed is the last round in which an iterator reported it, and observation is where the engine has
 	// that report, or -1 if it told nothing new. ended says that no iterator finds it any more.
 	observed, observation int
@@ -49,6 +51,8 @@ type thread struct {
 	account account
 	// latest holds its last sample in each state.
 	latest [stateCount]remembered
+	// rehearsed stands in if the first round does not catch the thread, so that a single round leaves out none.
+	rehearsed threads.Sample
 	// nextChase is the first round in which it may be chased again.
 	nextChase int
 	// kernelFrames are those of its last time off the CPU.
@@ -94,7 +98,7 @@ func (e *Engine) ThreadRemoved(removed *threads.Thread) {
 func (e *Engine) thread(p *process, tid int) *thread {
 	t := p.threads[tid]
 	if t == nil {
-		t = &thread{Thread: e.roster.Add(p.Process, tid)}
+		t = &thread{Thread: e.roster.Add(p.Process, tid), firstRound: e.round}
 		p.threads[tid] = t
 		e.population++
 	}

@@ -13,7 +13,8 @@ import (
 	"pmprof/driver/internal/walk"
 )
 
-// readRunning walks a clock's copy, and has the next one hold more if this one fell short.
+// readRunning walks a clock's copy, and has the next one hold more if this one fell short. A rehearsal has
+// no use for such a copy, and gets nil.
 func (e *Engine) readRunning(p *process, t *thread, sample *bpf.Sample) *rounds.Reading {
 	result := rounds.Result{Addresses: e.withoutWalk(p, &sample.Task), Kernel: sample.KernelFrames()}
 	if result.Addresses != nil {
@@ -28,8 +29,11 @@ func (e *Engine) readRunning(p *process, t *thread, sample *bpf.Sample) *rounds.
 	if e.walker.Teach(&t.Extent) && sample.Size() < bpf.MaxStack {
 		e.learning = true
 		e.plan(t)
-	} else {
-		e.planIfMoved(t)
+		if e.rehearsing {
+			return nil
+		}
+	} else if t.hasOutgrownPlan() {
+		e.plan(t)
 	}
 	return rounds.Finished(result)
 }
@@ -45,8 +49,10 @@ func (e *Engine) readStill(p *process, t *thread, task *bpf.Task, sleep *proc.Sl
 	}
 	result.Addresses = e.addresses(p, task)
 	// Most threads among thousands never run, and need no plan until they do.
-	if t.planned || t.Extent.Window() > walk.FirstWindow || len(t.Extent.Others) > 0 {
-		e.planIfMoved(t)
+	needsPlan := t.planned || t.Extent.Window() > walk.FirstWindow || len(t.Extent.Others) > 0
+	if needsPlan && t.hasOutgrownPlan() {
+		e.learning = true // A copy that the clocks have made meanwhile may be short.
+		e.plan(t)
 	}
 	return rounds.Finished(result)
 }
@@ -94,10 +100,9 @@ func (e *Engine) addresses(p *process, task *bpf.Task) *walk.Addresses {
 	return e.walker.Addresses()
 }
 
-func (e *Engine) planIfMoved(t *thread) {
-	if top := t.Extent.Top; top != 0 && (top != t.plannedTop || !t.planned) {
-		e.plan(t)
-	}
+// hasOutgrownPlan says that the last walk found a top of the stack that the clocks do not know.
+func (t *thread) hasOutgrownPlan() bool {
+	return t.Extent.Top != 0 && (t.Extent.Top != t.plannedTop || !t.planned)
 }
 
 func (e *Engine) plan(t *thread) {

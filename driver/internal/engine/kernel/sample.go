@@ -92,15 +92,29 @@ func (e *Engine) sampleThread(t *thread) (settled bool) {
 	sleep := &t.latest[asleep]
 	inItsSleep := observed && t.account.seen == asleep && sleep.Reading != nil && sleep.times == t.account.runs.Times
 	if e.rehearsing {
-		e.learning = e.learning || observed && selected && t.latest[t.account.seen].Reading == nil
+		if observed && selected {
+			e.rehearse(t)
+		}
 		return false
 	}
 	var sample threads.Sample
 	if selected {
 		sample = e.due(t, ticked)
 	}
+	t.rehearsed = threads.Sample{}
 	e.roster.Show(t.Thread, sample)
 	return observed && t.stillFor >= roundsToSettle && len(t.ticks) == 0 && (!selected || inItsSleep && sample == sleep.Sample)
+}
+
+// rehearse keeps a thread's sample for the first round, and asks for another rehearsal if it has none.
+// Nothing waits for a thread that was born meanwhile, since there may be no end of those.
+func (e *Engine) rehearse(t *thread) {
+	if latest := t.latest[t.account.seen]; latest.Reading != nil {
+		t.rehearsed = latest.Sample
+	} else if t.firstRound <= e.firstRehearsal {
+		e.learning = true
+		t.rehearsed = cmp.Or(t.rehearsed, withoutStack(t.account.seen))
+	}
 }
 
 // due returns the sample of this round.
@@ -133,12 +147,18 @@ func (e *Engine) due(t *thread, ticked bool) threads.Sample {
 	if chosen := t.account.choose(ticked, has); chosen != noState {
 		return samples[chosen]
 	}
-	if t.observed != e.round || t.Shown().Reading == nil { // It is so new that nothing has caught it yet, or has ended.
+	last := cmp.Or(t.rehearsed, t.Shown())
+	if t.observed != e.round || last.Reading == nil { // It is so new that nothing has caught it yet, or has ended.
 		return threads.Sample{}
 	}
-	if shown := t.Shown(); e.round < t.latest[stateOf(shown.Activity)].expires {
-		return shown
+	if e.round < t.latest[stateOf(last.Activity)].expires {
+		return last
 	}
-	activity := [stateCount]stacks.Activity{stacks.OnCPU, stacks.Runnable, stacks.Sleeping}[t.account.seen]
+	return withoutStack(t.account.seen)
+}
+
+// withoutStack returns the sample of a thread that was seen, but could not be read.
+func withoutStack(seen state) threads.Sample {
+	activity := [stateCount]stacks.Activity{stacks.OnCPU, stacks.Runnable, stacks.Sleeping}[seen]
 	return threads.Sample{Reading: rounds.Finished(rounds.Result{Addresses: walk.Unknown}), State: activity.State(), Activity: activity}
 }
