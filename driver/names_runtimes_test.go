@@ -46,7 +46,9 @@ func TestJava(t *testing.T) {
 	testproc.SkipIfShort(t, "OpenJDK")
 	classes := t.TempDir()
 	command(t, "javac", "-d", classes, "testdata/names/App.java")
-	java := exec.Command("java", "-XX:+PreserveFramePointer", "-XX:-UsePerfData", "-XX:+StartAttachListener", "-cp", classes, "App")
+	// The perf map names only what is compiled before it is written, so serve is compiled before its first call.
+	java := exec.Command("java", "-Xcomp", "-XX:-TieredCompilation", "-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,App::serve",
+		"-XX:CompileCommand=compileonly,App::leaf", "-XX:+PreserveFramePointer", "-XX:-UsePerfData", "-XX:+StartAttachListener", "-cp", classes, "App")
 	p := testproc.StartCommand(t, java)
 	p.Line()
 	t.Cleanup(func() {

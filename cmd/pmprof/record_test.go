@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"pmprof/internal/testproc"
 )
@@ -45,7 +46,9 @@ type background struct {
 	stdout, stderr bytes.Buffer
 }
 
+// result waits for the end. A pmprof that does not end is made to print its goroutines.
 func (b *background) result() result {
+	defer time.AfterFunc(time.Minute, func() { _ = b.Process.Signal(syscall.SIGABRT) }).Stop()
 	_ = b.Wait()
 	return result{b.stdout.String(), b.stderr.String(), b.ProcessState.ExitCode()}
 }
@@ -252,7 +255,8 @@ func TestFrozenPmprofLosesItsGDB(t *testing.T) {
 	p, pid := startTarget(t, "victim.c", "threads", "spin")
 	b := startSampling(t, "-p", pid, "--engine", "gdb", "--max-pause", "100%")
 	_ = b.Process.Signal(syscall.SIGSTOP)
-	p.AssertUnharmed()
+	// A thread that gdb holds just then stays held for the second that the guard waits.
+	testproc.Eventually(t, "the guard has freed the process", func() bool { return testproc.Harm(p.PID) == nil })
 	_ = b.Process.Signal(syscall.SIGCONT)
 	expectRun(t, b.result(), 1, `;start;`, `gdb ended`)
 }

@@ -3,11 +3,11 @@ public class App {
     static volatile long sink;
 
     static void leaf() { for (int i = 0; i < 1000; i++) sink += i; }
-    static void serve() { while (true) leaf(); }
+    static void serve(long turns) { while (turns-- > 0) leaf(); }
 
     public static void main(String[] args) throws Exception {
-        for (int i = 0; i < 20000; i++) leaf();
-        new Thread(App::serve, "worker").start();
+        serve(20000);
+        new Thread(() -> serve(Long.MAX_VALUE), "worker").start();
         System.out.println("ready");
         Thread.sleep(1000000);
     }
