@@ -44,6 +44,17 @@ func TestSignalsArriveOnce(t *testing.T) {
 	})
 }
 
+// Such a thread is at the end of the signal trampoline, which no CFI covers and only a debug file names.
+func TestThreadInSigreturnIsWholeWithoutGDB(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	p := start(t, "victim.c", "usr1")
+	o := withoutGDB(p, 500)
+	o.Engine = driver.Kernel
+	o.Rate = 1000
+	sample(t, o).matching("^usr1").expect(t, 0.97, threadRoot)
+	assertUndisturbed(t, p)
+}
+
 // A SIGTRAP that is on its way when gdb attaches can be lost, so it counts from then on.
 func TestGDBPassesSIGTRAPButNotToNewChildren(t *testing.T) {
 	p := start(t, "victim.c", "trap", "forks")

@@ -87,24 +87,17 @@ func (s *Site) measureFrame(pc uint64) *frameSize {
 // the file, and at first all its CFI, so it can be slow.
 func (m *Module) Inspect(pc unwind.PC) *Site {
 	s := &Site{Module: m, Address: pc.Within(), Frame: stacks.Frame{Module: m.Path, BuildID: m.BuildID}}
-	host := &arch.Host
-	startsWith := func(address uint64, signature []byte) bool {
-		var code [16]byte
-		m.Read(address, code[:])
-		return m.IsNative() && len(signature) > 0 && bytes.HasPrefix(bytes.TrimPrefix(code[:], host.BranchTarget), signature)
-	}
 	switch {
-	// A thread can also be stopped between the trampoline's two instructions.
-	case startsWith(pc.Address, host.SignalReturn), !pc.Return && startsWith(pc.Address-host.SignalReturnCall, host.SignalReturn):
+	case m.inSignalTrampoline(pc):
 		s.Row = unwind.SignalRow
 		s.Frame.Name = stacks.SignalHandler
 		return s
-	case startsWith(pc.Address, host.CoroutineRoot), m.returnsIntoCoroutineEntry(pc):
+	case m.startsWith(pc.Address, arch.Host.CoroutineRoot), m.returnsIntoCoroutineEntry(pc):
 		s.Root = true
 		s.Address = pc.Address
 		s.Frame.Offset = pc.Address
 		return s
-	case startsWith(pc.Address, host.ThreadExit):
+	case m.startsWith(pc.Address, arch.Host.ThreadExit):
 		s.Root = true
 		s.Frame.Offset = s.Address
 		return s
@@ -135,6 +128,38 @@ func (m *Module) Inspect(pc unwind.PC) *Site {
 		s.Inferred = m.inferRow(pc)
 	}
 	return s
+}
+
+// startsWith says whether the code at an address is a known piece of this machine's code.
+func (m *Module) startsWith(address uint64, signature []byte) bool {
+	var code [16]byte
+	m.Read(address, code[:])
+	return m.IsNative() && len(signature) > 0 && bytes.HasPrefix(bytes.TrimPrefix(code[:], arch.Host.BranchTarget), signature)
+}
+
+// inSignalTrampoline says whether a frame is in the code that a signal handler returns to. A leaf can be
+// before either of its two instructions, or after them while the kernel carries out the system call.
+func (m *Module) inSignalTrampoline(pc unwind.PC) bool {
+	trampoline := arch.Host.SignalReturn
+	switch {
+	case m.startsWith(pc.Address, trampoline):
+		return true
+	case pc.Return:
+		return false
+	case m.startsWith(pc.Address-uint64(len(trampoline)), trampoline):
+		return !m.startsFunction(pc.Address)
+	}
+	return m.startsWith(pc.Address-arch.Host.SignalReturnCall, trampoline)
+}
+
+func (m *Module) startsFunction(address uint64) bool {
+	for _, table := range m.tables() {
+		if start, found := table.Function(address); found {
+			return start == address
+		}
+	}
+	name, offset := m.Symbol(address)
+	return name != "" && offset == 0
 }
 
 // entrySize is how far past a program's entry point its one call lies, at most.
