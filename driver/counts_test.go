@@ -3,6 +3,7 @@ package driver_test
 import (
 	"math"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,12 +22,14 @@ func near(t *testing.T, what string, got, want, tolerance float64) {
 	}
 }
 
-// The period of the program is that of the sampler, so only jitter gives the true shares.
+// The period of the program is a multiple of that of the sampler, so only jitter gives the true shares.
 func TestSharesOfAPeriodicProgram(t *testing.T) {
-	testproc.SkipIfShort(t, "45 seconds")
+	testproc.SkipIfShort(t, "25 seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		o := brisk(start(t, "split.c"), engine, 1500)
-		o.Rate = 100
+		if runtime.GOARCH == "arm64" { // An emulator keeps no faster pace.
+			o.Rate = 100
+		}
 		got := sample(t, o)
 		for name, want := range map[string]float64{"sixty": 0.6, "thirty": 0.3, "ten": 0.1} {
 			near(t, name, got.share(";main;"+name), want, 0.05)

@@ -93,7 +93,9 @@ func TestActivities(t *testing.T) {
 		stopped := start(t, "split.c")
 		_ = syscall.Kill(stopped.PID, syscall.SIGSTOP)
 		awaitStates(t, stopped.PID, "^T$")
-		if got := sample(t, brisk(stopped, engine, 3)); len(got.in(stacks.Stopped).samples) != 3 {
+		o := brisk(stopped, engine, 3)
+		o.Rate = 10 // After a tracer's stop, the thread runs in the kernel until it is back in its own.
+		if got := sample(t, o); len(got.in(stacks.Stopped).samples) != 3 {
 			t.Errorf("samples: %+v", got.samples)
 		}
 		_ = syscall.Kill(stopped.PID, syscall.SIGCONT)
