@@ -35,7 +35,7 @@ var markdownEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", 
 func helpToMarkdown(cmd *cobra.Command) {
 	cmd.DisableAutoGenTag = true
 	cmd.InitDefaultHelpFlag()
-	cmd.Long = markdownEscaper.Replace(cmd.Long) + "\n\n# OPTIONS\n"
+	cmd.Long = escapeProse(cmd.Long) + "\n\n# OPTIONS\n"
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if !flag.Hidden {
 			cmd.Long += describeFlag(flag)
@@ -47,6 +47,17 @@ func helpToMarkdown(cmd *cobra.Command) {
 	for _, child := range cmd.Commands() {
 		helpToMarkdown(child)
 	}
+}
+
+// escapeProse leaves alone the lines that begin with a tab, since Markdown shows them as they are.
+func escapeProse(help string) string {
+	lines := strings.Split(help, "\n")
+	for i, line := range lines {
+		if !strings.HasPrefix(line, "\t") {
+			lines[i] = markdownEscaper.Replace(line)
+		}
+	}
+	return strings.Join(lines, "\n")
 }
 
 func describeFlag(flag *pflag.Flag) string {
