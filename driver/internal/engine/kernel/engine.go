@@ -23,8 +23,9 @@ import (
 const (
 	// longestClockPeriod keeps a sample close to its round, however seldom rounds are.
 	longestClockPeriod = 12 * time.Millisecond
-	// clockLife is how long the clocks keep one period. Any fixed period could be that of the process's work.
-	clockLife = 2 * time.Second
+	// clockLife is how long the clocks keep one period. Any period can fall in step with the process's work,
+	// which must not last long enough to bend a short run. But each change costs half a tick on every CPU.
+	clockLife = 500 * time.Millisecond
 	// drainInterval is how long the kernel's buffers are left alone at most.
 	drainInterval = 25 * time.Millisecond
 	// A clock's sample takes about fixedCost from the thread, and costPerKiB more for what it copies.
