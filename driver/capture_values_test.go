@@ -90,6 +90,7 @@ func expectValues(t *testing.T, who string, got, want map[string]string) {
 }
 
 func TestCompiledValuesAreThoseOfGDB(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	t.Parallel()
 	for _, variant := range []string{
 		"gcc", "gcc -O0 -no-pie sleep", "g++ -fno-omit-frame-pointer sleep", "clang++ -fstandalone-debug -std=c++17",

@@ -90,6 +90,7 @@ func TestSleepersAreNotStopped(t *testing.T) {
 }
 
 func TestSelection(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "split.c", "2")
 		awaitStates(t, p.PID, "^RSS$")

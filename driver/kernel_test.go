@@ -168,6 +168,7 @@ func TestKernelSeesOneOfManySleepersMove(t *testing.T) {
 }
 
 func TestFollowCarriesOnThroughRestarts(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		name := fmt.Sprintf("split-%d", os.Getpid())

@@ -85,6 +85,7 @@ func TestCoreFileOfAMuslProgram(t *testing.T) {
 }
 
 func TestCoreFile(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	t.Parallel()
 	folder := t.TempDir()
 	program := install(t, build(t, "shapes.c"), folder+"/my app")

@@ -70,6 +70,7 @@ func TestGDBPassesSIGTRAPButNotToNewChildren(t *testing.T) {
 
 // A gdb that was killed, or that had to stop these threads by itself, would leave them a SIGCONT.
 func TestRunCancelledWhileGDBAttaches(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	p := start(t, "victim.c", "usr1", "sigint", "usr1")
 	for range 4 {
 		r := begin(t, brisk(p, driver.GDB, 0))
@@ -117,6 +118,7 @@ func TestStoppedProcessStaysStopped(t *testing.T) {
 }
 
 func TestProcessStoppedDuringTheRun(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin", "epoll")
@@ -156,6 +158,7 @@ func TestAttachedGDBDiesOrHangs(t *testing.T) {
 }
 
 func TestHoldLetsGo(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	t.Parallel()
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "spin", "usr1")

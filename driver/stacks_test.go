@@ -161,6 +161,7 @@ func TestNode(t *testing.T) {
 }
 
 func TestLanguagesAndBuilds(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	for _, c := range []struct {
 		name, compiler, source, want string
 		flags                        []string

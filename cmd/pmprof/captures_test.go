@@ -44,6 +44,7 @@ func TestJSONLWithAGlobal(t *testing.T) {
 }
 
 func TestHintAtChildren(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	t.Parallel()
 	const hint = "add --children"
 	script := []string{"--", "sh", "-c", "sleep 0.1; true"}

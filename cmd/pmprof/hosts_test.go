@@ -25,6 +25,7 @@ func runAfter(t *testing.T, script string, args ...string) result {
 }
 
 func TestHostsThatLackASystemCall(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	t.Parallel()
 	p, pid := startTarget(t, "hazards.c", "restless")
 	deny := testproc.Build(t, "testdata/deny.c")

@@ -90,6 +90,7 @@ func tracerOfProcess(pid int) int {
 
 // The process forks and execs while it is traced, since gdb is apt to kill what it has seen exec.
 func TestEveryEndingRemovesTheBreakpoints(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	t.Parallel()
 	for _, c := range []struct {
 		command string

@@ -30,11 +30,12 @@ func TestBlameAndBlockersFindTheHolderInARecording(t *testing.T) {
 	p := testproc.Start(t, testproc.Build(t, filepath.Join(testproc.Root(), "examples/lock-contention/target/shop.c")))
 	saved := filepath.Join(t.TempDir(), "shop.pmprof")
 	live := run(t, "record", "-p", strconv.Itoa(p.PID), "-n", "500", "-F", "250", "--save", saved, "-s", "blame")
+	underHolder := regexp.MustCompile(`^(clone|\[libc).*;write_audit_log;`)
 	var all, blamed float64
 	for _, line := range regexp.MustCompile(`(?m)^(.*) (\d+)$`).FindAllStringSubmatch(live.stdout, -1) {
 		count, _ := strconv.ParseFloat(line[2], 64)
 		all += count
-		if strings.HasPrefix(line[1], "clone") && strings.Contains(line[1], ";write_audit_log;") {
+		if underHolder.MatchString(line[1]) {
 			blamed += count
 		}
 	}

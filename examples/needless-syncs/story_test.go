@@ -14,6 +14,7 @@ import (
 func TestMain(m *testing.M) { testproc.Main(m) }
 
 func TestCommandsPrintWhatTheStorySays(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	story, err := os.ReadFile("README.md")
 	steps := regexp.MustCompile("(?s)\\$ pmprof (.*?)\n(.*?)```").FindAllStringSubmatch(string(story), -1)
 	if len(steps) != 2 {

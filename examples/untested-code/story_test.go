@@ -13,6 +13,7 @@ import (
 func TestMain(m *testing.M) { testproc.Main(m) }
 
 func TestCoverPrintsWhatTheStorySays(t *testing.T) {
+	testproc.SkipIfShort(t, "several seconds")
 	cover := func(flag string) string {
 		program := testproc.Build(t, "target/convert.c", "-fno-inline")
 		out, err := exec.Command(testproc.Pmprof(t), "cover", flag, program, "a.png", "b.jpg").Output()
