@@ -59,7 +59,6 @@ func awaitLabels(t *testing.T, o driver.Options, ending string) {
 }
 
 func TestNoFewerNamesThanTheSymbolTable(t *testing.T) {
-	testproc.SkipIfShort(t, "several seconds")
 	const plain = ";main;serve;leaf"
 	for name, c := range map[string]struct {
 		prepare func(t *testing.T) *exec.Cmd
