@@ -3,9 +3,9 @@ package scripts
 import (
 	"fmt"
 
-	"pmprof/internal/waiting"
 	"pmprof/scripts/internal/lua51"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // apply passes a round through the rule. After an error the round holds the samples before it.

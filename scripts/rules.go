@@ -16,9 +16,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"pmprof/internal/waiting"
 	"pmprof/scripts/internal/lua51"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // Rules is a chain of rules, and a stacks.Stage for labelled stacks. Any goroutine may use it.

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"pmprof/internal/lines"
 	"pmprof/stacks"
+	"pmprof/stacks/lines"
 )
 
 // frameLine is what perf says of one frame. All but the address is optional:

@@ -15,8 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"pmprof/internal/lines"
 	"pmprof/stacks"
+	"pmprof/stacks/lines"
 )
 
 // Engine is the Info.Engine of perf's samples.

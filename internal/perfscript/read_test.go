@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"pmprof/internal/lines"
 	"pmprof/stacks"
+	"pmprof/stacks/lines"
 )
 
 func readRounds(text string) ([]stacks.Round, stacks.Info, error) {

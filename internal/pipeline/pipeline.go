@@ -12,8 +12,8 @@ import (
 	"pmprof/internal/message"
 	"pmprof/internal/output"
 	"pmprof/internal/push"
-	"pmprof/internal/redact"
 	"pmprof/stacks"
+	"pmprof/stacks/redact"
 )
 
 // Sink takes rounds to the end of a period: an output, a recording, a push, or the past that watch keeps.

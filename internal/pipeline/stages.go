@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"pmprof/internal/message"
-	"pmprof/internal/waiting"
 	"pmprof/scripts"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // StageOptions say how stacks are labelled, filtered and passed through rules. Each field is the

@@ -49,11 +49,19 @@ func Main(m *testing.M) {
 // GDB returns the gdb to test with: $PMPROF_GDB, or the one on PATH.
 func GDB() string { return cmp.Or(os.Getenv("PMPROF_GDB"), "gdb") }
 
+// root is the nearest folder with a go.mod, from where the tests were started.
+var root = func() string {
+	dir, _ := os.Getwd()
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+	}
+	return dir
+}()
+
 // Root returns the project's top folder.
-func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
-}
+func Root() string { return root }
 
 // Source returns the path of one of the programs that several packages' tests share.
 func Source(name string) string {

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"pmprof/internal/message"
-	"pmprof/internal/waiting"
 	"pmprof/scripts"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // countNames are what --when can ask of a round, in the order of the counts.

@@ -21,8 +21,8 @@ import (
 	"pmprof/internal/formats"
 	"pmprof/internal/pipeline"
 	"pmprof/internal/testproc"
-	"pmprof/internal/waiting"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 const tick = 100 * time.Millisecond

@@ -4,8 +4,8 @@ import (
 	"regexp"
 	"strings"
 
-	"pmprof/internal/lines"
 	"pmprof/stacks"
+	"pmprof/stacks/lines"
 )
 
 // understanding says how much of a frame's text was understood. More is greater.

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	"pmprof/internal/lines"
 	"pmprof/stacks"
+	"pmprof/stacks/lines"
 )
 
 var (

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"slices"
 
-	"pmprof/internal/lines"
+	"pmprof/stacks/lines"
 )
 
 // linePrefix removes what a mail program or a log has put before every line:

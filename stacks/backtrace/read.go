@@ -13,8 +13,8 @@ import (
 	"regexp"
 	"strconv"
 
-	"pmprof/internal/lines"
 	"pmprof/stacks"
+	"pmprof/stacks/lines"
 )
 
 // Matches reports whether a file that starts with head holds a backtrace.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"pmprof/internal/lines"
 	"pmprof/stacks"
+	"pmprof/stacks/lines"
 )
 
 // summary returns a line per sample: "name/tid: root@file:line;inlined*;leaf@module".

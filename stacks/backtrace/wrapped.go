@@ -3,7 +3,7 @@ package backtrace
 import (
 	"strings"
 
-	"pmprof/internal/lines"
+	"pmprof/stacks/lines"
 )
 
 // maxReparsed bounds the bytes that are parsed for one frame, whose text is parsed anew with each line.

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"pmprof/internal/lines"
 	"pmprof/internal/testproc"
 	"pmprof/stacks"
 	"pmprof/stacks/internal/stacktest"
+	"pmprof/stacks/lines"
 )
 
 // flamegraph is where Debian's libdevel-nytprof-perl has it.

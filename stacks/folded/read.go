@@ -7,8 +7,8 @@ import (
 	"math"
 	"strconv"
 
-	"pmprof/internal/lines"
 	"pmprof/stacks"
+	"pmprof/stacks/lines"
 )
 
 const (

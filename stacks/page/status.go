@@ -3,9 +3,9 @@ package page
 import (
 	"cmp"
 
-	"pmprof/internal/waiting"
 	"pmprof/stacks"
 	"pmprof/stacks/internal/timeline"
+	"pmprof/stacks/waiting"
 )
 
 // statusData is what a thread was doing, apart from its stack.

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"pmprof/internal/waiting"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 
 	"github.com/fatih/color"
 
-	"pmprof/internal/waiting"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 const (

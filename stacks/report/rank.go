@@ -3,8 +3,8 @@ package report
 import (
 	"cmp"
 
-	"pmprof/internal/waiting"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // section is a part of a dump. They come in this order.

@@ -5,8 +5,8 @@ import (
 	"io"
 	"slices"
 
-	"pmprof/internal/waiting"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // Text groups the samples that have the same status and the same stack, down to its lines, and writes

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"pmprof/internal/redact"
+	"pmprof/stacks/redact"
 )
 
 // Process is an open process. It goes on meaning that process after its pid is reused.

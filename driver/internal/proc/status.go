@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"pmprof/internal/redact"
+	"pmprof/stacks/redact"
 )
 
 // Status is the part of /proc/ID/status that pmprof uses.

@@ -10,8 +10,8 @@ import (
 
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
-	"pmprof/internal/waiting"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // lockKey is a futex word in a process.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"pmprof/internal/waiting"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // place says which table is shown.

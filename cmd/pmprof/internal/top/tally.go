@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"pmprof/internal/waiting"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // rateWindow is how far back the rate on the screen looks.
