@@ -28,7 +28,7 @@ type moduleCheck struct {
 // checkModules tells how well each of a process's modules can be walked and named. The program comes first,
 // then the modules that most threads are in, then the others by their size.
 func checkModules(pid int, o Options) (findings []Finding) {
-	library := module.NewLibrary()
+	library := module.NewCache()
 	defer library.Close()
 	library.Note = func(format string, args ...any) {
 		findings = append(findings, Finding{Impairs, "modules", fmt.Sprintf(format, args...)})
@@ -76,7 +76,7 @@ func (c *moduleCheck) countThreads(pid int) {
 		if call == nil {
 			continue
 		}
-		walker.Read(walk.Still{Process: code, Extent: &walk.Extent{}, Registers: call.Registers(), Exact: true})
+		walker.Read(walk.OffCPUThread{Process: code, Extent: &walk.Extent{}, Registers: call.Registers(), Exact: true})
 		onStack := map[string]bool{}
 		for _, frame := range walker.Frames {
 			onStack[module.Find(c.space.Mappings(), frame.Within()).Path()] = true

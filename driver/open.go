@@ -52,11 +52,11 @@ func Open(o Options) (*Sampler, error) {
 		return nil, err
 	}
 	counts := &meter.Meter{}
-	library := module.NewLibrary()
+	library := module.NewCache()
 	library.Note = counts.Note
 	noteLackOfGDB(debugger, counts.Note)
 	s := &Sampler{options: o, shared: engine.Shared{
-		Library: library, Namer: symbols.New(debugger, counts.Note), Meter: counts,
+		Modules: library, Namer: symbols.New(debugger, counts.Note), Meter: counts,
 		GDB: debugger, Captures: o.Captures, MaxPause: o.MaxPause, IgnoreSeccomp: o.IgnoreSeccomp,
 	}}
 	if o.foreign() {
@@ -79,7 +79,7 @@ func (s *Sampler) openForeign() {
 func (s *Sampler) openLocal() error {
 	o := &s.options
 	targets := threads.Targets{Follow: o.Follow, Children: o.Children, Selection: o.Selection, Exited: o.Exited}
-	roster := threads.NewRoster(targets, s.shared.Library, s.shared.Meter)
+	roster := threads.NewRoster(targets, s.shared.Modules, s.shared.Meter)
 	// An engine takes a moment to create, so that is done before a command starts.
 	chosen, err := chooseEngine(o, s.shared, roster)
 	if err != nil {

@@ -125,5 +125,5 @@ func (s *Sampler) KernelMemory() int64 {
 func (s *Sampler) Close() {
 	s.engine.Close()
 	s.shared.Namer.Close()
-	s.shared.Library.Close()
+	s.shared.Modules.Close()
 }

@@ -112,7 +112,7 @@ func (s *sampling) takeRound(now time.Time) error {
 	if err != nil {
 		return err
 	}
-	s.queue.Push(rounds.Taken{Time: now.Sub(s.start), Changes: changes, Unused: s.shared.Library.TakeUnused()})
+	s.queue.Push(rounds.Taken{Time: now.Sub(s.start), Changes: changes, Unused: s.shared.Modules.TakeUnused()})
 	s.taken++
 	s.next = s.schedule.Next(time.Now(), osthread.CPUTime()-before)
 	s.queue.Flush(s.next)

@@ -72,6 +72,9 @@ type Round struct {
 	// Source numbers the file that the round came from, from 0, when several are merged. Nothing is
 	// known of the time between one file's last round and the next file's first.
 	Source int
+	// Wakeups tells how the sleeps that earlier rounds showed have ended since the round before, in order of time.
+	// Only the kernel engine knows them. Like Samples, the slice may be reused.
+	Wakeups []Wakeup
 }
 
 // Stage changes or drops the samples of each round, in place. After an error the round holds the

@@ -1,5 +1,7 @@
 package stacks
 
+import "time"
+
 // Wait is what a thread waits for. A Wait never changes: a wait whose owner changes is a new one.
 type Wait struct {
 	Kind WaitKind
@@ -35,3 +37,14 @@ const (
 	WaitFault     WaitKind = "fault"
 	WaitOther     WaitKind = "other"
 )
+
+// Wakeup is the end of a sleep that a round has shown. Shorter sleeps between two rounds have none.
+type Wakeup struct {
+	// Time counts from Info.Start.
+	Time time.Duration
+	// TID is the thread that slept.
+	TID int
+	// Waker is the thread that ended the sleep, whether it is sampled or not. It has no Title. It is nil if an
+	// interrupt, a timer or a timeout ended the sleep, or a thread that pmprof cannot see.
+	Waker *Thread
+}

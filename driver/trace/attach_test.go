@@ -73,7 +73,7 @@ func TestStoppedProcessIsRefused(t *testing.T) {
 
 func TestOnlyTrapsAreRemoved(t *testing.T) {
 	p := testproc.Start(t, testproc.Build(t, "testdata/busy.c"))
-	library := module.NewLibrary()
+	library := module.NewCache()
 	defer library.Close()
 	space := library.NewSpace(p.PID)
 	space.Reload()

@@ -54,7 +54,7 @@ type session struct {
 	cancelled <-chan struct{}
 	gdb       *gdb.Session
 	events    *queue[event]
-	library   *module.Library
+	library   *module.Cache
 	family
 	// planted holds the numbers of the breakpoints of each module that a live process has.
 	planted map[*module.Module][]string
@@ -85,7 +85,7 @@ func newSession(target Target, o observer) (*session, error) {
 		return nil, err
 	}
 	s := &session{
-		target: target, program: program, observer: o, events: newQueue[event](), library: module.NewLibrary(),
+		target: target, program: program, observer: o, events: newQueue[event](), library: module.NewCache(),
 		family: newFamily(), planted: map[*module.Module][]string{}, located: map[string]bool{}, numbersAt: map[uint64]map[string]string{},
 		info: stacks.Info{Command: os.Args, Engine: "trace"},
 	}

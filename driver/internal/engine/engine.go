@@ -53,7 +53,7 @@ type Debugger interface {
 
 // Shared is what all engines of a run work with. It outlives the processes that are sampled.
 type Shared struct {
-	Library  *module.Library
+	Modules  *module.Cache
 	Namer    *symbols.Namer
 	Meter    *meter.Meter
 	GDB      gdb.Options

@@ -13,7 +13,7 @@ var ErrReplaced = errors.New("it is not the file that the process had mapped")
 // Foreign returns the code of a file in a process that /proc does not show: one in a core file, or
 // on another host. The process has the file from start on, where it has the given first bytes, as
 // far as they are known. The library takes over the file, and keeps it until its end.
-func (l *Library) Foreign(path string, file *os.File, start uint64, header []byte) ([]*Mapping, error) {
+func (l *Cache) Foreign(path string, file *os.File, start uint64, header []byte) ([]*Mapping, error) {
 	m, err := newModule(path, file)
 	if err != nil {
 		return nil, err
@@ -27,7 +27,7 @@ func (l *Library) Foreign(path string, file *os.File, start uint64, header []byt
 }
 
 // ForeignVDSO is Foreign for the vDSO, which is all in memory.
-func (l *Library) ForeignVDSO(start uint64, image []byte) []*Mapping {
+func (l *Cache) ForeignVDSO(start uint64, image []byte) []*Mapping {
 	m := inMemory(vdso, image)
 	if m == nil {
 		return nil

@@ -22,7 +22,7 @@ var errPostponed = errors.New("the module is not open yet")
 
 // openInTime is openOrRebuild for a file system that may hang. Nothing can interrupt a call that waits
 // for one, so the call is left behind, and the device is left alone until it returns. l.opening must be held.
-func (l *Library) openInTime(tid int, code proc.Mapping, first *proc.Mapping) (*Module, error) {
+func (l *Cache) openInTime(tid int, code proc.Mapping, first *proc.Mapping) (*Module, error) {
 	if _, hangs := l.hung.Load(code.Device); hangs {
 		return nil, errPostponed
 	}

@@ -29,7 +29,7 @@ func TestPerfMap(t *testing.T) {
 func TestPerfMapThatIsWrittenAnew(t *testing.T) {
 	path := fmt.Sprintf("/tmp/perf-%d.map", os.Getpid())
 	defer os.Remove(path)
-	space := NewLibrary().NewSpace(os.Getpid())
+	space := NewCache().NewSpace(os.Getpid())
 	for i, step := range []struct{ text, want string }{
 		{"1000 10 first\n", "first"},
 		{"1000 10 first\n1000 10 appended\n", "appended"},

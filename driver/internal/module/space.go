@@ -66,7 +66,7 @@ type Space struct {
 	// foreign reads the memory of such a process.
 	foreign func(address uint64, into []byte) int
 
-	library *Library
+	library *Cache
 	// mappings is sorted by address, and replaced, not changed, so it may be handed out.
 	mappings []*Mapping
 	// held has an entry for each hold that the space has on a module of the library.
@@ -89,12 +89,12 @@ const (
 )
 
 // NewSpace returns the space of the process that has the thread. It is empty until Reload.
-func (l *Library) NewSpace(tid int) *Space {
+func (l *Cache) NewSpace(tid int) *Space {
 	return &Space{Memory: proc.NewMemory(tid), library: l, period: 1}
 }
 
 // NewForeignSpace returns the space of a process in a core file or on another host. It is empty until SetMappings.
-func (l *Library) NewForeignSpace(read func(address uint64, into []byte) int) *Space {
+func (l *Cache) NewForeignSpace(read func(address uint64, into []byte) int) *Space {
 	return &Space{foreign: read, library: l}
 }
 

@@ -113,7 +113,7 @@ func compare(t *testing.T, pid, count int, code func(*module.Space) unwind.Code)
 		t.Fatal(err)
 	}
 	defer b.close()
-	library := module.NewLibrary()
+	library := module.NewCache()
 	defer library.Close()
 	copies, space := takeCopies(t, pid, count), library.NewSpace(pid)
 	space.Reload()

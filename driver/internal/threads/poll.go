@@ -141,7 +141,7 @@ func (p *Poller) visit(t *Thread, refresh bool) error {
 		p.skew.add(&known.ledger)
 	}
 	if sample != t.shown || !slept || refresh {
-		p.Roster.Show(t, sample)
+		p.Roster.SetSample(t, sample)
 	}
 	return nil
 }

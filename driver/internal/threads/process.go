@@ -91,6 +91,6 @@ func (r *Roster) readTitle(p *Process) (changed bool) {
 // showAgain passes a change of the process's name or title on to all its threads.
 func (r *Roster) showAgain(p *Process) {
 	for _, t := range p.threads {
-		r.Show(t, t.shown)
+		r.SetSample(t, t.shown)
 	}
 }

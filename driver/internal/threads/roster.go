@@ -45,7 +45,7 @@ type Listener interface {
 type Roster struct {
 	targets  Targets
 	listener Listener
-	library  *module.Library
+	library  *module.Cache
 	meter    *meter.Meter
 
 	processes map[int]*Process
@@ -66,7 +66,7 @@ type Roster struct {
 }
 
 // NewRoster returns an empty roster.
-func NewRoster(targets Targets, library *module.Library, meter *meter.Meter) *Roster {
+func NewRoster(targets Targets, library *module.Cache, meter *meter.Meter) *Roster {
 	return &Roster{targets: targets, library: library, meter: meter, processes: map[int]*Process{}}
 }
 

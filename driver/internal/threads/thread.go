@@ -52,9 +52,9 @@ func (r *Roster) SelectsState(state stacks.State) bool {
 	return wanted == stacks.Unknown || wanted == state
 }
 
-// Show makes a sample the thread's own, in this round and until it is shown another. Every sample of
+// SetSample makes a sample the thread's own, in this round and until it is shown another. Every sample of
 // every engine for local processes passes here.
-func (r *Roster) Show(t *Thread, sample Sample) {
+func (r *Roster) SetSample(t *Thread, sample Sample) {
 	if !r.SelectsState(sample.State) {
 		sample.Reading = nil
 	}
@@ -99,7 +99,7 @@ func (r *Roster) Add(p *Process, tid int) *Thread {
 
 // Remove takes a thread that has ended off the roster, and out of this round.
 func (r *Roster) Remove(t *Thread) {
-	r.Show(t, Sample{})
+	r.SetSample(t, Sample{})
 	r.listener.ThreadRemoved(t)
 	t.Close()
 	p := t.Process

@@ -35,7 +35,7 @@ func newPoller(t testing.TB, sleepers string) *poller {
 		t.Fatal(err)
 	}
 	t.Cleanup(files.Close)
-	space := module.NewLibrary().NewSpace(pid)
+	space := module.NewCache().NewSpace(pid)
 	t.Cleanup(space.Close)
 	space.Reload()
 	p := new(poller)

@@ -132,8 +132,8 @@ func (w *Walker) inPlace(m *module.Mapping) (inPlace bool) {
 // MaxCopies bounds the copies that one sample may take while its Extent learns what the stack needs.
 const MaxCopies = 8
 
-// Still is a thread that is not running, so that its stack can be copied at leisure.
-type Still struct {
+// OffCPUThread is a thread that is not running, so that its stack can be copied at leisure.
+type OffCPUThread struct {
 	Process   *Process
 	Extent    *Extent
 	Registers arch.Registers
@@ -156,7 +156,7 @@ const (
 )
 
 // Read copies and walks a still thread, as often as it takes to have all of its stack.
-func (w *Walker) Read(thread Still) Outcome {
+func (w *Walker) Read(thread OffCPUThread) Outcome {
 	return w.read(thread, func(p *Process, c Copy) bool {
 		w.Run(p, c)
 		return true
@@ -164,9 +164,9 @@ func (w *Walker) Read(thread Still) Outcome {
 }
 
 // TryRead is Read without reading any file.
-func (w *Walker) TryRead(thread Still) Outcome { return w.read(thread, w.TryRun) }
+func (w *Walker) TryRead(thread OffCPUThread) Outcome { return w.read(thread, w.TryRun) }
 
-func (w *Walker) read(thread Still, run func(*Process, Copy) bool) Outcome {
+func (w *Walker) read(thread OffCPUThread, run func(*Process, Copy) bool) Outcome {
 	for copies := 1; ; copies++ {
 		plan := w.plan(thread.Process, thread.Extent, nil)
 		plan.Fill(thread.Registers.SP())

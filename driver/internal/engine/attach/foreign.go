@@ -62,7 +62,7 @@ func NewForeign(shared engine.Shared, place Place, selection stacks.Selection) *
 		Shared: shared, selection: selection, core: place.Core, executable: place.Executable, remote: place.Remote,
 		files: map[mappedFile][]*module.Mapping{}, threads: map[int]*foreignThread{},
 	}
-	f.code = walk.NewProcess(shared.Library.NewForeignSpace(func(address uint64, into []byte) int {
+	f.code = walk.NewProcess(shared.Modules.NewForeignSpace(func(address uint64, into []byte) int {
 		return copy(into, f.memory(address, len(into)))
 	}))
 	return f

@@ -60,7 +60,7 @@ func (f *Foreign) loadModules() error {
 	const maxVDSO = 64 << 10
 	vdso := mappedFile{start: aux["AT_SYSINFO_EHDR"]}
 	if _, known := f.files[vdso]; !known && vdso.start != 0 {
-		f.files[vdso] = f.Library.ForeignVDSO(vdso.start, f.memory(vdso.start, maxVDSO))
+		f.files[vdso] = f.Modules.ForeignVDSO(vdso.start, f.memory(vdso.start, maxVDSO))
 	}
 	mappings := slices.Clone(f.files[vdso])
 	for _, file := range parseMappedFiles(listing.Text) {
@@ -94,7 +94,7 @@ func (f *Foreign) openModule(mapped mappedFile, isMain bool) ([]*module.Mapping,
 	file, err := open(path)
 	var code []*module.Mapping
 	if err == nil {
-		code, err = f.Library.Foreign(mapped.path, file, mapped.start, header)
+		code, err = f.Modules.Foreign(mapped.path, file, mapped.start, header)
 	}
 	switch {
 	case err == nil:

@@ -57,7 +57,7 @@ type process struct {
 func startProcess(pid int, shared engine.Shared, fail func(error)) *process {
 	p := &process{Shared: shared, pid: pid, fail: fail, jobs: make(chan func() error, 1024), asked: map[string]*request{}}
 	p.wanted, p.abandon = context.WithCancel(context.Background())
-	p.code = walk.NewProcess(shared.Library.NewSpace(pid))
+	p.code = walk.NewProcess(shared.Modules.NewSpace(pid))
 	go p.serve()
 	return p
 }

@@ -45,7 +45,7 @@ func (f *finisher) walkStopped(d *debugger, thread string) (*walk.Addresses, []w
 // walk returns a whole stack and where its return addresses lie, or nil.
 func (f *finisher) walk(registers arch.Registers) (*walk.Addresses, []walk.Slot) {
 	// The mappings must stay those that gdb was given, so the walk is not to read them anew.
-	f.walker.Read(walk.Still{Process: f.code, Extent: &walk.Extent{}, Registers: registers, Exact: true})
+	f.walker.Read(walk.OffCPUThread{Process: f.code, Extent: &walk.Extent{}, Registers: registers, Exact: true})
 	replaced := func(frame unwind.Frame) bool { return f.site(frame.PC) == nil }
 	if f.walker.End != unwind.Complete || slices.ContainsFunc(f.walker.Frames, replaced) {
 		return nil, nil

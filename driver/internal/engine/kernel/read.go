@@ -59,7 +59,7 @@ func (e *Engine) readStill(p *process, t *thread, task *bpf.Task, sleep *proc.Sl
 
 // walkStill leaves its result in e.walker, and says whether the thread held still.
 func (e *Engine) walkStill(p *process, t *thread, task *bpf.Task, sleep *proc.Sleep) bool {
-	still := walk.Still{
+	still := walk.OffCPUThread{
 		Process: p.Code, Extent: &t.Extent, Registers: task.Context.Registers(), Exact: true,
 		Unmoved: func() bool { return t.StillIn(sleep) },
 	}

@@ -102,7 +102,7 @@ func (e *Engine) sampleThread(t *thread) (settled bool) {
 		sample = e.due(t, ticked)
 	}
 	t.rehearsed = threads.Sample{}
-	e.roster.Show(t.Thread, sample)
+	e.roster.SetSample(t.Thread, sample)
 	return observed && t.stillFor >= roundsToSettle && len(t.ticks) == 0 && (!selected || inItsSleep && sample == sleep.Sample)
 }
 

@@ -10,7 +10,7 @@ import (
 // reading unfinished only if the walk needs a register that /proc does not show, and the thread would
 // never learn of a stop.
 func (e *Engine) readSleeper(th *thread, sleep *proc.Sleep) bool {
-	still := walk.Still{
+	still := walk.OffCPUThread{
 		Process: th.Process.Code, Extent: &th.Extent, Registers: sleep.Registers(),
 		Unmoved: func() bool { return th.StillIn(sleep) },
 	}

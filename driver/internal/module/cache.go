@@ -26,9 +26,9 @@ const (
 	maxSpare  = 64
 )
 
-// Library holds the modules of all processes, each once. Any goroutine may use it and them, but each
+// Cache holds the modules of all processes, each once. Any goroutine may use it and them, but each
 // Space belongs to one.
-type Library struct {
+type Cache struct {
 	// Note, unless it is nil, is told why a module could not be opened. Set it before the first use.
 	Note func(format string, args ...any)
 
@@ -59,16 +59,16 @@ type use struct {
 	ended time.Time
 }
 
-// NewLibrary returns an empty library.
-func NewLibrary() *Library {
+// NewCache returns an empty library.
+func NewCache() *Cache {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	return &Library{maxUnneeded: int(min(limit.Cur/4, 1<<20)), modules: map[fileKey]*Module{}, uses: map[*Module]*use{}}
+	return &Cache{maxUnneeded: int(min(limit.Cur/4, 1<<20)), modules: map[fileKey]*Module{}, uses: map[*Module]*use{}}
 }
 
 // TakeUnused returns the modules that no space has needed for a while, and forgets them. Whoever
 // names the stacks closes each, after the stacks that were walked before this call.
-func (l *Library) TakeUnused() (unused []*Module) {
+func (l *Cache) TakeUnused() (unused []*Module) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
@@ -107,7 +107,7 @@ func (m *Module) worthKeeping() bool {
 }
 
 // Close closes all modules.
-func (l *Library) Close() {
+func (l *Cache) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for m := range l.uses {
@@ -117,7 +117,7 @@ func (l *Library) Close() {
 
 // module returns the module of a mapping of code with a hold on it, or nil if it is none. first is the
 // mapping of the start of the same file, if there is one. needed says that a stack has reached the code.
-func (l *Library) module(tid int, code proc.Mapping, first *proc.Mapping, needed bool) (*Module, error) {
+func (l *Cache) module(tid int, code proc.Mapping, first *proc.Mapping, needed bool) (*Module, error) {
 	l.opening.Lock()
 	defer l.opening.Unlock()
 	key := fileKey{code.Device, code.Path, code.Inode}
@@ -143,7 +143,7 @@ func (l *Library) module(tid int, code proc.Mapping, first *proc.Mapping, needed
 }
 
 // find returns the open module of a file with a hold on it, or nil, and says whether very many are open.
-func (l *Library) find(key fileKey) (m *Module, crowded bool) {
+func (l *Cache) find(key fileKey) (m *Module, crowded bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	m = l.modules[key]
@@ -154,7 +154,7 @@ func (l *Library) find(key fileKey) (m *Module, crowded bool) {
 }
 
 // add takes over a new module, with one hold on it.
-func (l *Library) add(key fileKey, m *Module) {
+func (l *Cache) add(key fileKey, m *Module) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.modules[key] = m
@@ -162,7 +162,7 @@ func (l *Library) add(key fileKey, m *Module) {
 }
 
 // changeHolds takes and releases holds. A space that was closed may come back with modules that are gone.
-func (l *Library) changeHolds(taken, released []*Module) {
+func (l *Cache) changeHolds(taken, released []*Module) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, m := range taken {
@@ -179,7 +179,7 @@ func (l *Library) changeHolds(taken, released []*Module) {
 	}
 }
 
-func (l *Library) note(format string, args ...any) {
+func (l *Cache) note(format string, args ...any) {
 	if l.Note != nil {
 		l.Note(format, args...)
 	}
