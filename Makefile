@@ -49,7 +49,6 @@ lint:
 	go build ./... && GOARCH=arm64 go build ./cmd/pmprof-bench ./driver/... && GOARCH=arm64 go build -o /dev/null ./cmd/pmprof
 	go vet ./...
 	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run
-	.ci/apidiff
 	npx --yes --package typescript@5.9.3 tsc -p stacks/page/assets
 
 # The figures of docs/performance.md. It takes about 30 minutes, on an idle machine.

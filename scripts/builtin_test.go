@@ -175,7 +175,7 @@ func TestLocksAndBusyHeedTheThreadsState(t *testing.T) {
 	inState := func(state stacks.State) *stacks.Round {
 		round := roundOf("f;read", "f;[libc.so.6]", "f;pthread_spin_lock", "f;nanosleep")
 		for i := range round.Samples {
-			round.Samples[i].State = state
+			round.Samples[i].Activity = state.Activity()
 		}
 		return round
 	}
@@ -195,7 +195,7 @@ func TestStuck(t *testing.T) {
 		for n := range round.Samples {
 			round.Samples[n].Thread = &stacks.Thread{PID: 1, TID: 4000000 + n, Name: "t"}
 		}
-		round.Samples[3].State, round.Time = stacks.Running, time.Duration(i)*time.Second
+		round.Samples[3].Activity, round.Time = stacks.RunningActivity, time.Duration(i)*time.Second
 		if i > 1 {
 			round.Samples = round.Samples[:5]
 		}

@@ -33,13 +33,13 @@ type question struct {
 	stack  *stacks.Stack
 	thread *stacks.Thread
 	wait   *stacks.Wait
-	// state holds the State and the Activity. It is wide so that the struct has no padding, and is
+	// state holds the Activity. It is wide so that the struct has no padding, and is
 	// hashed in one piece.
 	state uint64
 }
 
 func questionOf(s *stacks.Sample) question {
-	return question{s.Stack, s.Thread, s.Wait, uint64(s.State)<<8 | uint64(s.Activity)}
+	return question{s.Stack, s.Thread, s.Wait, uint64(s.Activity)}
 }
 
 func (q question) withoutWait() question {
@@ -156,7 +156,7 @@ func (c *cache) keyOf(s *moment, fields fieldSet) []byte {
 		c.addFlag(s.holder() != nil)
 	}
 	if fields&fieldRunning != 0 {
-		c.addNumber(uint64(s.State))
+		c.addNumber(uint64(s.State()))
 	}
 	if fields&fieldCount != 0 {
 		c.addNumber(math.Float64bits(s.Count))

@@ -54,8 +54,8 @@ func TestPureChangesNoResult(t *testing.T) {
 			for i := range round.Samples {
 				s := &round.Samples[i]
 				s.Thread, s.Count = pick(random, threads...), pick(random, 1.0, 2)
-				s.State = pick(random, stacks.Running, stacks.Waiting, stacks.Unknown)
-				s.Activity, s.Wait = pick(random, stacks.UnknownActivity, stacks.Uninterruptible), pick(random, waits...)
+				s.Activity = pick(random, stacks.RunningActivity, stacks.WaitingActivity, stacks.UnknownActivity, stacks.Uninterruptible)
+				s.Wait = pick(random, waits...)
 				s.Vars = pick(random, nil, map[string]string{"x": "a"}, map[string]string{"y": "a"}, map[string]string{"x": "", "y": "b"})
 				s.Call = pick(random, nil, &stacks.Call{}, &stacks.Call{Returned: true}, &stacks.Call{Returned: true, Value: "a", Depth: 1, Duration: time.Second})
 			}

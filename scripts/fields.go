@@ -87,12 +87,12 @@ func (m *moment) get(ls *lua.LState, field fieldSet) lua.LValue {
 	case fieldTitle:
 		return lua.LString(m.Thread.Title)
 	case fieldRunning:
-		if m.State == stacks.Unknown {
+		if m.State() == stacks.Unknown {
 			return lua.LNil
 		}
-		return lua.LBool(m.State == stacks.Running)
+		return lua.LBool(m.State() == stacks.Running)
 	case fieldState:
-		if m.Activity == stacks.UnknownActivity {
+		if !m.Activity.Exact() {
 			return lua.LNil
 		}
 		return lua.LString(m.Activity.String())

@@ -31,7 +31,7 @@ func stackOf(text string) *stacks.Stack {
 }
 
 func sampleOf(text string) stacks.Sample {
-	return stacks.Sample{Thread: testThread, Stack: stackOf(text), State: stacks.Waiting, Count: 1}
+	return stacks.Sample{Thread: testThread, Stack: stackOf(text), Activity: stacks.WaitingActivity, Count: 1}
 }
 
 func roundOf(texts ...string) *stacks.Round {

@@ -76,9 +76,9 @@ func TestFieldsOfASample(t *testing.T) {
 	round := roundOf("a", "a", "a")
 	round.Time = 2500 * time.Millisecond
 	traced, unwound := &round.Samples[1], &round.Samples[2]
-	traced.State, traced.Count, traced.Vars = stacks.Running, 0.5, map[string]string{"sql": "select"}
+	traced.Activity, traced.Count, traced.Vars = stacks.RunningActivity, 0.5, map[string]string{"sql": "select"}
 	traced.Call = &stacks.Call{Depth: 2, Returned: true, Duration: time.Millisecond, Value: "-1"}
-	unwound.State, unwound.Call = stacks.Unknown, &stacks.Call{Duration: time.Second}
+	unwound.Activity, unwound.Call = stacks.UnknownActivity, &stacks.Call{Duration: time.Second}
 	expect(t, "fields", apply(t, rules, round), "worker-3 11 10 false 2.5 1 nil nil nil;none | "+
 		"worker-3 11 10 true 2.5 0.5 0.001 -1 2;select | worker-3 11 10 nil 2.5 1 1 nil 0;none")
 }

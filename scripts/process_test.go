@@ -41,7 +41,7 @@ func TestLocksAndBusyOnARealProcess(t *testing.T) {
 			var labeler stacks.Labeler
 			var kept []string
 			_, err := backtrace.Read(bytes.NewReader(dump), func(round stacks.Round) error {
-				_ = labeler.Apply(&round)
+				labeler.Apply(&round)
 				left := apply(t, rules, &round)
 				kept = append(kept, regexp.MustCompile(`;((lock|idle)_[a-z]+|pause)\b`).FindAllString(left, -1)...)
 				return nil

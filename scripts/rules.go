@@ -21,7 +21,7 @@ import (
 	"pmprof/stacks/waiting"
 )
 
-// Rules is a chain of rules, and a stacks.Stage for labelled stacks. Any goroutine may use it.
+// Rules is a chain of rules for labelled stacks. Any goroutine may use it.
 type Rules struct {
 	watch    *lua51.Watch
 	captures []stacks.Capture

@@ -3,9 +3,9 @@ package stacks
 // Activity is a thread's state as the kernel's scheduler sees it.
 type Activity uint8
 
-// The activities. Recordings store these numbers.
+// The activities. Recordings store the numbers from OnCPU to Stopped.
 const (
-	// UnknownActivity is the activity of a sample whose source tells no more than its State.
+	// UnknownActivity is the activity of a sample whose source tells nothing of it.
 	UnknownActivity Activity = iota
 	// OnCPU is running on a CPU.
 	OnCPU
@@ -17,9 +17,13 @@ const (
 	Uninterruptible
 	// Stopped is halted by a signal or a debugger.
 	Stopped
+	// RunningActivity is OnCPU or Runnable, from a source that cannot tell which.
+	RunningActivity
+	// WaitingActivity is Sleeping, Uninterruptible or Stopped, from a source that cannot tell which.
+	WaitingActivity
 )
 
-// String returns the name that rules and reports use, or "" for an activity that is not known.
+// String returns the name that rules and reports use, or "" for an activity that is not known exactly.
 func (a Activity) String() string {
 	switch a {
 	case OnCPU:
@@ -37,12 +41,27 @@ func (a Activity) String() string {
 	}
 }
 
+// Exact reports whether the activity tells more than its State does.
+func (a Activity) Exact() bool { return OnCPU <= a && a <= Stopped }
+
+// Activity returns the activity of a thread of which only the state is known.
+func (s State) Activity() Activity {
+	switch s {
+	case Running:
+		return RunningActivity
+	case Waiting:
+		return WaitingActivity
+	default:
+		return UnknownActivity
+	}
+}
+
 // State returns the coarser state that the activity belongs to.
 func (a Activity) State() State {
 	switch a {
-	case OnCPU, Runnable:
+	case OnCPU, Runnable, RunningActivity:
 		return Running
-	case Sleeping, Uninterruptible, Stopped:
+	case Sleeping, Uninterruptible, Stopped, WaitingActivity:
 		return Waiting
 	default:
 		return Unknown

@@ -24,8 +24,8 @@ type Arranger struct {
 // graft is a stack that is to be put on top of another.
 type graft struct{ root, stack *Stack }
 
-// Apply arranges a labelled round. It never fails.
-func (a *Arranger) Apply(round *Round) error {
+// Apply arranges a labelled round.
+func (a *Arranger) Apply(round *Round) {
 	a.table.renewIfFull()
 	plain := !a.Processes && !a.Threads && len(a.Vars) == 0 && !a.Reverse
 	for i := range round.Samples {
@@ -39,7 +39,6 @@ func (a *Arranger) Apply(round *Round) error {
 		}
 		sample.Stack = a.stacks.get(graft{root, sample.Stack}, a.graft)
 	}
-	return nil
 }
 
 func (a *Arranger) threadRoot(t *Thread) *Stack {

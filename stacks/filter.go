@@ -35,8 +35,8 @@ type verdict struct {
 	keep  bool
 }
 
-// Apply filters a labelled round. It never fails.
-func (f *Filter) Apply(round *Round) error {
+// Apply filters a labelled round.
+func (f *Filter) Apply(round *Round) {
 	f.table.renewIfFull()
 	if f.matched == nil {
 		f.matched = map[*regexp.Regexp]bool{}
@@ -49,7 +49,6 @@ func (f *Filter) Apply(round *Round) error {
 		}
 	}
 	round.Samples = kept
-	return nil
 }
 
 // Matched reports whether one of the filter's patterns has matched any frame, even in a sample

@@ -16,8 +16,9 @@ func TestKernelFramesAreShownOnlyWhenAskedFor(t *testing.T) {
 		true:  "main;read;ksys_read_[k];vfs_read_[k] | main;read | ksys_read_[k];vfs_read_[k]",
 	} {
 		round := stacks.Round{Samples: []stacks.Sample{{Stack: user, Kernel: kernel}, {Stack: user}, {Kernel: kernel}}}
-		if err := (&stacks.Labeler{KernelFrames: shown}).Apply(&round); err != nil || stacktest.Text(round) != want {
-			t.Errorf("got %q, %v; want %q", stacktest.Text(round), err, want)
+		(&stacks.Labeler{KernelFrames: shown}).Apply(&round)
+		if stacktest.Text(round) != want {
+			t.Errorf("got %q, want %q", stacktest.Text(round), want)
 		}
 	}
 }

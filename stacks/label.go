@@ -26,8 +26,8 @@ type Labeler struct {
 	withKernel memo[graft, *Stack]
 }
 
-// Apply labels the round's stacks. It never fails.
-func (l *Labeler) Apply(round *Round) error {
+// Apply labels the round's stacks.
+func (l *Labeler) Apply(round *Round) {
 	l.table.renewIfFull()
 	for i := range round.Samples {
 		sample := &round.Samples[i]
@@ -37,7 +37,6 @@ func (l *Labeler) Apply(round *Round) error {
 			sample.Kernel = nil
 		}
 	}
-	return nil
 }
 
 func (l *Labeler) stack(s *Stack) *Stack {

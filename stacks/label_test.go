@@ -110,7 +110,7 @@ func TestLabels(t *testing.T) {
 		{stacks.Labeler{}, stacks.Frame{Label: "count(x)", Name: "count(x)"}, "count(x)"},
 	} {
 		round := stacks.Round{Samples: []stacks.Sample{{Stack: new(stacks.Table).Stack(&c.frame)}}}
-		_ = c.labeler.Apply(&round)
+		c.labeler.Apply(&round)
 		want := c.frame
 		want.Label = c.want
 		if *round.Samples[0].Stack.Leaf() != want {

@@ -34,7 +34,6 @@ type Sample struct {
 	// Thread is never nil.
 	Thread *Thread
 	Stack  *Stack
-	State  State
 	// Count is the sample's weight: 1 from an engine, any positive number from a file of sums.
 	Count float64
 	// Vars holds the captured values by name. It never changes, and lacks the values that could
@@ -42,13 +41,16 @@ type Sample struct {
 	Vars map[string]string
 	// Call is set when the sample is a traced call that was followed to its end.
 	Call *Call
-	// Activity tells the thread's state more finely than State, where the engine knows it.
+	// Activity is what the thread was doing, as exactly as the source knows it.
 	Activity Activity
 	// Wait is what a waiting thread waits for. It is nil if the thread runs, or if that is not known.
 	Wait *Wait
 	// Kernel holds the kernel's frames that lie beyond the leaf of Stack, or is nil.
 	Kernel *Stack
 }
+
+// State says whether the thread was running or waiting.
+func (s Sample) State() State { return s.Activity.State() }
 
 // Call is how a traced call went. The time of its round is when it began.
 type Call struct {
@@ -75,12 +77,6 @@ type Round struct {
 	// Wakeups tells how the sleeps that earlier rounds showed have ended since the round before, in order of time.
 	// Only the kernel engine knows them. Like Samples, the slice may be reused.
 	Wakeups []Wakeup
-}
-
-// Stage changes or drops the samples of each round, in place. After an error the round holds the
-// samples that were finished before it.
-type Stage interface {
-	Apply(round *Round) error
 }
 
 // Writer gathers rounds and writes them in one format. It shows each frame by its Text.

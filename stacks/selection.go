@@ -19,10 +19,9 @@ func (s Selection) Thread(t *Thread) bool {
 	return (len(s.TIDs) == 0 || slices.Contains(s.TIDs, t.TID)) && (s.Name == nil || s.Name.MatchString(t.Name))
 }
 
-// Apply drops the samples that are not selected. It never fails.
-func (s Selection) Apply(round *Round) error {
+// Apply drops the samples that are not selected.
+func (s Selection) Apply(round *Round) {
 	round.Samples = slices.DeleteFunc(round.Samples, func(sample Sample) bool {
-		return s.State != Unknown && s.State != sample.State || !s.Thread(sample.Thread)
+		return s.State != Unknown && s.State != sample.State() || !s.Thread(sample.Thread)
 	})
-	return nil
 }

@@ -4,7 +4,7 @@
 // Engines and file readers yield the same stream of rounds, which passes through stages into
 // a writer:
 //
-//	engine or file -> Round -> Stage... -> Writer
+//	engine or file -> Round -> stages -> Writer
 package stacks
 
 import "slices"

@@ -12,9 +12,11 @@ import (
 
 var re = regexp.MustCompile
 
+type stage interface{ Apply(*stacks.Round) }
+
 func TestStages(t *testing.T) {
 	for _, c := range []struct {
-		stage stacks.Stage
+		stage stage
 		want  string
 	}{
 		{&stacks.Filter{Focus: re("^b$")}, "m;a;b;a;c | m;b"},
@@ -31,18 +33,18 @@ func TestStages(t *testing.T) {
 		{&stacks.Arranger{Processes: true, Vars: []string{"q"}}, "app (1);[no q];m;a;b;a;c | app (1);GET /;m;b | app (1);[empty q];x"},
 	} {
 		round := stacktest.Lines("m;a;b;a;c", "m;b", "x")
-		round.Samples[1].State = stacks.Running
+		round.Samples[1].Activity = stacks.RunningActivity
 		round.Samples[1].Vars, round.Samples[2].Vars = map[string]string{"q": "GET /"}, map[string]string{"q": ""}
-		if err := c.stage.Apply(&round); err != nil || stacktest.Text(round) != c.want {
-			t.Errorf("got %q, %v; want %q", stacktest.Text(round), err, c.want)
+		if c.stage.Apply(&round); stacktest.Text(round) != c.want {
+			t.Errorf("got %q, want %q", stacktest.Text(round), c.want)
 		}
 	}
 }
 
 func TestAStackWithEveryFrameHiddenStillCounts(t *testing.T) {
 	round := stacktest.Lines("x")
-	_ = (&stacks.Filter{Hide: re("x")}).Apply(&round)
-	_ = new(stacks.Arranger).Apply(&round)
+	(&stacks.Filter{Hide: re("x")}).Apply(&round)
+	new(stacks.Arranger).Apply(&round)
 	if got := stacktest.Text(round); got != "[no frames]" {
 		t.Errorf("got %q", got)
 	}
@@ -53,7 +55,7 @@ func TestFilterSeesThroughLinesAndKnowsWhatMatched(t *testing.T) {
 	round := stacktest.Lines("idle")
 	round.Samples = append(round.Samples, stacks.Sample{Stack: new(stacks.Table).Stack(frame)})
 	filter := stacks.Filter{Focus: re("^parse$"), Hide: re("idle"), Upto: re("typo")}
-	_ = filter.Apply(&round)
+	filter.Apply(&round)
 	if len(round.Samples) != 1 || !filter.Matched(filter.Focus) || !filter.Matched(filter.Hide) || filter.Matched(filter.Upto) {
 		t.Errorf("kept %q", stacktest.Text(round))
 	}
@@ -61,7 +63,7 @@ func TestFilterSeesThroughLinesAndKnowsWhatMatched(t *testing.T) {
 
 func TestRepeatedStacksAllocateNothing(t *testing.T) {
 	original := stacktest.Lines("m;a;b", "m;c")
-	chain := []stacks.Stage{new(stacks.Labeler), &stacks.Filter{Hide: re("a")}, &stacks.Arranger{Threads: true}}
+	chain := []stage{new(stacks.Labeler), &stacks.Filter{Hide: re("a")}, &stacks.Arranger{Threads: true}}
 	var (
 		profile stacks.Profile
 		round   stacks.Round
@@ -69,7 +71,7 @@ func TestRepeatedStacksAllocateNothing(t *testing.T) {
 	if n := testing.AllocsPerRun(100, func() {
 		round.Samples = append(round.Samples[:0], original.Samples...)
 		for _, stage := range chain {
-			_ = stage.Apply(&round)
+			stage.Apply(&round)
 		}
 		profile.Add(round)
 	}); n > 0 {

@@ -28,6 +28,7 @@ func newDiff() *cobra.Command {
 		},
 	}
 	registerStages(cmd, &d.Stages)
+	registerReverse(cmd, &d.Stages)
 	selection.register(cmd)
 	registerMaxMemory(cmd, &d.MaxMemory)
 	cmd.Flag("max-memory").Usage = "fail when reading a profile takes more than this `SIZE` of memory"

@@ -41,8 +41,8 @@ func viewsRecording(t *testing.T) string {
 	w, err := recording.NewWriter(&file, info)
 	for n := 0; n < info.Rounds && err == nil; n++ {
 		err = w.Add(stacks.Round{Time: time.Duration(n) * 10 * time.Millisecond, Samples: []stacks.Sample{
-			{Thread: threads[0], Stack: busy[n/3%7%4], State: stacks.Running, Count: 1},
-			{Thread: threads[1], Stack: idle, State: stacks.Waiting, Count: 1},
+			{Thread: threads[0], Stack: busy[n/3%7%4], Activity: stacks.RunningActivity, Count: 1},
+			{Thread: threads[1], Stack: idle, Activity: stacks.WaitingActivity, Count: 1},
 		}})
 	}
 	path := filepath.Join(t.TempDir(), "app.rec")

@@ -25,7 +25,6 @@ func registerStages(cmd *cobra.Command, o *pipeline.StageOptions) {
 	flags.StringVar(&o.Upto, "upto", "", "end stacks at the frame that matches `REGEX`")
 	flags.StringVar(&o.Hide, "hide", "", "remove the frames that match `REGEX`")
 	flags.IntVar(&o.Depth, "depth", 0, "keep `N` frames of each stack, from the root")
-	flags.BoolVar(&o.Reverse, "reverse", false, "turn each stack over, leaf first")
 	flags.StringArrayVarP(&o.Scripts, "script", "s", nil, "apply a Lua `RULE`: a file, or a built-in one (see 'pmprof rules'); repeatable")
 	_ = cmd.RegisterFlagCompletionFunc("script", func(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		return completeRuleNames(prefix), cobra.ShellCompDirectiveDefault
@@ -35,9 +34,14 @@ func registerStages(cmd *cobra.Command, o *pipeline.StageOptions) {
 		"add an expression's value in a function as a root frame: `NAME=FUNCTION:EXPRESSION`, or NAME=:EXPRESSION for a global; repeatable")
 }
 
+func registerReverse(cmd *cobra.Command, o *pipeline.StageOptions) {
+	cmd.Flags().BoolVar(&o.Reverse, "reverse", false, "turn each stack over, leaf first")
+}
+
 // registerPipeline adds the flags of the stages and the output. A live command also gets those that make a recording.
 func registerPipeline(cmd *cobra.Command, o *pipeline.Options, defaultFormat string, live bool) {
 	registerStages(cmd, &o.StageOptions)
+	registerReverse(cmd, &o.StageOptions)
 	o.DefaultFormat = defaultFormat
 	flags := cmd.Flags()
 	flags.StringVarP(&o.Output, "output", "o", "", "write to `FILE` in place of stdout; its extension picks the format")

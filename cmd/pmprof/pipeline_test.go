@@ -56,8 +56,8 @@ func pipelineFeed(t *testing.T, rounds int, args ...string) (*pipeline.Pipeline,
 	for i := 0; i < rounds && err == nil; i++ {
 		serve := table.Push(main, table.Frame(stacks.Frame{Name: "A::serve(int)", File: "a.cc", Line: 10 + i%3}))
 		err = p.Add(stacks.Round{Time: time.Duration(i) * pipelineTick, Samples: []stacks.Sample{
-			{Thread: idle, Stack: main, State: stacks.Waiting, Count: 1},
-			{Thread: busy, Stack: serve, State: stacks.Running, Count: 1, Vars: map[string]string{"url": fmt.Sprint("/", i%4/3)}},
+			{Thread: idle, Stack: main, Activity: stacks.WaitingActivity, Count: 1},
+			{Thread: busy, Stack: serve, Activity: stacks.RunningActivity, Count: 1, Vars: map[string]string{"url": fmt.Sprint("/", i%4/3)}},
 		}})
 	}
 	return p, err

@@ -51,9 +51,9 @@ func (s *reportServer) next() stacks.Round {
 	s.round.Time += time.Second/198 + time.Duration(s.random.Int64N(int64(time.Second/99)))
 	for i := range s.round.Samples {
 		sample := &s.round.Samples[i]
-		sample.Stack, sample.State = s.stacks[i%4], stacks.Waiting
+		sample.Stack, sample.Activity = s.stacks[i%4], stacks.WaitingActivity
 		if s.random.IntN(20) == 0 {
-			sample.Stack, sample.State = s.stacks[4+s.random.IntN(2000)], stacks.Running
+			sample.Stack, sample.Activity = s.stacks[4+s.random.IntN(2000)], stacks.RunningActivity
 		}
 	}
 	return s.round

@@ -76,11 +76,11 @@ func rulesServerRounds(count int, each func(stacks.Round)) {
 	var round stacks.Round
 	for i := range 100 {
 		thread := &stacks.Thread{PID: 1, TID: i + 1, Name: fmt.Sprint("worker-", i)}
-		round.Samples = append(round.Samples, stacks.Sample{Thread: thread, Stack: all[i%5], State: stacks.Waiting, Count: 1})
+		round.Samples = append(round.Samples, stacks.Sample{Thread: thread, Stack: all[i%5], Activity: stacks.WaitingActivity, Count: 1})
 	}
 	for range count {
 		for i := range 8 {
-			round.Samples[i].Stack, round.Samples[i].State = all[random.IntN(len(all))], stacks.Running
+			round.Samples[i].Stack, round.Samples[i].Activity = all[random.IntN(len(all))], stacks.RunningActivity
 		}
 		round.Time += time.Second / 99
 		each(round)

@@ -41,7 +41,6 @@ func newTop() *cobra.Command {
 	}
 	f.sampling.register(cmd)
 	registerStages(cmd, &f.stages)
-	cmd.Flag("reverse").Hidden = true
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write the profile to `FILE` at the key w, and at the end; its extension picks the format")
 	return cmd
 }
@@ -49,9 +48,6 @@ func newTop() *cobra.Command {
 func (f *topFlags) run() error {
 	if err := f.sampling.check(); err != nil {
 		return err
-	}
-	if f.stages.Reverse {
-		return message.Misuse("--reverse would make top count roots as self; press Enter on a function for its callers")
 	}
 	if !term.IsTerminal(int(os.Stdout.Fd())) || os.Getenv("TERM") == "dumb" {
 		return message.Misuse("top needs a terminal; for the same table as text, use 'pmprof record -d 10s -f flat'")

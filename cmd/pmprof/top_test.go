@@ -206,5 +206,5 @@ func TestTopRestoresTheTerminalHoweverItEnds(t *testing.T) {
 func TestTopRefusesBeforeItSamples(t *testing.T) {
 	pid := strconv.Itoa(testproc.Start(t, "nice", testproc.Build(t, "testdata/top.c")).PID)
 	reportExpect(t, run(t, "top", "-p", pid), statusMisuse, "", "top needs a terminal")
-	reportExpect(t, run(t, "top", "-p", pid, "--reverse"), statusMisuse, "", "roots as self")
+	reportExpect(t, run(t, "top", "-p", pid, "--reverse"), statusMisuse, "", "unknown flag")
 }

@@ -47,11 +47,9 @@ func newWatch() *cobra.Command {
 	f.sampling.options.Rate = watchRate
 	cmd.Flag("rate").DefValue = strconv.Itoa(watchRate)
 	registerStages(cmd, &f.pipeline.StageOptions)
-	cmd.Flag("reverse").Hidden = true
 	registerPush(cmd, &f.pipeline)
 	flags, o := cmd.Flags(), &f.watch
 	o.Before, o.After = time.Minute, 10*time.Second
-	flags.BoolVar(&f.sampling.follow, "follow", false, "changes nothing, since watch always follows --name")
 	flags.StringVar(&o.Dir, "dir", ".", "save incidents in `FOLDER`")
 	flags.IntVar(&o.Keep, "keep", 50, "keep the last `N` incidents in the folder; 0 keeps all")
 	flags.StringVar(&o.When, "when", "", "start an incident when a Lua `CONDITION` holds, over the counts threads, cpu, runnable, disk, locked and deadlocked")
@@ -71,9 +69,6 @@ func (f *watchFlags) run() error {
 	}
 	if f.pipeline.Every > 0 && f.pipeline.Push == "" {
 		return message.Misuse("--every is the period of --push; give that too")
-	}
-	if f.pipeline.Reverse {
-		return message.Misuse("--reverse would make the page count roots as self; leave it out, and choose Inverted on the page")
 	}
 	w, err := f.watch.Open()
 	if err != nil {

@@ -182,7 +182,7 @@ func TestWatchRefusesAtTheStart(t *testing.T) {
 	}{
 		{"--when lockd>3", 2, "nothing is called lockd; choose from threads, cpu"}, {"--when locked", 2, "neither true nor false"},
 		{"--when locked=>3", 2, `--when "locked=>3"`}, {"--for 2s", 2, "--when"}, {"--keep -1", 2, "--keep -1"}, {"--after soon", 2, "give a time"},
-		{"--follow", 2, "--name"}, {"--reverse", 2, "Inverted"}, {"--every 5s", 2, "--push"}, {"--label a=b", 2, "--push"}, {"--push " + receiver.Listener.Addr().String(), 2, "needs a URL"},
+		{"--follow", 2, "unknown flag"}, {"--reverse", 2, "unknown flag"}, {"--every 5s", 2, "--push"}, {"--label a=b", 2, "--push"}, {"--push " + receiver.Listener.Addr().String(), 2, "needs a URL"},
 		{"--push " + receiver.URL + " --label a", 2, "KEY=VALUE"},
 		{"--dir " + dir + "/a/b", 1, "no such file"}, {"--dir " + server.path, 1, "not a directory"},
 	} {

@@ -330,7 +330,7 @@ func (tr *Tracer) holds(t *thread, w *where, f frame, shared bool) bool {
 
 func (tr *Tracer) hit(t *thread, w *where, frames []frame, vars map[string]string, stop event) {
 	stack, complete := tr.namer.stack(t, frames)
-	sample := stacks.Sample{Thread: tr.describe(t), Stack: stack, State: stacks.Running, Count: 1, Vars: vars}
+	sample := stacks.Sample{Thread: tr.describe(t), Stack: stack, Activity: stacks.RunningActivity, Count: 1, Vars: vars}
 	tr.hits++
 	tr.session.update(func(info *stacks.Info) {
 		info.Rounds = tr.hits

@@ -2,7 +2,6 @@ package formats
 
 import (
 	"bytes"
-	"errors"
 	"regexp"
 	"strings"
 	"testing"
@@ -41,13 +40,14 @@ func TestEveryWriterShowsUnlabelledFramesByTheirDefaultLabels(t *testing.T) {
 			continue
 		}
 		var outputs [2]strings.Builder
-		for i, stage := range []stacks.Stage{new(stacks.Labeler), stacks.Selection{}} {
-			sample := stacks.Sample{Thread: &stacks.Thread{PID: 1, TID: 1}, Stack: stack, State: stacks.Waiting, Count: 1, Wait: &stacks.Wait{Kind: stacks.WaitLock}}
+		for i, stage := range []func(*stacks.Round){new(stacks.Labeler).Apply, stacks.Selection{}.Apply} {
+			sample := stacks.Sample{Thread: &stacks.Thread{PID: 1, TID: 1}, Stack: stack, Activity: stacks.WaitingActivity, Count: 1, Wait: &stacks.Wait{Kind: stacks.WaitLock}}
 			round := stacks.Round{Samples: []stacks.Sample{sample}}
 			w, err := f.Open(Options{Focus: regexp.MustCompile("serve")})
-			if err = errors.Join(err, stage.Apply(&round)); err != nil {
+			if err != nil {
 				t.Fatal(err)
 			}
+			stage(&round)
 			w.Add(round)
 			if err := w.Write(&outputs[i], stacks.Info{Start: time.Unix(1, 0)}); err != nil {
 				t.Errorf("%s: %v", f.Name, err)

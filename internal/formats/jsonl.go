@@ -66,8 +66,8 @@ func streamJSONL(w io.Writer, info stacks.Info) func(stacks.Round) error {
 func newJSONSample(s *stacks.Sample) *jsonSample {
 	line := &jsonSample{
 		PID: s.Thread.PID, TID: s.Thread.TID, Process: s.Thread.Process, Title: s.Thread.Title, Thread: s.Thread.Name,
-		Running: nullUnless(s.State != stacks.Unknown, s.State == stacks.Running),
-		State:   nullUnless(s.Activity != stacks.UnknownActivity, s.Activity.String()),
+		Running: nullUnless(s.State() != stacks.Unknown, s.State() == stacks.Running),
+		State:   nullUnless(s.Activity.Exact(), s.Activity.String()),
 		Vars:    s.Vars, Count: s.Count, Stack: s.Stack.Labels(),
 	}
 	if line.Vars == nil {

@@ -21,7 +21,7 @@ func TestJSONLWritesEachRoundAsItComes(t *testing.T) {
 	}{
 		{
 			stacks.Sample{
-				Thread: thread, Stack: stack, Count: 1, State: stacks.Waiting, Activity: stacks.Sleeping, Vars: map[string]string{"q": "x"},
+				Thread: thread, Stack: stack, Count: 1, Activity: stacks.Sleeping, Vars: map[string]string{"q": "x"},
 				Wait: &stacks.Wait{Kind: "lock", Call: "futex", Object: "m", Owner: 9, OwnerName: "keeper"},
 			},
 			`{"round":1,"time":0.5,"clock":1000.5,"pid":7,"tid":8,"process":"app","title":"app -v","thread":"worker","running":false,"state":"sleep",` +

@@ -209,7 +209,7 @@ func TestRefusals(t *testing.T) {
 
 func TestSamplesWeighByTheirPeriod(t *testing.T) {
 	all, _, _ := readRounds(sampleText(7, 0, 100, "page-faults") + sampleText(8, 0, 300, "page-faults"))
-	if s := all[0].Samples; s[0].Count != 0.5 || s[1].Count != 1.5 || s[0].State != stacks.Unknown {
+	if s := all[0].Samples; s[0].Count != 0.5 || s[1].Count != 1.5 || s[0].State() != stacks.Unknown {
 		t.Errorf("got %+v", s)
 	}
 }

@@ -150,7 +150,7 @@ func (r *rounds) place(s sample) {
 	r.seen[s.tid] = true
 	r.info.Samples++
 	r.round.Samples = append(r.round.Samples, stacks.Sample{
-		Thread: r.thread(s.header), Stack: s.process, Kernel: s.kernel, Count: r.weight(s.period), State: r.activity.State(), Activity: r.activity,
+		Thread: r.thread(s.header), Stack: s.process, Kernel: s.kernel, Count: r.weight(s.period), Activity: r.activity,
 	})
 }
 

@@ -110,7 +110,7 @@ func (d *Diff) readSide(in formats.Inputs, s *Stages) (*diff.Side, error) {
 	memory := d.MaxMemory.Watch(nil, rules.Interrupt)
 	defer memory.Stop()
 	_, err := in.Read(func(round stacks.Round) error {
-		_ = d.Selection.Apply(&round) // it never fails
+		d.Selection.Apply(&round)
 		err := s.Apply(&round)
 		side.Add(round)
 		return cmp.Or(err, memory.Err())

@@ -98,12 +98,12 @@ func replay(in formats.Inputs, w *window, selection stacks.Selection, renamer *d
 		}
 		inWindow += len(round.Samples)
 		// A file gives the state of all its samples or of none.
-		if selection.State != stacks.Unknown && len(round.Samples) > 0 && round.Samples[0].State == stacks.Unknown {
+		if selection.State != stacks.Unknown && len(round.Samples) > 0 && round.Samples[0].State() == stacks.Unknown {
 			stateless += len(round.Samples)
 		}
-		_ = selection.Apply(&round)
+		selection.Apply(&round)
 		if renamer != nil {
-			_ = renamer.Apply(&round)
+			renamer.Apply(&round)
 		}
 		addErr = cmp.Or(p.Add(round), memory.Err())
 		return addErr

@@ -142,10 +142,10 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 	if s.labeler.KernelFrames && !s.sawKernel {
 		s.sawKernel = slices.ContainsFunc(round.Samples, func(sample stacks.Sample) bool { return sample.Kernel != nil })
 	}
-	_ = s.labeler.Apply(round)
-	_ = s.classifier.Apply(round)
+	s.labeler.Apply(round)
+	s.classifier.Apply(round)
 	if s.filters || s.filter.Depth > 0 {
-		_ = s.filter.Apply(round)
+		s.filter.Apply(round)
 	}
 	s.filtered += len(round.Samples)
 	if s.rules != nil {
@@ -153,9 +153,9 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 	}
 	s.kept += len(round.Samples)
 	if s.waits {
-		_ = s.waitLabeler.Apply(round)
+		s.waitLabeler.Apply(round)
 	}
-	_ = s.arranger.Apply(round)
+	s.arranger.Apply(round)
 	return err
 }
 

@@ -2,7 +2,6 @@
 package ptpmp
 
 import (
-	"errors"
 	"io"
 	"regexp"
 	"slices"
@@ -55,9 +54,10 @@ func (s *Sum) Add(round stacks.Round) error {
 		})
 	}
 	s.kept += len(round.Samples)
-	err := errors.Join(s.labeler.Apply(&round), s.arranger.Apply(&round))
+	s.labeler.Apply(&round)
+	s.arranger.Apply(&round)
 	s.writer.Add(round)
-	return err
+	return nil
 }
 
 // Write writes the sum in pt-pmp's layout.

@@ -58,11 +58,11 @@ func (p *Period) place(id identity) int {
 
 func stateOf(sample *stacks.Sample) string {
 	switch {
-	case sample.Activity != stacks.UnknownActivity:
+	case sample.Activity.Exact():
 		return sample.Activity.String()
-	case sample.State == stacks.Running:
+	case sample.State() == stacks.Running:
 		return "running"
-	case sample.State == stacks.Waiting:
+	case sample.State() == stacks.Waiting:
 		return "waiting"
 	}
 	return ""

@@ -26,7 +26,7 @@ func BenchmarkIdleRound(b *testing.B) {
 	stack := new(stacks.Table).Stack(&stacks.Frame{Name: "main"}, &stacks.Frame{Name: "pthread_cond_wait"})
 	for tid := range 200 {
 		wait := &stacks.Wait{Kind: stacks.WaitCondition, Call: "futex"}
-		idle = append(idle, stacks.Sample{Thread: &stacks.Thread{PID: 1, TID: tid}, Stack: stack, State: stacks.Waiting, Wait: wait, Count: 1})
+		idle = append(idle, stacks.Sample{Thread: &stacks.Thread{PID: 1, TID: tid}, Stack: stack, Activity: stacks.WaitingActivity, Wait: wait, Count: 1})
 	}
 	var round stacks.Round
 	for b.Loop() {

@@ -29,11 +29,11 @@ func countThreads(round stacks.Round, classifier *waiting.Classifier) counts {
 			c.runnable++
 		case sample.Activity == stacks.Uninterruptible:
 			c.disk++
-		case sample.State == stacks.Running: // also where the engine cannot tell whether it has a CPU
+		case sample.State() == stacks.Running: // also where the engine cannot tell whether it has a CPU
 			c.cpu++
 		}
 		// The classifier also knows the locks that programs build themselves, such as a database's row locks.
-		if sample.State != stacks.Running && classifier.Class(sample) == waiting.Locked {
+		if sample.State() != stacks.Running && classifier.Class(sample) == waiting.Locked {
 			c.locked++
 		}
 		if sample.Wait != nil && sample.Wait.Deadlocked {

@@ -60,7 +60,7 @@ func (r *madeUpRun) feed(length time.Duration, locked int) {
 	for range length / tick {
 		round := stacks.Round{Time: r.info.Duration}
 		for i, thread := range threads {
-			sample := stacks.Sample{Thread: thread, Stack: r.stack, State: stacks.Waiting, Count: 1}
+			sample := stacks.Sample{Thread: thread, Stack: r.stack, Activity: stacks.WaitingActivity, Count: 1}
 			if i < locked {
 				sample.Wait = &stacks.Wait{Kind: stacks.WaitLock}
 			}
@@ -256,9 +256,9 @@ func TestThePastIsBoundedWhateverItHolds(t *testing.T) {
 
 func TestCountThreads(t *testing.T) {
 	got := countThreads(stacks.Round{Samples: []stacks.Sample{
-		{State: stacks.Running}, {State: stacks.Running, Activity: stacks.OnCPU}, {State: stacks.Running, Activity: stacks.Runnable},
-		{State: stacks.Waiting, Activity: stacks.Uninterruptible}, {State: stacks.Waiting, Wait: &stacks.Wait{Kind: stacks.WaitCondition}},
-		{State: stacks.Waiting, Wait: &stacks.Wait{Kind: stacks.WaitLock}}, {State: stacks.Waiting, Wait: &stacks.Wait{Kind: stacks.WaitLock, Deadlocked: true}},
+		{Activity: stacks.RunningActivity}, {Activity: stacks.OnCPU}, {Activity: stacks.Runnable},
+		{Activity: stacks.Uninterruptible}, {Activity: stacks.WaitingActivity, Wait: &stacks.Wait{Kind: stacks.WaitCondition}},
+		{Activity: stacks.WaitingActivity, Wait: &stacks.Wait{Kind: stacks.WaitLock}}, {Activity: stacks.WaitingActivity, Wait: &stacks.Wait{Kind: stacks.WaitLock, Deadlocked: true}},
 	}}, new(waiting.Classifier))
 	if want := (counts{threads: 7, cpu: 2, runnable: 1, disk: 1, locked: 2, deadlocked: 1}); got != want {
 		t.Errorf("got %+v", got)

@@ -22,7 +22,7 @@ type statusData struct {
 var stateNames = map[stacks.State]string{stacks.Running: "running", stacks.Waiting: "waiting"}
 
 func newStatusData(status timeline.Status) statusData {
-	state := stateNames[cmp.Or(status.State, status.Activity.State())]
+	state := stateNames[status.Activity.State()]
 	d := statusData{State: state, Activity: cmp.Or(status.Activity.String(), state, "unknown")}
 	wait := status.Wait
 	if wait == nil {

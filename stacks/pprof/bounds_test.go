@@ -43,7 +43,7 @@ func TestActivitiesAreKeptApart(t *testing.T) {
 	}
 	got, _, err := readAll(gunzip(t, stacktest.Write(t, NewWriter(), stacks.Info{}, stacktest.Round(0, written...))))
 	same := func(a, b stacks.Sample) bool {
-		return a.Activity == b.Activity && a.State == b.State && a.Vars["activity"] == b.Vars["activity"]
+		return a.Activity == b.Activity && a.Vars["activity"] == b.Vars["activity"]
 	}
 	if err != nil || !slices.EqualFunc(got, written, same) {
 		t.Errorf("got %+v, %v", got, err)

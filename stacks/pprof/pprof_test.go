@@ -53,7 +53,7 @@ func detailed() stacks.Sample {
 		stack = table.Push(stack, table.Frame(f))
 	}
 	return stacks.Sample{
-		Thread: &stacks.Thread{PID: 4, TID: 5, Name: "io", Process: "app"}, Stack: stack, State: stacks.Waiting,
+		Thread: &stacks.Thread{PID: 4, TID: 5, Name: "io", Process: "app"}, Stack: stack, Activity: stacks.WaitingActivity,
 		Count: 1, Vars: map[string]string{"sql": "SELECT 1", "state": "parsing"},
 	}
 }

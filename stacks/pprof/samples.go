@@ -129,6 +129,7 @@ func (r *sampleReader) framesAt(location *profile.Location) []*stacks.Frame {
 // the first counts.
 func (r *sampleReader) readLabels(message []byte, sample *stacks.Sample) {
 	var thread stacks.Thread
+	var state stacks.State
 	for f := range r.fields(message) {
 		if f.number != sampleLabel {
 			continue
@@ -144,14 +145,14 @@ func (r *sampleReader) readLabels(message []byte, sample *stacks.Sample) {
 		case key == processLabel:
 			thread.Process = cmp.Or(thread.Process, text)
 		case key == stateLabel:
-			sample.State = cmp.Or(sample.State, statesByName[text])
+			state = cmp.Or(state, statesByName[text])
 		case key == activityLabel && activityNamed(text) != stacks.UnknownActivity:
 			sample.Activity = cmp.Or(sample.Activity, activityNamed(text))
 		case text != "":
 			addCaptured(sample, key, text)
 		}
 	}
-	sample.State = cmp.Or(sample.State, sample.Activity.State())
+	sample.Activity = cmp.Or(sample.Activity, state.Activity())
 	if r.threads[thread] == nil {
 		r.threads[thread] = new(thread)
 	}

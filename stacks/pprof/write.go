@@ -41,7 +41,6 @@ type writer struct {
 type sampleKey struct {
 	stack    *stacks.Stack
 	thread   stacks.Thread
-	state    stacks.State
 	activity stacks.Activity
 	vars     string
 }
@@ -51,7 +50,7 @@ func NewWriter() stacks.Writer { return &writer{index: map[sampleKey]int{}} }
 
 func (w *writer) Add(round stacks.Round) {
 	for _, sample := range round.Samples {
-		key := sampleKey{stack: sample.Stack, thread: *sample.Thread, state: sample.State, activity: sample.Activity}
+		key := sampleKey{stack: sample.Stack, thread: *sample.Thread, activity: sample.Activity}
 		if len(sample.Vars) > 0 {
 			key.vars = fmt.Sprintf("%q", sample.Vars) // fmt sorts the keys
 		}
@@ -138,7 +137,7 @@ func labelled(sum stacks.Sample, locations []*profile.Location) *profile.Sample 
 	}
 	text(threadLabel, sum.Thread.Name)
 	text(processLabel, sum.Thread.Process)
-	text(stateLabel, stateNames[sum.State])
+	text(stateLabel, stateNames[sum.State()])
 	text(activityLabel, sum.Activity.String())
 	number(tidLabel, sum.Thread.TID)
 	number(pidLabel, sum.Thread.PID)

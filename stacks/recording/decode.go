@@ -122,8 +122,9 @@ func (d *definitions) decodeSample(f *fields) stacks.Sample {
 	s := stacks.Sample{Thread: lookup(f, d.threads), Stack: lookup(f, d.stacks), Count: 1}
 	flags := f.uint()
 	f.require(d.version >= 2 || flags&^version1Flags == 0)
-	s.State = stacks.State(flags & stateMask)
-	f.require(s.State <= stacks.Waiting)
+	state := stacks.State(flags & stateMask)
+	f.require(state <= stacks.Waiting)
+	s.Activity = state.Activity()
 	if flags&hasCount != 0 {
 		s.Count = math.Float64frombits(f.uint())
 		f.require(0 < s.Count && s.Count < math.MaxInt64)
@@ -135,8 +136,8 @@ func (d *definitions) decodeSample(f *fields) stacks.Sample {
 		s.Call = d.decodeCall(f)
 	}
 	if flags&hasActivity != 0 {
-		// An activity that a later release has added reads as not known.
-		if activity := f.uint(); activity <= uint64(stacks.Stopped) {
+		// An activity that a later release has added reads as the state alone.
+		if activity := f.uint(); 0 < activity && activity <= uint64(stacks.Stopped) {
 			s.Activity = stacks.Activity(activity)
 		}
 	}

@@ -21,7 +21,7 @@ import (
 func describe(round stacks.Round) string {
 	text := fmt.Sprintln(round.Time)
 	for _, s := range round.Samples {
-		text += fmt.Sprintf("%+v %v %v %q %+v %d %+v %d", *s.Thread, s.State, s.Count, s.Vars, s.Call, s.Activity, s.Wait, s.Stack.Depth())
+		text += fmt.Sprintf("%+v %v %v %q %+v %d %+v %d", *s.Thread, s.State(), s.Count, s.Vars, s.Call, s.Activity, s.Wait, s.Stack.Depth())
 		for _, f := range slices.Concat(s.Stack.Frames(), s.Kernel.Frames()) {
 			text += fmt.Sprintf(" %+v", *f)
 		}
@@ -82,8 +82,8 @@ func specimen() (stacks.Info, []stacks.Round) {
 	main := table.Frame(stacks.Frame{Name: "main", Module: "/opt/app", BuildID: "99f9", File: "app.cc", Line: 15})
 	serve := table.Stack(main, table.Frame(stacks.Frame{Name: "serve(int)", File: "caf\xe9.h", Line: 3, Inlined: true}))
 	unnamed := table.Stack(main, table.Frame(stacks.Frame{Module: "/lib/libz.so.1", Offset: 0x4a10}))
-	idle := stacks.Sample{Thread: &stacks.Thread{PID: 7, TID: 7, Name: "app", Process: "app"}, Stack: unnamed, State: stacks.Waiting, Count: 1}
-	busy := stacks.Sample{Thread: &stacks.Thread{PID: 7, TID: 8, Name: "worker"}, Stack: serve, State: stacks.Running, Count: 2.5,
+	idle := stacks.Sample{Thread: &stacks.Thread{PID: 7, TID: 7, Name: "app", Process: "app"}, Stack: unnamed, Activity: stacks.WaitingActivity, Count: 1}
+	busy := stacks.Sample{Thread: &stacks.Thread{PID: 7, TID: 8, Name: "worker"}, Stack: serve, Activity: stacks.RunningActivity, Count: 2.5,
 		Vars: map[string]string{"url": "/a", "user": ""}}
 	call := stacks.Sample{Thread: busy.Thread, Stack: serve, Count: 1,
 		Call: &stacks.Call{Depth: 1, Returned: true, Duration: 900, Overhead: 40, Value: "-1"}}
@@ -104,10 +104,10 @@ func specimen2() (stacks.Info, []stacks.Round) {
 	info, rounds := specimen()
 	info.Incidents = []stacks.Incident{{Time: info.Start.Add(time.Second), Reason: "locked >= 10"}}
 	blocked := stacks.Sample{
-		Thread: &stacks.Thread{PID: 9, TID: 10, Name: "db", Process: "db", Title: "db: writer"},
-		Stack:  table.Stack(table.Frame(stacks.Frame{Name: "commit", BuildID: "99f9", Address: 0x1234})),
-		Kernel: table.Stack(table.Frame(stacks.Frame{Name: "futex_wait", Address: 0xffffffff81000000, Kernel: true})),
-		State:  stacks.Waiting, Activity: stacks.Sleeping, Count: 1,
+		Thread:   &stacks.Thread{PID: 9, TID: 10, Name: "db", Process: "db", Title: "db: writer"},
+		Stack:    table.Stack(table.Frame(stacks.Frame{Name: "commit", BuildID: "99f9", Address: 0x1234})),
+		Kernel:   table.Stack(table.Frame(stacks.Frame{Name: "futex_wait", Address: 0xffffffff81000000, Kernel: true})),
+		Activity: stacks.Sleeping, Count: 1,
 		Wait: &stacks.Wait{Kind: stacks.WaitLock, Call: "futex", Object: "ledger", Owner: 8, OwnerName: "worker", Deadlocked: true},
 	}
 	// Each of these differs from the round before in one of the parts that version 2 added.
@@ -200,7 +200,7 @@ func randomRounds(seed uint64, n int, known []stacks.Round) []stacks.Round {
 		case choice == 4:
 			samples[at].Vars = map[string]string{"url": fmt.Sprint(i % 4)}
 		case choice == 5:
-			samples[at].State = stacks.State(i % 3)
+			samples[at].Activity = stacks.State(i % 3).Activity()
 		default:
 			slices.Reverse(samples[at:])
 		}
@@ -274,7 +274,7 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, records []byte) {
 		check := func(round stacks.Round) error {
 			for _, s := range round.Samples {
-				if s.Thread == nil || !(s.Count > 0) || s.State > stacks.Waiting || slices.Contains(s.Stack.Frames(), nil) {
+				if s.Thread == nil || !(s.Count > 0) || s.State() > stacks.Waiting || slices.Contains(s.Stack.Frames(), nil) {
 					t.Fatalf("an impossible sample: %+v", s)
 				}
 			}

@@ -139,7 +139,7 @@ func (w *Writer) find(thread *stacks.Thread, guess int) int {
 
 func equal(a, b *stacks.Sample) bool {
 	return a.Thread == b.Thread && a.Stack == b.Stack && a.Kernel == b.Kernel &&
-		a.State == b.State && a.Activity == b.Activity && equalWaits(a.Wait, b.Wait) &&
+		a.Activity == b.Activity && equalWaits(a.Wait, b.Wait) &&
 		a.Count == b.Count && a.Call == nil && b.Call == nil && maps.Equal(a.Vars, b.Vars)
 }
 
@@ -148,7 +148,7 @@ func equalWaits(a, b *stacks.Wait) bool {
 }
 
 func (w *Writer) appendSample(p payload, s *stacks.Sample) payload {
-	flags := uint64(s.State)
+	flags := uint64(s.State())
 	parts := make(payload, 0, 32)
 	if s.Count != 1 {
 		flags |= hasCount
@@ -163,7 +163,7 @@ func (w *Writer) appendSample(p payload, s *stacks.Sample) payload {
 		parts = parts.int(int64(call.Depth)).bool(call.Returned)
 		parts = parts.int(int64(call.Duration)).int(int64(call.Overhead)).uint(w.string(call.Value))
 	}
-	if s.Activity != stacks.UnknownActivity {
+	if s.Activity.Exact() {
 		flags |= hasActivity
 		parts = parts.uint(uint64(s.Activity))
 	}

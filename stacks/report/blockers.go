@@ -51,7 +51,7 @@ func (b *Blockers) Add(round stacks.Round) {
 	for i := range round.Samples {
 		s := &round.Samples[i]
 		class := b.classifier.Class(s)
-		if s.Wait != nil && s.Wait.Owner != 0 || class == waiting.Locked && s.State != stacks.Running {
+		if s.Wait != nil && s.Wait.Owner != 0 || class == waiting.Locked && s.State() != stacks.Running {
 			b.addWaiter(s, sightingOf(s, class), holders)
 		}
 	}

@@ -42,7 +42,7 @@ func statusOf(s *stacks.Sample, class waiting.Class) string {
 		return deadlocked
 	case s.Activity == stacks.Runnable:
 		return runnable
-	case s.State == stacks.Running:
+	case s.State() == stacks.Running:
 		return running
 	case s.Activity == stacks.Stopped:
 		return stopped
@@ -52,7 +52,7 @@ func statusOf(s *stacks.Sample, class waiting.Class) string {
 		return blocked
 	case class == waiting.Idle:
 		return idle
-	case s.State == stacks.Waiting:
+	case s.State() == stacks.Waiting:
 		return asleep
 	}
 	return ""

@@ -28,7 +28,7 @@ func (r *Info) Add(round stacks.Round) {
 	}
 	for _, sample := range round.Samples {
 		r.total += sample.Count
-		switch sample.State {
+		switch sample.State() {
 		case stacks.Running:
 			r.running += sample.Count
 		case stacks.Waiting:

@@ -87,13 +87,13 @@ func dump() stacks.Round {
 	sample := func(tid int, name string, line int, state stacks.State) stacks.Sample {
 		work := table.Frame(stacks.Frame{Name: "Pool<int, 2>::work(int)", File: "/src/pool.cc", Line: line})
 		wait := table.Frame(stacks.Frame{Name: "spin", File: "lock.h", Line: 7, Inlined: true})
-		return stacks.Sample{Thread: &stacks.Thread{TID: tid, Name: name}, Stack: table.Stack(start, work, wait), State: state, Count: 1}
+		return stacks.Sample{Thread: &stacks.Thread{TID: tid, Name: name}, Stack: table.Stack(start, work, wait), Activity: state.Activity(), Count: 1}
 	}
 	round := stacks.Round{Samples: []stacks.Sample{
 		sample(9, "worker", 31, stacks.Waiting), sample(7, "io\x1b", 31, stacks.Waiting),
 		sample(8, "worker", 31, stacks.Waiting), sample(10, "", 32, stacks.Running),
 	}}
-	_ = new(stacks.Labeler).Apply(&round)
+	new(stacks.Labeler).Apply(&round)
 	return round
 }
 

@@ -21,10 +21,10 @@ func stall() stacks.Round {
 		read("a:1"), read("\x1b:2"), nil, lock("ledger", 6, false), lock("ledger", 6, false), {Kind: stacks.WaitTimer},
 		lock("x", 8, true), lock("y", 7, true), lock("0x10", 0, false), lock("z", 99, false), nil, nil,
 	} {
-		round.Samples[i].State, round.Samples[i].Wait = stacks.Waiting, wait
+		round.Samples[i].Activity, round.Samples[i].Wait = stacks.WaitingActivity, wait
 	}
-	round.Samples[2].State = stacks.Running
-	round.Samples[10].State, round.Samples[10].Activity = stacks.Running, stacks.Runnable
+	round.Samples[2].Activity = stacks.RunningActivity
+	round.Samples[10].Activity = stacks.Runnable
 	round.Samples[11].Activity = stacks.Uninterruptible
 	return round
 }

@@ -25,7 +25,7 @@ func spans(track *timeline.Track, starts, ends []time.Duration) []span {
 		for tick := first; tick < limit; tick++ {
 			if tick+1 == limit || ends[tick] != starts[tick+1] {
 				count := run.Count * float64(tick+1-first)
-				all = append(all, span{starts[first].Microseconds(), ends[tick].Microseconds(), run.Stack, run.State, count})
+				all = append(all, span{starts[first].Microseconds(), ends[tick].Microseconds(), run.Stack, run.Activity.State(), count})
 				first = tick + 1
 			}
 		}

@@ -56,7 +56,7 @@ func (c *Classifier) Class(s *stacks.Sample) Class {
 	}
 	onCondition := stack.innermost == awaitsCondition
 	forWork := onCondition || stack.innermost == awaitsEvent || stack.innermost == readsInput
-	if s.State == stacks.Running || s.State == stacks.Unknown && wait == nil && !forWork {
+	if s.State() == stacks.Running || s.State() == stacks.Unknown && wait == nil && !forWork {
 		return Working
 	}
 	if wait != nil {
@@ -150,10 +150,10 @@ func (c *Classifier) role(f *stacks.Frame) role {
 	return role
 }
 
-// Apply is the stacks.Stage that corrects the kind of each futex wait by the functions on its stack.
+// Apply corrects the kind of each futex wait by the functions on its stack.
 // The engines cannot tell Rust's mutex from its condition variable, nor see that Python's lock is built
-// from a semaphore. It never fails.
-func (c *Classifier) Apply(round *stacks.Round) error {
+// from a semaphore.
+func (c *Classifier) Apply(round *stacks.Round) {
 	for i := range round.Samples {
 		s := &round.Samples[i]
 		if s.Wait == nil || s.Wait.Call != "futex" || s.Wait.Kind != stacks.WaitOther && s.Wait.Kind != stacks.WaitCondition {
@@ -166,7 +166,6 @@ func (c *Classifier) Apply(round *stacks.Round) error {
 			s.Wait = c.withKind(s.Wait, stacks.WaitCondition)
 		}
 	}
-	return nil
 }
 
 // withKind returns the same pointer in every round, which keeps the caches of later stages small.

@@ -10,7 +10,7 @@ import (
 // sleeper reads a stack as "main;poll" and a wait as "KIND CALL OBJECT".
 func sleeper(stack, wait string) stacks.Sample {
 	var table stacks.Table
-	s := stacks.Sample{Thread: &stacks.Thread{}, State: stacks.Waiting}
+	s := stacks.Sample{Thread: &stacks.Thread{}, Activity: stacks.WaitingActivity}
 	for label := range strings.SplitSeq(stack, ";") {
 		s.Stack = table.Push(s.Stack, &stacks.Frame{Label: label})
 	}
@@ -59,7 +59,7 @@ func TestNamesCorrectTheKindOfAFutex(t *testing.T) {
 		sleeper("ProcSleep;epoll_wait", "poll epoll_wait"),
 		sleeper("mine;syscall", "other futex 0x40"),
 	}}
-	_ = new(Classifier).Apply(&round)
+	new(Classifier).Apply(&round)
 	var got string
 	for i := range round.Samples {
 		got += Label(&round.Samples[i])

@@ -7,8 +7,8 @@ type Labeler struct {
 	table stacks.Table
 }
 
-// Apply never fails.
-func (l *Labeler) Apply(round *stacks.Round) error {
+// Apply adds the labels.
+func (l *Labeler) Apply(round *stacks.Round) {
 	if l.table.Len() > 8*maxRemembered { // Peers come and go without end.
 		l.table = stacks.Table{}
 	}
@@ -18,5 +18,4 @@ func (l *Labeler) Apply(round *stacks.Round) error {
 			s.Stack = l.table.Push(s.Stack, l.table.Frame(stacks.Frame{Label: label}))
 		}
 	}
-	return nil
 }

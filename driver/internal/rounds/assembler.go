@@ -106,7 +106,7 @@ func (a *Assembler) apply(change Change) int {
 		a.samples = append(a.samples, stacks.Sample{})
 		a.places = append(a.places, place{key: change.Key})
 	}
-	sample := stacks.Sample{Thread: change.Thread, State: change.State, Activity: change.Activity, Wait: change.Wait, Count: 1}
+	sample := stacks.Sample{Thread: change.Thread, Activity: change.Activity, Wait: change.Wait, Count: 1}
 	truncated := false
 	if reading := change.Reading; reading != nil {
 		sample.Stack = reading.named.stack

@@ -72,7 +72,6 @@ type Change struct {
 	// Key is the same in all changes of one thread, and never that of another.
 	Key      int
 	Thread   *stacks.Thread
-	State    stacks.State
 	Activity stacks.Activity
 	Wait     *stacks.Wait
 	Reading  *Reading

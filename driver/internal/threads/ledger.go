@@ -43,15 +43,15 @@ func (l *ledger) weigh(seen Sample, runs proc.Runs, now time.Time) Sample {
 	before := l.runs
 	l.when = now
 	l.runs = runs
-	l.latest[seen.State].Sample = seen
-	l.latest[seen.State].when = now
+	l.latest[seen.State()].Sample = seen
+	l.latest[seen.State()].when = now
 	if before.Times == 0 || elapsed <= 0 {
 		return seen
 	}
 	runnable := float64(runs.Delay - before.Delay)
 	active := float64(runs.Nanoseconds-before.Nanoseconds) + runnable
 	l.rounds++
-	if seen.State == stacks.Running {
+	if seen.State() == stacks.Running {
 		l.seenRunning++
 	}
 	l.elapsed += elapsed
@@ -62,7 +62,7 @@ func (l *ledger) weigh(seen Sample, runs proc.Runs, now time.Time) Sample {
 	l.owedRunning += active / round
 	l.owedRunnable += runnable / round
 
-	due := seen.State
+	due := seen.State()
 	if l.owedRunning > slack {
 		due = stacks.Running
 	} else if l.owedRunning < -slack {
@@ -72,7 +72,7 @@ func (l *ledger) weigh(seen Sample, runs proc.Runs, now time.Time) Sample {
 	if other := l.latest[due]; runs.Times != before.Times && now.Sub(other.when) < maxAge {
 		shown = other.Sample
 	}
-	if shown.State == stacks.Running {
+	if shown.State() == stacks.Running {
 		l.owedRunning--
 		shown.Activity = stacks.OnCPU
 		if l.owedRunnable >= 0.5 {

@@ -22,9 +22,9 @@ func TestLedgerFollowsTheAccountAndWarnsEitherWay(t *testing.T) {
 		roster := &Roster{meter: &meter.Meter{}}
 		shares := map[stacks.Activity]float64{}
 		for i := range uint64(c.rounds) {
-			seen := Sample{State: stacks.Waiting, Activity: stacks.Sleeping}
+			seen := Sample{Activity: stacks.Sleeping}
 			if int(i%10) < c.seen {
-				seen = Sample{State: stacks.Running}
+				seen = Sample{Activity: stacks.RunningActivity}
 			}
 			runs := proc.Runs{Nanoseconds: 7e9 + 4e6*i, Delay: 2e6 * i, Times: 1 + 50*i}
 			shares[l.weigh(seen, runs, time.UnixMilli(int64(10*i))).Activity] += 1 / float64(c.rounds)

@@ -136,7 +136,7 @@ func (p *Poller) visit(t *Thread, refresh bool) error {
 		}
 	}
 	sample := known.seen
-	if !p.Traced && sample.State != stacks.Unknown {
+	if !p.Traced && sample.State() != stacks.Unknown {
 		sample = known.ledger.weigh(sample, runs, p.now)
 		p.skew.add(&known.ledger)
 	}
@@ -182,9 +182,7 @@ func (p *Poller) readIOWorker(t *Thread) error {
 		seen.Reading = rounds.Finished(rounds.Result{Addresses: walk.IOWorker})
 	}
 	seen.Activity = activityOf(letter)
-	seen.State = stacks.Waiting
 	if letter == 'R' {
-		seen.State = stacks.Running
 		t.polled.resting = false
 	}
 	return err
@@ -200,7 +198,7 @@ func (p *Poller) read(t *Thread, holds bool) error {
 		if err != nil {
 			return err
 		}
-		if holds && call != nil && known.seen.State == stacks.Waiting {
+		if holds && call != nil && known.seen.State() == stacks.Waiting {
 			return nil
 		}
 		sample := p.stateOf(t, call)
@@ -208,7 +206,7 @@ func (p *Poller) read(t *Thread, holds bool) error {
 		if holds {
 			sample.Reading = known.seen.Reading
 		}
-		if holds || !p.Roster.SelectsState(sample.State) {
+		if holds || !p.Roster.SelectsState(sample.State()) {
 			known.seen = sample
 			return nil
 		}
@@ -236,25 +234,27 @@ func (p *Poller) read(t *Thread, holds bool) error {
 // as running threads do.
 func (p *Poller) stateOf(t *Thread, call *proc.Syscall) Sample {
 	if call == nil {
-		return Sample{State: stacks.Running}
+		return Sample{Activity: stacks.RunningActivity}
 	}
 	sleep := &proc.Sleep{Syscall: *call, Runs: t.polled.runs}
 	last := t.polled.seen
 	letter, _ := t.State()
 	switch {
 	case letter == 't' && last.Reading != nil && !last.Reading.IsFinished():
-		return Sample{State: last.State, Activity: last.Activity, Sleep: sleep}
+		return Sample{Activity: last.Activity, Sleep: sleep}
 	case letter == 't' && p.Traced:
-		return Sample{State: stacks.Running, Sleep: sleep}
+		return Sample{Activity: stacks.RunningActivity, Sleep: sleep}
 	case letter == 'R': // It has just woken, most likely from an ordinary sleep.
 		letter = 'S'
 	}
-	return Sample{State: stacks.Waiting, Activity: activityOf(letter), Sleep: sleep}
+	return Sample{Activity: activityOf(letter), Sleep: sleep}
 }
 
 // activityOf takes a state's letter. R does not tell whether the thread has a CPU.
 func activityOf(letter byte) stacks.Activity {
 	switch letter {
+	case 'R':
+		return stacks.RunningActivity
 	case 'S', 'I':
 		return stacks.Sleeping
 	case 'D':
@@ -262,5 +262,5 @@ func activityOf(letter byte) stacks.Activity {
 	case 'T', 't':
 		return stacks.Stopped
 	}
-	return stacks.UnknownActivity
+	return stacks.WaitingActivity
 }

@@ -32,11 +32,13 @@ type Thread struct {
 // Sample is what a round says of a thread. Without a Reading, the thread is not in the round.
 type Sample struct {
 	Reading  *rounds.Reading
-	State    stacks.State
 	Activity stacks.Activity
 	// Sleep is where a waiting thread is, if that is known. Each sleep has one of its own.
 	Sleep *proc.Sleep
 }
+
+// State says whether the thread was running or waiting.
+func (s Sample) State() stacks.State { return s.Activity.State() }
 
 // Shown returns the thread's sample in the rounds at present.
 func (t *Thread) Shown() Sample { return t.shown }
@@ -55,7 +57,7 @@ func (r *Roster) SelectsState(state stacks.State) bool {
 // SetSample makes a sample the thread's own, in this round and until it is shown another. Every sample of
 // every engine for local processes passes here.
 func (r *Roster) SetSample(t *Thread, sample Sample) {
-	if !r.SelectsState(sample.State) {
+	if !r.SelectsState(sample.State()) {
 		sample.Reading = nil
 	}
 	r.followWait(t, sample)
@@ -70,7 +72,7 @@ func (r *Roster) SetSample(t *Thread, sample Sample) {
 
 func (t *Thread) change() rounds.Change {
 	return rounds.Change{
-		Key: t.key, Thread: t.identity, State: t.shown.State, Activity: t.shown.Activity, Wait: t.sleep.Wait(), Reading: t.shown.Reading,
+		Key: t.key, Thread: t.identity, Activity: t.shown.Activity, Wait: t.sleep.Wait(), Reading: t.shown.Reading,
 	}
 }
 

@@ -16,7 +16,7 @@ type examined struct {
 // Examine finds out what a sample's sleep is for, unless that is known. Show does so too, but by then the
 // thread may have been stopped, or have left that sleep.
 func (r *Roster) Examine(t *Thread, sample Sample) {
-	if sample.Sleep == nil || sample.State != stacks.Waiting || sample.Sleep == t.examined.at {
+	if sample.Sleep == nil || sample.State() != stacks.Waiting || sample.Sleep == t.examined.at {
 		return
 	}
 	p := t.Process
@@ -34,7 +34,7 @@ func (t *Thread) WasGranted(sleep *proc.Sleep) bool {
 // followWait is told of each sample that a thread is about to be shown with.
 func (r *Roster) followWait(t *Thread, sample Sample) {
 	var sleep *waits.Sleep
-	if sample.Reading != nil && sample.Sleep != nil && sample.State == stacks.Waiting {
+	if sample.Reading != nil && sample.Sleep != nil && sample.State() == stacks.Waiting {
 		r.Examine(t, sample)
 		sleep = t.examined.found
 	}

@@ -30,7 +30,7 @@ func (m *Maker) Parse(folded string) *stacks.Stack {
 // Sample returns a sample of the thread "worker-TID" of the process "app".
 func (m *Maker) Sample(tid int, state stacks.State, folded string) stacks.Sample {
 	thread := &stacks.Thread{PID: 1, TID: tid, Name: fmt.Sprint("worker-", tid), Process: "app"}
-	return stacks.Sample{Thread: thread, Stack: m.Parse(folded), State: state, Count: 1}
+	return stacks.Sample{Thread: thread, Stack: m.Parse(folded), Activity: state.Activity(), Count: 1}
 }
 
 // Round returns the nth round of a Timed run.

@@ -46,7 +46,6 @@ type Run struct {
 
 // Status is what a thread was doing, apart from its stack.
 type Status struct {
-	State    stacks.State
 	Activity stacks.Activity
 	Wait     *stacks.Wait
 }
@@ -73,7 +72,7 @@ func (t *Timeline) Add(round stacks.Round) {
 	}
 	tick := int32(len(t.Ticks) - 1)
 	for _, sample := range round.Samples {
-		status := Status{sample.State, sample.Activity, t.intern(sample.Wait)}
+		status := Status{sample.Activity, t.intern(sample.Wait)}
 		t.track(sample.Thread).add(Run{Stack: sample.Stack, Status: status, Count: sample.Count, First: tick, Ticks: 1})
 	}
 }
@@ -209,7 +208,7 @@ func medianGap(ticks []time.Duration) time.Duration {
 func (t *Track) running() float64 {
 	sum := 0.0
 	for _, run := range t.Runs {
-		if run.State == stacks.Running {
+		if run.Activity.State() == stacks.Running {
 			sum += run.Total()
 		}
 	}

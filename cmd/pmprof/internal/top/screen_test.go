@@ -36,7 +36,7 @@ func testScreen(running ...string) *screen {
 		for label := range strings.SplitSeq(folded, ";") {
 			stack = table.Push(stack, table.Frame(stacks.Frame{Label: label}))
 		}
-		return stacks.Sample{Thread: &stacks.Thread{PID: 1, TID: tid, Name: name}, Stack: stack, State: state, Count: 1}
+		return stacks.Sample{Thread: &stacks.Thread{PID: 1, TID: tid, Name: name}, Stack: stack, Activity: state.Activity(), Count: 1}
 	}
 	for n := range 4 {
 		s.tally.add(stacks.Round{Time: time.Duration(n) * 20 * time.Millisecond, Samples: []stacks.Sample{
@@ -88,7 +88,7 @@ func TestWaitsHaveATableAndSleepersGoByTheirOwnFunction(t *testing.T) {
 	futex := table.Frame(stacks.Frame{Label: "futex_wait", Module: "/lib/libc.so.6"})
 	sleeper := func(tid int, function string, wait stacks.Wait) stacks.Sample {
 		stack := table.Stack(table.Frame(stacks.Frame{Label: function}), futex)
-		return stacks.Sample{Thread: &stacks.Thread{TID: tid}, Stack: stack, State: stacks.Waiting, Activity: stacks.Sleeping, Wait: &wait, Count: 1}
+		return stacks.Sample{Thread: &stacks.Thread{TID: tid}, Stack: stack, Activity: stacks.Sleeping, Wait: &wait, Count: 1}
 	}
 	s.tally.add(stacks.Round{Samples: []stacks.Sample{
 		sleeper(1, "pay", stacks.Wait{Kind: stacks.WaitLock, Object: "ledger", Owner: 7, OwnerName: "keeper"}),

@@ -200,7 +200,7 @@ func lastSeen(s stacks.Sample) string {
 	if s.Stack == nil {
 		return ""
 	}
-	function := shown(s.Stack, s.State == stacks.Running).Leaf().Text()
+	function := shown(s.Stack, s.State() == stacks.Running).Leaf().Text()
 	wait := waiting.Label(&s)
 	if s.Wait == nil || function == wait { // --waits puts it on the stack.
 		return function

@@ -63,7 +63,7 @@ func (t *tally) add(round stacks.Round) {
 		if wait.idle && sample.Wait != nil { // Idle connections would each take a row.
 			wait.label = "[" + string(sample.Wait.Kind) + "]"
 		}
-		t.sums[activity{id, sample.Stack, sample.State == stacks.Running, wait}] += sample.Count
+		t.sums[activity{id, sample.Stack, sample.State() == stacks.Running, wait}] += sample.Count
 		t.latest[id] = sample
 		if sample.Wait != nil && sample.Wait.Owner != 0 && !wait.idle {
 			t.owned[wait] = sample.Wait

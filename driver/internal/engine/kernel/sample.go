@@ -80,7 +80,7 @@ func (e *Engine) observed(p *process, t *thread, task *bpf.Task) {
 func (e *Engine) sampleThread(t *thread) (settled bool) {
 	ticked := len(t.ticks) > 0
 	if ticked {
-		sample := threads.Sample{Reading: t.ticks[0], State: stacks.Running, Activity: stacks.OnCPU}
+		sample := threads.Sample{Reading: t.ticks[0], Activity: stacks.OnCPU}
 		t.latest[onCPU] = remembered{Sample: sample, seen: e.round, expires: e.round + memoryRounds}
 		t.ticks = slices.Delete(t.ticks, 0, 1)
 	}
@@ -131,7 +131,7 @@ func (e *Engine) due(t *thread, ticked bool) threads.Sample {
 		if !t.account.preempted {
 			reading = cmp.Or(samples[asleep].Reading, reading)
 		}
-		samples[runnable] = threads.Sample{Reading: reading, State: stacks.Running, Activity: stacks.Runnable}
+		samples[runnable] = threads.Sample{Reading: reading, Activity: stacks.Runnable}
 	}
 	// A wait for a lock must not stand in for the sleep of the thread that now holds it, and that others wait for.
 	if t.latest[runnable].seen == e.round && t.WasGranted(samples[asleep].Sleep) {
@@ -160,5 +160,5 @@ func (e *Engine) due(t *thread, ticked bool) threads.Sample {
 // withoutStack returns the sample of a thread that was seen, but could not be read.
 func withoutStack(seen state) threads.Sample {
 	activity := [stateCount]stacks.Activity{stacks.OnCPU, stacks.Runnable, stacks.Sleeping}[seen]
-	return threads.Sample{Reading: rounds.Finished(rounds.Result{Addresses: walk.Unknown}), State: activity.State(), Activity: activity}
+	return threads.Sample{Reading: rounds.Finished(rounds.Result{Addresses: walk.Unknown}), Activity: activity}
 }

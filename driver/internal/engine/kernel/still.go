@@ -36,7 +36,7 @@ type remembered struct {
 // one before that was done.
 func (e *Engine) remember(p *process, t *thread, task *bpf.Task) (caught bool) {
 	activity := task.ActivityBeforeUs()
-	sample := threads.Sample{State: activity.State(), Activity: activity}
+	sample := threads.Sample{Activity: activity}
 	sleep := &proc.Sleep{Syscall: task.Syscall(), Runs: task.Runs}
 	if frames := task.KernelFrames(); len(frames) > 0 {
 		t.kernelFrames = frames
