@@ -17,8 +17,8 @@ type Arranger struct {
 	Reverse bool
 
 	table  Table
-	roots  memo[*Thread, *Stack]
-	stacks memo[graft, *Stack]
+	roots  Cache[*Thread, *Stack]
+	stacks Cache[graft, *Stack]
 }
 
 // graft is a stack that is to be put on top of another.
@@ -26,18 +26,18 @@ type graft struct{ root, stack *Stack }
 
 // Apply arranges a labelled round.
 func (a *Arranger) Apply(round *Round) {
-	a.table.renewIfFull()
+	a.table.ForgetIfFull(maxCached)
 	plain := !a.Processes && !a.Threads && len(a.Vars) == 0 && !a.Reverse
 	for i := range round.Samples {
 		sample := &round.Samples[i]
 		if plain && sample.Stack != nil {
 			continue
 		}
-		root := a.roots.get(sample.Thread, a.threadRoot)
+		root := a.roots.Load(sample.Thread, a.threadRoot, maxCached)
 		for _, name := range a.Vars {
 			root = a.push(root, varLabel(sample.Vars, name))
 		}
-		sample.Stack = a.stacks.get(graft{root, sample.Stack}, a.graft)
+		sample.Stack = a.stacks.Load(graft{root, sample.Stack}, a.graft, maxCached)
 	}
 }
 

@@ -20,9 +20,9 @@ type Filter struct {
 	Depth int
 
 	table   Table
-	matches memo[patternOnFrame, bool]
+	matches Cache[patternOnFrame, bool]
 	matched map[*regexp.Regexp]bool
-	stacks  memo[*Stack, verdict]
+	stacks  Cache[*Stack, verdict]
 }
 
 type patternOnFrame struct {
@@ -37,13 +37,13 @@ type verdict struct {
 
 // Apply filters a labelled round.
 func (f *Filter) Apply(round *Round) {
-	f.table.renewIfFull()
+	f.table.ForgetIfFull(maxCached)
 	if f.matched == nil {
 		f.matched = map[*regexp.Regexp]bool{}
 	}
 	kept := round.Samples[:0]
 	for _, sample := range round.Samples {
-		if v := f.stacks.get(sample.Stack, f.judge); v.keep {
+		if v := f.stacks.Load(sample.Stack, f.judge, maxCached); v.keep {
 			sample.Stack = v.stack
 			kept = append(kept, sample)
 		}
@@ -87,7 +87,7 @@ func (f *Filter) find(pattern *regexp.Regexp, frames []*Frame) int {
 }
 
 func (f *Filter) match(pattern *regexp.Regexp, frame *Frame) bool {
-	return pattern != nil && f.matches.get(patternOnFrame{pattern, frame}, func(patternOnFrame) bool { return frame.Matches(pattern) })
+	return pattern != nil && f.matches.Load(patternOnFrame{pattern, frame}, func(patternOnFrame) bool { return frame.Matches(pattern) }, maxCached)
 }
 
 // Matches reports whether the pattern matches the frame's label or its short name, so that

@@ -21,19 +21,19 @@ type Labeler struct {
 	KernelFrames bool
 
 	table      Table
-	frames     memo[*Frame, *Frame]
-	stacks     memo[*Stack, *Stack]
-	withKernel memo[graft, *Stack]
+	frames     Cache[*Frame, *Frame]
+	stacks     Cache[*Stack, *Stack]
+	withKernel Cache[graft, *Stack]
 }
 
 // Apply labels the round's stacks.
 func (l *Labeler) Apply(round *Round) {
-	l.table.renewIfFull()
+	l.table.ForgetIfFull(maxCached)
 	for i := range round.Samples {
 		sample := &round.Samples[i]
 		sample.Stack = l.stack(sample.Stack)
 		if l.KernelFrames && sample.Kernel != nil {
-			sample.Stack = l.withKernel.get(graft{sample.Stack, sample.Kernel}, l.addKernel)
+			sample.Stack = l.withKernel.Load(graft{sample.Stack, sample.Kernel}, l.addKernel, maxCached)
 			sample.Kernel = nil
 		}
 	}
@@ -43,9 +43,9 @@ func (l *Labeler) stack(s *Stack) *Stack {
 	if s == nil {
 		return nil
 	}
-	return l.stacks.get(s, func(s *Stack) *Stack {
-		return l.table.Push(l.stack(s.parent), l.frames.get(s.frame, l.frame))
-	})
+	return l.stacks.Load(s, func(s *Stack) *Stack {
+		return l.table.Push(l.stack(s.parent), l.frames.Load(s.frame, l.frame, maxCached))
+	}, maxCached)
 }
 
 func (l *Labeler) addKernel(g graft) *Stack {

@@ -7,10 +7,10 @@ import "slices"
 // Its zero value is ready.
 type Merger struct {
 	table   Table
-	threads memo[Thread, *Thread]
+	threads Cache[Thread, *Thread]
 
-	fileStacks  memo[*Stack, *Stack]
-	fileThreads memo[*Thread, *Thread]
+	fileStacks  Cache[*Stack, *Stack]
+	fileThreads Cache[*Thread, *Thread]
 }
 
 // NextFile lets go of the stacks and threads of the file before.
@@ -22,21 +22,21 @@ func (m *Merger) Merge(round Round) {
 		sample := &round.Samples[i]
 		sample.Stack = m.stack(sample.Stack)
 		sample.Kernel = m.stack(sample.Kernel)
-		sample.Thread = m.fileThreads.get(sample.Thread, m.thread)
+		sample.Thread = m.fileThreads.Load(sample.Thread, m.thread, maxCached)
 	}
 }
 
 func (m *Merger) thread(t *Thread) *Thread {
-	return m.threads.get(*t, func(Thread) *Thread { return t })
+	return m.threads.Load(*t, func(Thread) *Thread { return t }, maxCached)
 }
 
 func (m *Merger) stack(s *Stack) *Stack {
 	if s == nil {
 		return nil
 	}
-	return m.fileStacks.get(s, func(s *Stack) *Stack {
+	return m.fileStacks.Load(s, func(s *Stack) *Stack {
 		return m.table.Push(m.stack(s.parent), m.table.Frame(*s.frame))
-	})
+	}, maxCached)
 }
 
 // MergeInfo returns the info of several runs taken as one. Durations and counts add up. Start is

@@ -10,9 +10,9 @@ import (
 // Profile is counts per list of labels. Its zero value is empty and ready.
 type Profile struct {
 	table  Table // of frames that have nothing but a label
-	merged memo[*Stack, *Stack]
-	tally  memo[*Stack, *float64] // by the stack of a sample
-	counts map[*Stack]*float64    // by merged stack
+	merged Cache[*Stack, *Stack]
+	tally  Cache[*Stack, *float64] // by the stack of a sample
+	counts map[*Stack]*float64     // by merged stack
 	total  float64
 }
 
@@ -26,7 +26,7 @@ type Row struct {
 func (p *Profile) Add(round Round) {
 	for i := range round.Samples {
 		sample := &round.Samples[i]
-		*p.tally.get(sample.Stack, p.counter) += sample.Count
+		*p.tally.Load(sample.Stack, p.counter, maxCached) += sample.Count
 		p.total += sample.Count
 	}
 }
@@ -46,9 +46,9 @@ func (p *Profile) merge(s *Stack) *Stack {
 	if s == nil {
 		return nil
 	}
-	return p.merged.get(s, func(s *Stack) *Stack {
+	return p.merged.Load(s, func(s *Stack) *Stack {
 		return p.table.Push(p.merge(s.parent), p.table.Frame(Frame{Label: s.frame.Text()}))
-	})
+	}, maxCached)
 }
 
 // Total returns the weight of all samples.

@@ -36,9 +36,9 @@ const maxRemembered = 1 << 16
 // Classifier gives samples their Class, from their wait and the functions on their stack. Its zero
 // value is ready; one goroutine uses it at a time.
 type Classifier struct {
-	roles    map[*stacks.Frame]role
-	evidence map[*stacks.Stack]evidence
-	refined  map[stacks.Wait]*stacks.Wait
+	roles    stacks.Cache[*stacks.Frame, role]
+	evidence stacks.Cache[*stacks.Stack, evidence]
+	refined  stacks.Cache[stacks.Wait, *stacks.Wait]
 }
 
 // evidence is what the functions on a stack tell.
@@ -137,17 +137,12 @@ func (c *Classifier) evidenceOf(stack *stacks.Stack) evidence {
 		}
 		e.innermost = role
 	}
-	remember(&c.evidence, stack, e)
+	c.evidence.Put(stack, e, maxRemembered)
 	return e
 }
 
 func (c *Classifier) role(f *stacks.Frame) role {
-	role, known := c.roles[f]
-	if !known {
-		role = roleOf(f)
-		remember(&c.roles, f, role)
-	}
-	return role
+	return c.roles.Load(f, roleOf, maxRemembered)
 }
 
 // Apply corrects the kind of each futex wait by the functions on its stack.
@@ -172,18 +167,5 @@ func (c *Classifier) Apply(round *stacks.Round) {
 func (c *Classifier) withKind(wait *stacks.Wait, kind stacks.WaitKind) *stacks.Wait {
 	changed := *wait
 	changed.Kind = kind
-	refined := c.refined[changed]
-	if refined == nil {
-		refined = new(changed)
-		remember(&c.refined, changed, refined)
-	}
-	return refined
-}
-
-// remember adds to a cache, which starts afresh when it is full.
-func remember[K comparable, V any](cache *map[K]V, key K, value V) {
-	if *cache == nil || len(*cache) >= maxRemembered {
-		*cache = map[K]V{}
-	}
-	(*cache)[key] = value
+	return c.refined.Load(changed, func(w stacks.Wait) *stacks.Wait { return &w }, maxRemembered)
 }

@@ -9,9 +9,7 @@ type Labeler struct {
 
 // Apply adds the labels.
 func (l *Labeler) Apply(round *stacks.Round) {
-	if l.table.Len() > 8*maxRemembered { // Peers come and go without end.
-		l.table = stacks.Table{}
-	}
+	l.table.ForgetIfFull(8 * maxRemembered) // Peers come and go without end.
 	for i := range round.Samples {
 		s := &round.Samples[i]
 		if label := Label(s); label != "" {

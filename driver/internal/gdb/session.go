@@ -53,7 +53,7 @@ type Session struct {
 	options Options
 	// debugDirs are the folders that gdb searches for the debug files of any module.
 	debugDirs []string
-	fullNames map[stacks.Frame]string
+	fullNames stacks.Cache[stacks.Frame, string]
 }
 
 // settings hold from gdb's start. No script or library that comes with a target is ever run.
@@ -116,7 +116,7 @@ func start(o Options, args []string) (*Session, error) {
 	if !o.Debuginfod {
 		cmd.Env = append(cmd.Env, "DEBUGINFOD_URLS=")
 	}
-	s := &Session{Program: o.Program, options: o, fullNames: map[stacks.Frame]string{}, exited: make(chan struct{})}
+	s := &Session{Program: o.Program, options: o, exited: make(chan struct{})}
 	if err := withoutTermination(func() error { return s.spawn(cmd) }); err != nil {
 		return nil, fmt.Errorf("start %s: %w", o.Program.Path, err)
 	}

@@ -170,10 +170,7 @@ func (s *Session) knownFullName(f Frame) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if len(s.fullNames) >= maxCached {
-		clear(s.fullNames)
-	}
-	s.fullNames[f.Frame] = name
+	s.fullNames.Put(f.Frame, name, maxCached)
 	return name, nil
 }
 

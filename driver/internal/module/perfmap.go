@@ -30,7 +30,7 @@ type perfMap struct {
 	seen   os.FileInfo
 	period int
 	path   string
-	sites  map[stacks.Frame]*Site
+	sites  stacks.Cache[stacks.Frame, *Site]
 	// alwaysFramed says that all the generated code keeps a frame pointer.
 	alwaysFramed bool
 }
@@ -61,12 +61,10 @@ func (p *perfMap) site(s *Space, frame stacks.Frame, address uint64) *Site {
 			break
 		}
 	}
-	if p.sites == nil || len(p.sites) >= maxJITSites {
-		p.sites = map[stacks.Frame]*Site{}
-	}
 	if p.sites[frame] == nil {
 		generated := frame.Module == jit
-		p.sites[frame] = &Site{Place: unwind.Place{Generated: generated, AlwaysFramed: generated && p.alwaysFramed}, Frame: frame}
+		place := unwind.Place{Generated: generated, AlwaysFramed: generated && p.alwaysFramed}
+		p.sites.Put(frame, &Site{Place: place, Frame: frame}, maxJITSites)
 	}
 	return p.sites[frame]
 }

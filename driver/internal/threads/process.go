@@ -22,7 +22,7 @@ type Process struct {
 	// named says that it was asked for by its pid, and listed is its entry among the processes of the run.
 	named      bool
 	listed     *stacks.Process
-	identities map[stacks.Thread]*stacks.Thread
+	identities stacks.Cache[stacks.Thread, *stacks.Thread]
 
 	title string
 	// titleRead and titleChanged are the rounds in which the title was last read, and last found changed.
@@ -47,13 +47,7 @@ func (p *Process) HasExited() bool {
 // intern keeps a server that switches between a few titles from making a new identity at each switch.
 func (p *Process) intern(identity stacks.Thread) *stacks.Thread {
 	const maxIdentities = 64
-	if p.identities[identity] == nil {
-		if len(p.identities) >= maxIdentities {
-			clear(p.identities)
-		}
-		p.identities[identity] = &identity
-	}
-	return p.identities[identity]
+	return p.identities.Load(identity, func(t stacks.Thread) *stacks.Thread { return &t }, maxIdentities)
 }
 
 // Describe notes a process's name, and its command line, which changes with that at an exec.

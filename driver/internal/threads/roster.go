@@ -107,7 +107,7 @@ func (r *Roster) open(pid int) (*Process, error) {
 func (r *Roster) admit(files *proc.Process, name string, space *module.Space) (*Process, error) {
 	p := &Process{
 		Process: files, Code: walk.NewProcess(space),
-		threads: map[int]*Thread{}, identities: map[stacks.Thread]*stacks.Thread{},
+		threads: map[int]*Thread{},
 	}
 	if err := r.listener.ProcessAdded(p); err != nil {
 		space.Close()

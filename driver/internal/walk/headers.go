@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"pmprof/driver/internal/module"
+	"pmprof/stacks"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 type watchlist struct {
 	round int
 	// seen holds the round in which each header, by its address, was first needed.
-	seen map[uint64]int
+	seen stacks.Cache[uint64, int]
 	// recent are the headers on probation, oldest first, and replaced those that were ever found changed.
 	recent, replaced []uint64
 }
@@ -36,10 +37,7 @@ func (w *watchlist) tick() {
 // wants notes that a module is on a stack, and says whether its header belongs in a copy.
 func (w *watchlist) wants(m *module.Mapping) bool {
 	if _, known := w.seen[m.HeaderAddress]; !known {
-		if w.seen == nil || len(w.seen) > maxSeen {
-			w.seen = map[uint64]int{}
-		}
-		w.seen[m.HeaderAddress] = w.round
+		w.seen.Put(m.HeaderAddress, w.round, maxSeen)
 		w.recent = append(w.recent, m.HeaderAddress)
 	}
 	return slices.Contains(w.recent, m.HeaderAddress) || slices.Contains(w.replaced, m.HeaderAddress)

@@ -21,3 +21,17 @@ func TestAProfileKeepsItsCountsWhenEqualStacksComeAsNewPointers(t *testing.T) {
 		t.Errorf("the caches hold %d and %d stacks", len(profile.tally), len(profile.merged))
 	}
 }
+
+func TestACacheComputesOnceAndStaysWithinItsLimit(t *testing.T) {
+	var cache Cache[int, int]
+	computed := 0
+	square := func(n int) int {
+		computed++
+		return n * n
+	}
+	for n := range 10 {
+		if cache.Load(n, square, 4) != n*n || cache.Load(n, square, 4) != n*n || computed != n+1 || len(cache) != n%4+1 {
+			t.Fatalf("after %d: computed %d, cached %v", n, computed, cache)
+		}
+	}
+}
