@@ -30,16 +30,18 @@ type cache struct {
 
 // question is what is cheap to compare of a sample.
 type question struct {
-	stack  *stacks.Stack
-	thread *stacks.Thread
-	wait   *stacks.Wait
+	stack *stacks.Stack
+	// unfiltered decides the class, which may differ between samples that a filter has given the same stack.
+	unfiltered *stacks.Stack
+	thread     *stacks.Thread
+	wait       *stacks.Wait
 	// state holds the Activity. It is wide so that the struct has no padding, and is
 	// hashed in one piece.
 	state uint64
 }
 
 func questionOf(s *stacks.Sample) question {
-	return question{s.Stack, s.Thread, s.Wait, uint64(s.Activity)}
+	return question{s.Stack, s.Unfiltered, s.Thread, s.Wait, uint64(s.Activity)}
 }
 
 func (q question) withoutWait() question {

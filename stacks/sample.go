@@ -1,6 +1,7 @@
 package stacks
 
 import (
+	"cmp"
 	"io"
 	"time"
 )
@@ -47,7 +48,12 @@ type Sample struct {
 	Wait *Wait
 	// Kernel holds the kernel's frames that lie beyond the leaf of Stack, or is nil.
 	Kernel *Stack
+	// Unfiltered is Stack as it was before the filters and rules. It is nil until the sample reaches them.
+	Unfiltered *Stack
 }
+
+// WholeStack returns the stack with every frame that was sampled, whatever filters and rules have made of Stack.
+func (s *Sample) WholeStack() *Stack { return cmp.Or(s.Unfiltered, s.Stack) }
 
 // State says whether the thread was running or waiting.
 func (s Sample) State() State { return s.Activity.State() }

@@ -144,6 +144,9 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 	}
 	s.labeler.Apply(round)
 	s.classifier.Apply(round)
+	for i := range round.Samples {
+		round.Samples[i].Unfiltered = round.Samples[i].Stack
+	}
 	if s.filters || s.filter.Depth > 0 {
 		s.filter.Apply(round)
 	}

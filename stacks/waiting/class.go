@@ -48,9 +48,9 @@ type evidence struct {
 	innermost role
 }
 
-// Class classifies a sample.
+// Class classifies a sample by its whole stack, so that no filter or rule changes the answer.
 func (c *Classifier) Class(s *stacks.Sample) Class {
-	stack, wait := c.evidenceOf(s.Stack), s.Wait
+	stack, wait := c.evidenceOf(s.WholeStack()), s.Wait
 	if stack.inLock || wait != nil && wait.Kind == stacks.WaitLock {
 		return Locked
 	}
