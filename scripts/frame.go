@@ -20,7 +20,7 @@ type frame struct {
 	table  *lua.LTable
 }
 
-var frameKeys = []string{"name", "label", "module", "file", "line", "inlined", "kernel"}
+var frameKeys = []string{"name", "label", "module", "file", "line", "inlined", "kernel", "language"}
 
 func (r *rule) intern(f stacks.Frame) *frame {
 	key := r.table.Frame(f)
@@ -37,7 +37,7 @@ func (f *frame) toLua(ls *lua.LState) *lua.LTable {
 	if f.values == nil {
 		f.values = []lua.LValue{
 			lua.LString(f.Name), f.label, lua.LString(f.ModuleName()), lua.LString(f.File), lua.LNumber(f.Line),
-			lua.LBool(f.Inlined), lua.LBool(f.Kernel),
+			lua.LBool(f.Inlined), lua.LBool(f.Kernel), lua.LString(f.Language),
 		}
 	} else if f.intact() {
 		return f.table

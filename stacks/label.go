@@ -19,6 +19,8 @@ type Labeler struct {
 	Addresses bool
 	// KernelFrames moves the kernel's frames to the end of each stack, labelled as "vfs_read_[k]".
 	KernelFrames bool
+	// InterpreterFrames keeps an interpreter's own frames beside those of the program that it runs.
+	InterpreterFrames bool
 
 	table      Table
 	frames     Cache[*Frame, *Frame]
@@ -44,6 +46,9 @@ func (l *Labeler) stack(s *Stack) *Stack {
 		return nil
 	}
 	return l.stacks.Load(s, func(s *Stack) *Stack {
+		if s.frame.Interpreter && !l.InterpreterFrames {
+			return l.stack(s.parent)
+		}
 		return l.table.Push(l.stack(s.parent), l.frames.Load(s.frame, l.frame, maxCached))
 	}, maxCached)
 }

@@ -25,6 +25,9 @@ var (
 // ShortName returns the function's name without parameter lists, return type, symbol version, Rust
 // hash or clone suffix. Template arguments stay. A name whose brackets do not pair is not cut.
 func (f *Frame) ShortName() string {
+	if f.Language != "" {
+		return f.Name
+	}
 	name := f.Name
 	for range maxDecorations {
 		bare := decoration.ReplaceAllString(name, "")

@@ -34,7 +34,15 @@ type Frame struct {
 	Address uint64
 	// Kernel says that the frame is the kernel's.
 	Kernel bool
+	// Language is Python for a function that an interpreter runs, and "" for native code.
+	Language string
+	// Interpreter marks a native frame of the interpreter itself, in a stack that also has the frames of the
+	// program that it runs. Labelling hides such frames by default.
+	Interpreter bool
 }
+
+// Python is the Language of a Python function.
+const Python = "python"
 
 // Names of the frames that stand for frames which are not there.
 const (

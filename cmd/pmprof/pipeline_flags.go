@@ -18,6 +18,7 @@ func registerStages(cmd *cobra.Command, o *pipeline.StageOptions) {
 	flags.BoolVar(&o.FullNames, "full-names", false, "keep parameter lists, symbol versions and clone suffixes")
 	flags.BoolVar(&o.Addresses, "addresses", false, "show a function without a name as module+offset")
 	flags.BoolVar(&o.KernelFrames, "kernel-frames", false, "end each stack with the kernel's frames, such as vfs_read_[k]")
+	flags.BoolVar(&o.InterpreterFrames, "interpreter-frames", false, "keep the interpreter's own frames beside Python's")
 	flags.BoolVar(&o.Waits, "waits", false, "end each stack with what the thread waits for, such as [lock ledger_lock]")
 	flags.StringVar(&o.Focus, "focus", "", "keep only the samples with a frame that matches `REGEX`")
 	flags.StringVar(&o.Ignore, "ignore", "", "drop the samples with a frame that matches `REGEX`")

@@ -14,7 +14,7 @@ import (
 // StageOptions say how stacks are labelled, filtered and passed through rules. Each field is the
 // flag of that name, as the user wrote it.
 type StageOptions struct {
-	Threads, Processes, Lines, FullNames, Addresses, KernelFrames, Waits bool
+	Threads, Processes, Lines, FullNames, Addresses, KernelFrames, InterpreterFrames, Waits bool
 
 	Focus, Ignore, From, Upto, Hide string
 	Depth                           int
@@ -58,7 +58,10 @@ type filterPattern struct {
 // Open checks the options and loads the rules.
 func (o *StageOptions) Open() (*Stages, error) {
 	s := &Stages{waits: o.Waits}
-	s.labeler = stacks.Labeler{FullNames: o.FullNames, Lines: o.Lines, Addresses: o.Addresses, KernelFrames: o.KernelFrames}
+	s.labeler = stacks.Labeler{
+		FullNames: o.FullNames, Lines: o.Lines, Addresses: o.Addresses,
+		KernelFrames: o.KernelFrames, InterpreterFrames: o.InterpreterFrames,
+	}
 	s.arranger = stacks.Arranger{Processes: o.Processes, Threads: o.Threads, Reverse: o.Reverse}
 	for _, step := range []func(*Stages) error{o.openFilter, o.openCaptures, o.openRules} {
 		if err := step(s); err != nil {

@@ -190,8 +190,11 @@ func (d *dictionary) stack(s *stacks.Stack) int32 {
 func (d *dictionary) location(f *stacks.Frame) int32 {
 	return intern(d.locationIndex, &d.tables.LocationTable, *f, func() *profiles.Location {
 		frameType := "native"
-		if f.Kernel {
+		switch {
+		case f.Kernel:
 			frameType = "kernel"
+		case f.Language == stacks.Python:
+			frameType = "cpython"
 		}
 		return &profiles.Location{
 			MappingIndex:     d.mapping(mapping{f.Module, f.BuildID}),

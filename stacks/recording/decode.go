@@ -72,6 +72,10 @@ func (d *definitions) decodeFrame(f *fields) *stacks.Frame {
 	if d.version >= 2 {
 		frame.Address = f.uint()
 		frame.Kernel = f.bool()
+		if f.more() {
+			frame.Language = d.text(f)
+			frame.Interpreter = f.bool()
+		}
 	}
 	return d.table.Frame(frame)
 }

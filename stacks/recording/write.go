@@ -199,7 +199,11 @@ func (w *Writer) frame(f *stacks.Frame) uint64 {
 	return define(w, w.frames, f, kindFrame, func() payload {
 		p := payload{}.uint(w.string(f.Name)).uint(w.string(f.Module)).uint(w.string(f.BuildID))
 		p = p.uint(w.string(f.File)).int(int64(f.Line)).bool(f.Inlined)
-		return p.uint(f.Offset).uint(w.string(f.Label)).uint(f.Address).bool(f.Kernel)
+		p = p.uint(f.Offset).uint(w.string(f.Label)).uint(f.Address).bool(f.Kernel)
+		if f.Language != "" || f.Interpreter {
+			p = p.uint(w.string(f.Language)).bool(f.Interpreter)
+		}
+		return p
 	})
 }
 
