@@ -37,7 +37,7 @@ type thread struct {
 // entry is one traced call. Its call is nil if only its start was seen.
 type entry struct {
 	began time.Duration
-	leaf  *stacks.Frame
+	stack *stacks.Stack
 	vars  map[string]string
 	call  *stacks.Call
 }
@@ -52,12 +52,8 @@ func (w *Writer) Add(round stacks.Round) {
 			w.hidden++
 			continue
 		}
-		leaf := s.Stack.Leaf()
-		if w.Reverse {
-			leaf = s.Stack.Frames()[0]
-		}
 		t := w.thread(s.Thread)
-		t.entries = append(t.entries, entry{round.Time, leaf, s.Vars, s.Call})
+		t.entries = append(t.entries, entry{round.Time, s.Stack, s.Vars, s.Call})
 	}
 }
 
@@ -87,7 +83,7 @@ func (w *Writer) Write(to io.Writer, info stacks.Info) error {
 	})
 	out := bufio.NewWriter(to)
 	for _, t := range threads {
-		t.write(out, info.Captures)
+		t.write(out, info.Captures, w.Reverse)
 	}
 	if len(threads) > 0 {
 		fmt.Fprintln(out, "TIME leaves out OVERHEAD, which is an estimate of what the breakpoints cost during the call.")
@@ -109,7 +105,7 @@ func (e entry) depth() int {
 const maxIndent = 40
 
 // write nests calls by their times, since filters and rules may have dropped some.
-func (t *thread) write(out io.Writer, captures []stacks.Capture) {
+func (t *thread) write(out io.Writer, captures []stacks.Capture, reversed bool) {
 	const row = "%12s %12s %12s  %s\n"
 	fmt.Fprintln(out, stacks.Printable(fmt.Sprintf("thread %d (%s) of process %d (%s)", t.TID, t.Name, t.PID, t.Process)))
 	fmt.Fprintf(out, row, "START", "TIME", "OVERHEAD", "CALL")
@@ -127,22 +123,29 @@ func (t *thread) write(out io.Writer, captures []stacks.Capture) {
 			own, overhead = milliseconds(e.call.Duration-e.call.Overhead), milliseconds(e.call.Overhead)
 			ends = append(ends, e.began+e.call.Duration)
 		}
-		fmt.Fprintf(out, row, fmt.Sprintf("%.4f s", e.began.Seconds()), own, overhead, text+stacks.Printable(e.describe(captures)))
+		fmt.Fprintf(out, row, fmt.Sprintf("%.4f s", e.began.Seconds()), own, overhead, text+stacks.Printable(e.describe(captures, reversed)))
 	}
 	fmt.Fprintln(out)
 }
 
 func milliseconds(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
 
-// describe gives "parse(path=/etc/app.conf) = 0", with the values captured in this very function.
-func (e entry) describe(captures []stacks.Capture) string {
+// describe gives "parse(path=/etc/app.conf) = 0", with the globals and the values captured in this very function.
+func (e entry) describe(captures []stacks.Capture, reversed bool) string {
+	frames := e.stack.Frames()
+	if !reversed {
+		slices.Reverse(frames)
+	}
 	var values []string
 	for _, c := range captures {
-		if value, ok := e.vars[c.Name]; ok && (c.Function == e.leaf.Name || c.Function == e.leaf.ShortName()) {
-			values = append(values, c.Name+"="+value)
+		value, captured := e.vars[c.Name]
+		shown := c.Name + "=" + value
+		// Captures of one name are alternatives, and give one value.
+		if captured && (c.Function == "" || frameOf(c.Function, frames) == 0) && !slices.Contains(values, shown) {
+			values = append(values, shown)
 		}
 	}
-	text := e.leaf.Text()
+	text := frames[0].Text()
 	if len(values) > 0 {
 		text += "(" + strings.Join(values, ", ") + ")"
 	}
@@ -154,4 +157,20 @@ func (e entry) describe(captures []stacks.Capture) string {
 		text += " = " + e.call.Value
 	}
 	return text
+}
+
+// frameOf returns the index of the function's frame among frames that are leaf first, or -1. If no frame
+// has the function's own name, it is the innermost of those whose name is the closest alias.
+func frameOf(function string, frames []*stacks.Frame) int {
+	closest := -1
+	for i, f := range frames {
+		name := f.ShortName()
+		if f.Name == function || name == function {
+			return i
+		}
+		if stacks.MayBeAlias(name, function) && (closest < 0 || len(name) < len(frames[closest].ShortName())) {
+			closest = i
+		}
+	}
+	return closest
 }

@@ -56,3 +56,35 @@ func TestMinTimeGoesByTheCallsOwnTime(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestCaptureIsShownUnderEveryNameOfItsFunction(t *testing.T) {
+	for _, c := range []struct {
+		function, stack string
+		shown           bool
+	}{
+		{"fdatasync", "main;__GI_fdatasync", true},
+		{"__GI_fdatasync", "main;__GI_fdatasync", true},
+		{"write", "_IO_new_file_write;__GI___libc_write", true},
+		{"pthread_mutex_lock", "main;___pthread_mutex_lock@@GLIBC_2.2.5", true},
+		{"put", "main;put(int) [clone .isra.0]", true},
+		{"", "main;parse", true},
+		{"parse", "parse;_parse_line", false},
+		{"serve", "serve;parse", false},
+	} {
+		var table stacks.Table
+		var stack *stacks.Stack
+		for name := range strings.SplitSeq(c.stack, ";") {
+			stack = table.Push(stack, table.Frame(stacks.Frame{Name: name}))
+		}
+		var w Writer
+		w.Add(stacks.Round{Samples: []stacks.Sample{{Thread: &stacks.Thread{}, Stack: stack, Vars: map[string]string{"fd": "3"}}}})
+		capture := stacks.Capture{Name: "fd", Function: c.function}
+		var out strings.Builder
+		if err := w.Write(&out, stacks.Info{Captures: []stacks.Capture{capture, capture}}); err != nil {
+			t.Fatal(err)
+		}
+		if strings.Contains(out.String(), "(fd=3)\n") != c.shown {
+			t.Errorf("%+v:\n%s", c, &out)
+		}
+	}
+}

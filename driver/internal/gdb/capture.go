@@ -87,12 +87,9 @@ func isNamed(name, function string) bool {
 	return ok && (rest == "" || rest[0] == '(')
 }
 
-var cName = regexp.MustCompile(`^\w+$`)
-
-// MayBe says whether a frame could be a function's, as far as the names tell. A C library calls a function
-// by a longer name than its users do, such as __GI___libc_write for write.
+// MayBe says whether a frame could be a function's, as far as the names tell.
 func MayBe(name, function string) bool {
-	return isNamed(name, function) || strings.HasPrefix(name, "_") && strings.Contains(name, function) && cName.MatchString(name)
+	return isNamed(name, function) || stacks.MayBeAlias(name, function)
 }
 
 // sameFunction says whether two C names stand for the same code.
