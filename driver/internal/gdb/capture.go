@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"pmprof/driver/internal/meter"
 	"pmprof/driver/mi"
 	"pmprof/stacks"
 )
@@ -19,7 +20,7 @@ const CapturePatience = 100 * time.Millisecond
 // Reasons for a capture to have no value.
 const (
 	late           = "gdb took too long"
-	NullText       = "it is a null pointer"
+	NullText       = meter.NullText
 	NegativeLength = "its length is negative"
 	Clobbered      = "it is in a register that the function's callees need not save"
 )

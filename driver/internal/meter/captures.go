@@ -5,9 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	"pmprof/driver/internal/gdb"
 	"pmprof/stacks"
 )
+
+// NullText is why a capture of text has no value when its pointer is null.
+const NullText = "it is a null pointer"
 
 // maxReasons bounds the reasons of a capture that are told apart, since one may hold an address.
 const maxReasons = 4
@@ -31,14 +33,15 @@ func (c *captures) of(name string) *outcomes {
 	return (*c)[name]
 }
 
-// Captured records the outcome of the captures that apply to a sample.
-func (m *Meter) Captured(captured gdb.Captured) {
+// Captured records the outcome of the captures that apply to a sample: by name, their values, or why
+// they have none.
+func (m *Meter) Captured(values, reasons map[string]string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for name := range captured.Values {
+	for name := range values {
 		m.captures.of(name).hadValue = true
 	}
-	for name, reason := range captured.Reasons {
+	for name, reason := range reasons {
 		misses := m.captures.of(name).misses
 		if misses[reason] == 0 && len(misses) >= maxReasons {
 			reason = "other reasons"
@@ -58,7 +61,7 @@ func (c captures) sentences(asked []stacks.Capture, samples int) (all []string) 
 	for _, name := range slices.Sorted(maps.Keys(c)) {
 		for _, reason := range slices.Sorted(maps.Keys(c[name].misses)) {
 			// A pointer that is null at times is how a program says that there is no text.
-			if reason != gdb.NullText || !c[name].hadValue {
+			if reason != NullText || !c[name].hadValue {
 				all = append(all, fmt.Sprintf("capture %s had no value in %d of its samples: %s", name, c[name].misses[reason], reason))
 			}
 		}

@@ -27,9 +27,6 @@ type Process struct {
 	title string
 	// titleRead and titleChanged are the rounds in which the title was last read, and last found changed.
 	titleRead, titleChanged int
-
-	// order holds the threads as a Poller found them.
-	order []*Thread
 }
 
 // Find returns the process's thread with an id, or nil.

@@ -1,5 +1,4 @@
 // Package threads knows which processes and threads there are, and what the rounds say of each at present.
-// Its Poller also finds out which of them have run, for the engines that are not told so by the kernel.
 package threads
 
 import (
@@ -141,13 +140,13 @@ func (r *Roster) AddDescendants() {
 	for i := 0; r.targets.Children && i < len(r.order); i++ { // The children join it meanwhile.
 		pid := r.order[i].PID
 		for _, tid := range proc.ThreadIDs(pid) {
-			r.addChildren(pid, tid)
+			r.AddChildrenOf(pid, tid)
 		}
 	}
 }
 
-// addChildren adds a thread's new children, if those are wanted. pmprof itself may be among them.
-func (r *Roster) addChildren(pid, tid int) {
+// AddChildrenOf adds a thread's new children, if those are wanted. pmprof itself may be among them.
+func (r *Roster) AddChildrenOf(pid, tid int) {
 	if !r.targets.Children {
 		return
 	}

@@ -25,8 +25,6 @@ type Thread struct {
 	// sleep is what the shown sample waits for, or nil.
 	sleep    *waits.Sleep
 	examined examined
-	// polled is what a Poller knows of it.
-	polled polled
 }
 
 // Sample is what a round says of a thread. Without a Reading, the thread is not in the round.

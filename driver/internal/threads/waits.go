@@ -13,7 +13,10 @@ type examined struct {
 	found *waits.Sleep
 }
 
-// Examine finds out what a sample's sleep is for, unless that is known. Show does so too, but by then the
+// CallWhileBusy sets a function that is called often while the owners of locks are read, which can take long.
+func (r *Roster) CallWhileBusy(serve func()) { r.waits.Serve = serve }
+
+// Examine finds out what a sample's sleep is for, unless that is known. SetSample does so too, but by then the
 // thread may have been stopped, or have left that sleep.
 func (r *Roster) Examine(t *Thread, sample Sample) {
 	if sample.Sleep == nil || sample.State() != stacks.Waiting || sample.Sleep == t.examined.at {

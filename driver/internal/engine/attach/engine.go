@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"pmprof/driver/internal/engine"
+	"pmprof/driver/internal/engine/poll"
 	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
@@ -27,7 +28,7 @@ const (
 // Engine belongs to the sampling goroutine, but for Abandon and Helpers.
 type Engine struct {
 	engine.Shared
-	poller threads.Poller
+	poller *poll.Poller
 	// requests are those that may be unfinished, and last is the latest.
 	requests map[*threads.Thread]*request
 	last     *request
@@ -43,7 +44,8 @@ type Engine struct {
 // New returns an engine for the roster's processes, or says what this host lacks for it.
 func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, requests: map[*threads.Thread]*request{}, processes: map[int]*process{}}
-	e.poller = threads.Poller{Roster: roster, Reader: e, Traced: true}
+	e.poller = poll.New(roster, e, shared.Meter)
+	e.poller.Traced = true
 	return e, proc.CheckSyscallFile()
 }
 
@@ -148,7 +150,7 @@ func (e *Engine) Serve() {}
 // Idle waits. It may return early.
 func (e *Engine) Idle(until time.Time) { osthread.Sleep(until) }
 
-// Read implements threads.Reader.
+// Read implements poll.Reader.
 func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Reading, volatile bool) {
 	// Only a stack that was recalled is reused, so that one with a captured function never is.
 	volatile = len(e.Captures) > 0

@@ -33,7 +33,7 @@ func (d *debugger) read(shared engine.Shared, thread string, sites gdb.Sites, f 
 	})
 	if err == nil && len(shared.Captures) > 0 {
 		s.captured, err = d.Capture(time.Now().Add(gdb.CapturePatience), thread, s.backtrace.Levels(), shared.Captures)
-		shared.Meter.Captured(s.captured)
+		shared.Meter.Captured(s.captured.Values, s.captured.Reasons)
 	}
 	return s, err
 }

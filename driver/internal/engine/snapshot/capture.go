@@ -70,7 +70,7 @@ func (e *Engine) finishCaptured(th *thread) {
 		return
 	}
 	th.volatile = th.best.Applies()
-	e.Meter.Captured(th.best.Captured)
+	e.Meter.Captured(th.best.Values, th.best.Reasons)
 	th.reading.Finish(rounds.Result{Addresses: th.best.addresses, Values: th.best.Values})
 }
 

@@ -10,6 +10,7 @@ import (
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/engine"
+	"pmprof/driver/internal/engine/poll"
 	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/ptrace"
@@ -25,7 +26,7 @@ const stopPatience = time.Second
 // Engine belongs to the sampling goroutine.
 type Engine struct {
 	engine.Shared
-	poller threads.Poller
+	poller *poll.Poller
 	walker walk.Walker
 	// capturer is nil for a run without captures.
 	capturer *capture.Capturer
@@ -63,7 +64,7 @@ type thread struct {
 // New returns an engine for the roster's processes, or says what this host lacks for it.
 func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, threads: map[*threads.Thread]*thread{}, stopping: map[*thread]struct{}{}}
-	e.poller = threads.Poller{Roster: roster, Reader: e}
+	e.poller = poll.New(roster, e, shared.Meter)
 	if len(shared.Captures) > 0 {
 		e.capturer = capture.New(shared.Captures, shared.Namer, shared.Meter, e.slowly)
 	}
@@ -143,7 +144,7 @@ func (e *Engine) giveUpOnLateStops() (awaiting bool) {
 	return awaiting
 }
 
-// Read implements threads.Reader.
+// Read implements poll.Reader.
 func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Reading, volatile bool) {
 	th := e.threads[t]
 	if th == nil {

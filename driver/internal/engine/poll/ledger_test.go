@@ -1,4 +1,4 @@
-package threads
+package poll
 
 import (
 	"math"
@@ -8,6 +8,7 @@ import (
 
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/threads"
 	"pmprof/stacks"
 )
 
@@ -19,20 +20,20 @@ func TestLedgerFollowsTheAccountAndWarnsEitherWay(t *testing.T) {
 	}{{1000, 1, "seen waiting"}, {1000, 4, "by 20 points"}, {1000, 6, ""}, {1000, 9, "seen running"}, {200, 1, ""}} {
 		var l ledger
 		var s skew
-		roster := &Roster{meter: &meter.Meter{}}
+		var m meter.Meter
 		shares := map[stacks.Activity]float64{}
 		for i := range uint64(c.rounds) {
-			seen := Sample{Activity: stacks.Sleeping}
+			seen := threads.Sample{Activity: stacks.Sleeping}
 			if int(i%10) < c.seen {
-				seen = Sample{Activity: stacks.RunningActivity}
+				seen = threads.Sample{Activity: stacks.RunningActivity}
 			}
 			runs := proc.Runs{Nanoseconds: 7e9 + 4e6*i, Delay: 2e6 * i, Times: 1 + 50*i}
 			shares[l.weigh(seen, runs, time.UnixMilli(int64(10*i))).Activity] += 1 / float64(c.rounds)
 			s.add(&l)
-			s.note(roster)
+			s.note(&m)
 		}
 		var info stacks.Info
-		roster.meter.Fill(&info)
+		m.Fill(&info)
 		notes := strings.Join(info.Notes, "")
 		if !strings.Contains(notes, c.warning) || (notes == "") != (c.warning == "") {
 			t.Errorf("%+v gave the notes %q", c, notes)

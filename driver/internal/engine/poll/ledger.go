@@ -1,10 +1,12 @@
-package threads
+package poll
 
 import (
 	"math"
 	"time"
 
+	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/threads"
 	"pmprof/stacks"
 )
 
@@ -15,7 +17,7 @@ const (
 	maxAge = time.Second
 )
 
-// ledger holds the states in which a Poller saw a thread against the kernel's account of its time. With no
+// ledger compares the states in which a Poller saw a thread with the kernel's account of its time. With no
 // CPU to spare, pmprof displaces some thread whenever it looks, and one that depends on that thread has gone
 // to sleep by the time it is seen. So it sees too much of one state, and the account says by how much.
 type ledger struct {
@@ -25,20 +27,20 @@ type ledger struct {
 	owedRunning, owedRunnable float64
 	// latest holds the last sample in each state.
 	latest [stacks.Waiting + 1]struct {
-		Sample
+		threads.Sample
 		when time.Time
 	}
 	// interval is the usual time between rounds.
 	interval float64
-	// In all rounds so far, which took elapsed, it was seen running in seenRunning, and has run or waited
-	// for a CPU for active.
+	// rounds counts the rounds so far, and seenRunning those in which the thread was seen running.
 	rounds, seenRunning int
-	elapsed, active     float64
+	// elapsed is how long they took, and active how much of that it ran or waited for a CPU.
+	elapsed, active float64
 }
 
 // weigh takes what was seen in a round, and returns the sample to show. That is a recent one in the other
 // state, if the account is far off and the thread has really been in both states since the last round.
-func (l *ledger) weigh(seen Sample, runs proc.Runs, now time.Time) Sample {
+func (l *ledger) weigh(seen threads.Sample, runs proc.Runs, now time.Time) threads.Sample {
 	elapsed := float64(now.Sub(l.when))
 	before := l.runs
 	l.when = now
@@ -57,7 +59,7 @@ func (l *ledger) weigh(seen Sample, runs proc.Runs, now time.Time) Sample {
 	l.elapsed += elapsed
 	l.active += active
 	l.interval += (elapsed - l.interval) / float64(min(l.rounds, 64))
-	// After a hiccup of our own, the one round that follows stands for all of it.
+	// If pmprof itself was late, the long gap counts as two rounds at most.
 	round := max(l.interval, elapsed/2)
 	l.owedRunning += active / round
 	l.owedRunnable += runnable / round
@@ -80,7 +82,7 @@ func (l *ledger) weigh(seen Sample, runs proc.Runs, now time.Time) Sample {
 			shown.Activity = stacks.Runnable
 		}
 	}
-	// What could not be corrected soon must not be made up for when the thread does something else.
+	// Cap the debt, so that an old error cannot distort a later phase.
 	l.owedRunning = min(max(l.owedRunning, -2*slack), 2*slack)
 	l.owedRunnable = min(max(l.owedRunnable, -2*slack), 2*slack)
 	return shown
@@ -105,7 +107,7 @@ func (s *skew) add(l *ledger) {
 }
 
 // note ends a round. It keeps the warning up to date, so that each period of a long run has it too.
-func (s *skew) note(r *Roster) {
+func (s *skew) note(m *meter.Meter) {
 	const tolerance = 0.1
 	points := math.Round(100 * s.worst)
 	if math.Abs(s.worst) >= tolerance && points != s.noted {
@@ -114,7 +116,7 @@ func (s *skew) note(r *Roster) {
 		if points > 0 {
 			state = "waiting"
 		}
-		r.meter.NoteIf(true, "a thread was seen %s more often than the kernel's accounting says, by %.0f points, as when pmprof takes the CPU of a thread that it "+
+		m.NoteIf(true, "a thread was seen %s more often than the kernel's accounting says, by %.0f points, as when pmprof takes the CPU of a thread that it "+
 			"waits for; its stacks are skewed, so use --engine kernel, or give pmprof an idle CPU with taskset", state, math.Abs(points))
 	}
 	s.worst = 0
