@@ -3,6 +3,8 @@ package stacks
 import (
 	"regexp"
 	"strings"
+
+	"pmprof/stacks/linkname"
 )
 
 // maxDecorations is more than a name gathers, as f.constprop.0.isra.0.cold does.
@@ -11,7 +13,7 @@ const maxDecorations = 8
 var (
 	// A symbol version (@@GLIBC_2.34), a Rust hash, and the copies that compilers make of a function.
 	decoration = regexp.MustCompile(`(@@?[A-Z][\w.]*|::h[0-9a-f]{16}| \[clone [^\]]*\]|` +
-		`\.(isra|part|constprop|lto_priv|llvm|cold|__uniq)\.\d+|\.localalias)$`)
+		`\.(` + strings.Join(linkname.CloneKinds, "|") + `)\.\d+|\.localalias)$`)
 	// gdb drops the number of a copy when it takes the symbol for Ada's.
 	unnumberedClone = regexp.MustCompile(`\.(isra|part|constprop|lto_priv|cold)$`)
 	abiTag          = regexp.MustCompile(`\[abi:\w+\]`)

@@ -154,13 +154,3 @@ func TestCoverOfAStrippedProgramIsAnError(t *testing.T) {
 	}
 	wantNote(t, coverage.Info, "is stripped")
 }
-
-func TestOriginalOfACopy(t *testing.T) {
-	for name, want := range map[string]string{
-		"f.part.0": "f", "f.constprop.0.isra.0": "f", "_Z1fi.cold": "_Z1fi", "f.llvm.123": "f", "main.part": "main.part", "main.(*T).M": "main.(*T).M",
-	} {
-		if got := original(name); got != want {
-			t.Errorf("%s: %s, want %s", name, got, want)
-		}
-	}
-}

@@ -8,10 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ianlancetaylor/demangle"
-
 	"pmprof/driver/internal/module"
 	"pmprof/stacks"
+	"pmprof/stacks/linkname"
 )
 
 // symbol is a piece of code with an entry of its own: a function, or a compiler's copy of one.
@@ -54,7 +53,7 @@ func readSymbols(file *elf.File) (symbols, resolvers []symbol, stripped bool) {
 		case kind == elf.STT_GNU_IFUNC:
 			resolvers = append(resolvers, symbol{name, s.Value, s.Size})
 		// A function's cold part is entered by a jump from the rest of it.
-		case kind == elf.STT_FUNC && !slices.Contains(runtimeSupport, name) && !hasSuffix(name, "cold"):
+		case kind == elf.STT_FUNC && !slices.Contains(runtimeSupport, name) && !linkname.IsClone(name, "cold"):
 			symbols = append(symbols, symbol{name, s.Value, s.Size})
 		}
 	}
@@ -64,29 +63,8 @@ func readSymbols(file *elf.File) (symbols, resolvers []symbol, stripped bool) {
 	return symbols, resolvers, stripped
 }
 
-// copySuffixes start what compilers append to the names of their copies and parts of a function.
-var copySuffixes = []string{"cold", "part", "isra", "constprop", "lto_priv", "localalias", "llvm", "specialized", "__uniq"}
-
-// hasSuffix says whether one of the suffixes of a name such as parse.part.0.cold is this one.
-func hasSuffix(linkName, suffix string) bool {
-	return slices.Contains(strings.Split(linkName[len(original(linkName)):], "."), suffix)
-}
-
-// original returns the link name of the function that a symbol is a copy of, or else its own.
-func original(linkName string) string {
-	parts := strings.Split(linkName, ".")
-	for i := 1; i < len(parts); i++ {
-		// Go's names have dots too, so main.part is a function; a copy has a number.
-		numbered := i+1 < len(parts) && strings.Trim(parts[i+1], "0123456789") == ""
-		if slices.Contains(copySuffixes, parts[i]) && (numbered || parts[i] == "cold" || parts[i] == "localalias") {
-			return strings.Join(parts[:i], ".")
-		}
-	}
-	return linkName
-}
-
 // name returns the function's name as in its source, with its parameter list if it is mangled.
-func (s symbol) name() string { return demangle.Filter(original(s.linkName)) }
+func (s symbol) name() string { return linkname.Demangle(linkname.Original(s.linkName)) }
 
 // shortName is what regexes are matched against: the function's label in a profile.
 func (s symbol) shortName() string { return (&stacks.Frame{Name: s.name()}).ShortName() }

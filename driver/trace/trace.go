@@ -15,6 +15,7 @@ import (
 	"pmprof/driver/internal/module"
 	"pmprof/driver/mi"
 	"pmprof/stacks"
+	"pmprof/stacks/linkname"
 )
 
 // Tracer takes a sample at every hit of a breakpoint.
@@ -214,7 +215,7 @@ func (tr *Tracer) plant(m *module.Module, _ bool) ([]string, error) {
 			// Without debug info, gdb knows a function of Rust's v0 mangling only with the hash of its crate.
 			hashed := strings.HasPrefix(s.linkName, "_R") && !source.HasDebugInfo()
 			if (isPattern(w) || hashed) && w.means(s) {
-				names = append(names, original(s.linkName), s.linkName)
+				names = append(names, linkname.Original(s.linkName), s.linkName)
 			}
 		}
 		slices.Sort(names)

@@ -8,6 +8,7 @@ import (
 
 	"pmprof/stacks"
 	"pmprof/stacks/lines"
+	"pmprof/stacks/linkname"
 )
 
 // frameLine is what perf says of one frame. All but the address is optional:
@@ -44,7 +45,7 @@ func parseFrame(text string) (f frameLine, ok bool) {
 		return f, true
 	}
 	if name != "[unknown]" {
-		f.name = lines.Demangle(name)
+		f.name = linkname.Demangle(name)
 	}
 	if module != "[unknown]" && !f.inlined {
 		f.module = module

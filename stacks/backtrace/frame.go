@@ -6,6 +6,7 @@ import (
 
 	"pmprof/stacks"
 	"pmprof/stacks/lines"
+	"pmprof/stacks/linkname"
 )
 
 // understanding says how much of a frame's text was understood. More is greater.
@@ -246,7 +247,7 @@ func (f *frameText) newFrame(inlined bool) stacks.Frame {
 	case "<signal handler called>":
 		frame.Name = stacks.SignalHandler
 	default:
-		frame.Name = lines.Demangle(strings.Clone(f.name))
+		frame.Name = linkname.Demangle(strings.Clone(f.name))
 	}
 	if f.module != "n/a" {
 		frame.Module = strings.Clone(strings.TrimPrefix(f.module, "target:"))

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ianlancetaylor/demangle"
-
 	"pmprof/stacks"
+	"pmprof/stacks/linkname"
 )
 
 // Join adds what is known of a site to a frame that gdb has found there. It reads no file but the module's
@@ -93,7 +92,7 @@ func betterName(byGDB string, aliases []symbol) string {
 	}
 	unversioned, _, _ := strings.Cut(byGDB, "@")
 	plainest := aliases[0].name
-	demangled := demangle.Filter(plainest)
+	demangled := linkname.Demangle(plainest)
 	switch {
 	case byGDB == "" || byGDB == plainest:
 		return demangled

@@ -6,11 +6,10 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/ianlancetaylor/demangle"
-
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/stacks"
+	"pmprof/stacks/linkname"
 	"pmprof/stacks/waiting"
 )
 
@@ -161,7 +160,7 @@ func (c *futexCall) object() string {
 	if c.holder != nil {
 		// Going by the word itself, the symbol is right even if the start of the object was misjudged.
 		symbol, offset := c.holder.Module.Symbol(c.address - c.holder.Bias)
-		symbol = demangle.Filter(symbol)
+		symbol = linkname.Demangle(symbol)
 		if offset > c.before {
 			return fmt.Sprintf("%s+%d", symbol, offset-c.before)
 		}
