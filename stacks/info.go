@@ -33,6 +33,16 @@ type Info struct {
 type Incident struct {
 	Time   time.Time
 	Reason string
+	// Exec is what the command of watch --exec gave at this moment, or nil.
+	Exec *ExecResult `json:",omitempty"`
+}
+
+// ExecResult is the outcome of a command that ran at a trigger.
+type ExecResult struct {
+	// Output is its stdout and stderr together, which may not be printable.
+	Output string
+	// Failure says how it went wrong, such as "exit status 1", and is "" if it did not.
+	Failure string `json:",omitempty"`
 }
 
 // Process is a process that was sampled.

@@ -46,6 +46,9 @@ type Sample struct {
 	Activity Activity
 	// Wait is what a waiting thread waits for. It is nil if the thread runs, or if that is not known.
 	Wait *Wait
+	// Holding says that the thread holds up others in this round, so that it is not idle whatever it waits for.
+	// waiting.MarkHolders sets it.
+	Holding bool
 	// Kernel holds the kernel's frames that lie beyond the leaf of Stack, or is nil.
 	Kernel *Stack
 	// Unfiltered is Stack as it was before the filters and rules. It is nil until the sample reaches them.

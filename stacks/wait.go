@@ -17,6 +17,21 @@ type Wait struct {
 	OwnerName string
 	// Deadlocked says that the thread is in a cycle of owners, and that a second look confirmed it.
 	Deadlocked bool
+	// Peer is the process at the other end of a pipe or a local socket, and PeerName its short name. It is 0
+	// unless it is proven.
+	Peer     int
+	PeerName string
+
+	// The fields below are set by waiting.Resolver, from later rounds. Recordings do not store them.
+
+	// Waker is the id of the thread that ended the wait. Where several threads wait for one lock, it is the
+	// first to wake any of them. It is 0 if none is known.
+	Waker     int
+	WakerName string
+	// Unended says that the wait still went on in the last round that could be looked at, so it has no waker yet.
+	Unended bool
+	// Standing says that the thread has done nothing since the run began but wait for a thread or a child to end.
+	Standing bool
 }
 
 // WaitKind is the sort of thing that a thread waits for.
@@ -47,4 +62,11 @@ type Wakeup struct {
 	// Waker is the thread that ended the sleep, whether it is sampled or not. It has no Title. It is nil if an
 	// interrupt, a timer or a timeout ended the sleep, or a thread that pmprof cannot see.
 	Waker *Thread
+	// WakerAge is how long the waker had existed by then, or 0 if that is not known.
+	WakerAge time.Duration
+	// Signal is the number of the signal that the waker was sending, or 0 if it sent none.
+	Signal int
+	// Bystander is the thread that was on the CPU if a software interrupt ended the sleep, and nil otherwise.
+	// On the loopback network it is usually the sender, but by itself it proves nothing.
+	Bystander *Thread
 }
