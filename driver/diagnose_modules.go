@@ -10,6 +10,7 @@ import (
 
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/symbols"
 	"pmprof/driver/internal/unwind"
 	"pmprof/driver/internal/walk"
@@ -69,16 +70,16 @@ func (c *moduleCheck) countThreads(pid int) {
 		return
 	}
 	code := walk.NewProcess(c.space)
-	var walker walk.Walker
+	var step read.Step
 	tids := proc.ThreadIDs(pid)
 	for _, tid := range tids[:min(len(tids), maxThreads)] {
 		call := proc.SyscallOf(tid)
 		if call == nil {
 			continue
 		}
-		walker.Read(walk.OffCPUThread{Process: code, Extent: &walk.Extent{}, Registers: call.Registers(), Exact: true})
+		step.ReadOffCPU(&read.Thread{Process: code}, read.OffCPU{Registers: call.Registers(), Exact: true})
 		onStack := map[string]bool{}
-		for _, frame := range walker.Frames {
+		for _, frame := range step.Walker.Frames {
 			onStack[module.Find(c.space.Mappings(), frame.Within()).Path()] = true
 		}
 		for name := range onStack {

@@ -8,6 +8,7 @@ import (
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/symbols"
 	"pmprof/driver/internal/threads"
@@ -58,6 +59,8 @@ type Shared struct {
 	Meter    *meter.Meter
 	GDB      gdb.Options
 	Captures []stacks.Capture
+	// Extractors read more than frames from each copy, in the engines that make copies.
+	Extractors []read.Extractor
 	// MaxPause is the share of its time that a thread may lose.
 	MaxPause float64
 	// IgnoreSeccomp lets an engine stop the threads of a sandboxed process even where that could kill it.

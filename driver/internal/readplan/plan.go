@@ -21,6 +21,8 @@ const (
 	MaxSize  = 4096
 	MaxReads = 1024
 	MaxBytes = 64 << 10
+	// MaxStack bounds what Chain.Stack copies.
+	MaxStack = 1 << 20
 )
 
 // Plan is a few chains of reads. What lies beyond the limits is not read.
@@ -47,6 +49,9 @@ type Chain struct {
 	Hops     []Hop
 	// Repeat is how many more times the last hop is taken, which follows a linked list.
 	Repeat int
+	// Stack says that the first two words of the last hop are the low and the high end of a stack, such as a
+	// goroutine's. Up to MaxStack bytes below its high end are copied too, beyond MaxBytes.
+	Stack bool
 }
 
 // Hop copies Size bytes at Offset from the present pointer. The word at Next within those bytes is the pointer for
@@ -55,12 +60,12 @@ type Hop struct {
 	Offset int64
 	Size   int
 	Next   int
-	// Branch is read as well, unless its size is 0.
-	Branch Branch
+	// Branch is a short side chain. Its first read starts from the hop's bytes, and its second from those of the
+	// first. A size of 0 ends it. The main chain goes on even if it fails.
+	Branch [2]Branch
 }
 
-// Branch copies Size bytes at Offset from another pointer of a hop, which is the word at Pointer within the hop's
-// bytes. The chain goes on even if that fails.
+// Branch copies Size bytes at Offset from the word at Pointer, within the bytes that were read before it.
 type Branch struct {
 	Pointer int
 	Offset  int64
@@ -75,19 +80,20 @@ type Source interface {
 
 // Result holds what a plan has read. It can be used again, and Run allocates nothing.
 type Result struct {
-	Memory unwind.Memory
-	room   []byte
+	Memory      unwind.Memory
+	room, stack []byte
 }
 
 // NewResult returns the room for any plan.
 func NewResult() *Result {
-	return &Result{Memory: make(unwind.Memory, 0, MaxReads), room: make([]byte, 0, MaxBytes)}
+	return &Result{Memory: make(unwind.Memory, 0, MaxReads), room: make([]byte, 0, MaxBytes), stack: make([]byte, 0, MaxStack)}
 }
 
 // Run carries out a plan for a thread that cannot run meanwhile. threadPointer is 0 if it is not known.
 func (r *Result) Run(plan Plan, registers *arch.Registers, threadPointer uint64, source Source) {
 	r.Memory = r.Memory[:0]
 	r.room = r.room[:0]
+	r.stack = r.stack[:0]
 	for _, chain := range plan[:min(len(plan), MaxChains)] {
 		pointer, known := uint64(0), true
 		switch chain.Origin {
@@ -107,8 +113,16 @@ func (r *Result) follow(chain Chain, pointer uint64, source Source) {
 	for i := range len(hops) + chain.Repeat {
 		hop := hops[min(i, len(hops)-1)]
 		data := r.read(source, pointer+uint64(hop.Offset), hop.Size)
-		if branch := wordAt(data, hop.Branch.Pointer); branch != 0 {
-			r.read(source, branch+uint64(hop.Branch.Offset), hop.Branch.Size)
+		side := data
+		for _, branch := range hop.Branch {
+			start := wordAt(side, branch.Pointer)
+			if start == 0 {
+				break
+			}
+			side = r.read(source, start+uint64(branch.Offset), branch.Size)
+		}
+		if chain.Stack && i == len(hops)-1 {
+			r.readStack(source, wordAt(data, 0), wordAt(data, 8))
 		}
 		if pointer = wordAt(data, hop.Next); pointer == 0 {
 			return
@@ -129,6 +143,16 @@ func (r *Result) read(source Source, address uint64, size int) []byte {
 		r.Memory = append(r.Memory, unwind.Region{Address: address, Data: data})
 	}
 	return data
+}
+
+// readStack has room for one stack.
+func (r *Result) readStack(source Source, low, high uint64) {
+	if low == 0 || low >= high || len(r.stack) > 0 || len(r.Memory) == cap(r.Memory) {
+		return
+	}
+	size := min(high-low, MaxStack)
+	r.stack = r.stack[:source.Read(high-size, r.stack[:size])]
+	r.Memory = append(r.Memory, unwind.Region{Address: high - size, Data: r.stack})
 }
 
 // wordAt returns 0 for a word that is not within the data.

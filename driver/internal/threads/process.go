@@ -85,3 +85,11 @@ func (r *Roster) showAgain(p *Process) {
 		r.SetSample(t, t.shown)
 	}
 }
+
+// Code returns the code of every process.
+func (r *Roster) Code() (all []*walk.Process) {
+	for _, p := range r.order {
+		all = append(all, p.Code)
+	}
+	return all
+}

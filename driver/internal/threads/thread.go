@@ -5,7 +5,6 @@ import (
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/waits"
-	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
 
@@ -14,9 +13,8 @@ type Thread struct {
 	*proc.Thread
 	Process *Process
 	Name    string
-	// Pauses is what its stops have cost it, and Extent is how much of its stack a copy must hold.
+	// Pauses is what its stops have cost it.
 	Pauses meter.Account
-	Extent walk.Extent
 
 	key int
 	// shown is its sample in the rounds at present, and identity says there whose sample that is.

@@ -60,7 +60,7 @@ func (w *Walker) Teach(e *Extent) (again bool) {
 	if w.End == unwind.Complete {
 		e.Top = w.Top + aboveRoot
 	}
-	if w.canReadWanted() {
+	if w.CanReadWanted() {
 		// The stack is whole as it is. To take it again and again would replace such samples by others.
 		hadRoom := len(e.Others) < MaxOthers
 		return e.addPiece(w.Wanted) && hadRoom
@@ -82,8 +82,8 @@ func (w *Walker) Teach(e *Extent) (again bool) {
 	return true
 }
 
-// canReadWanted says whether more memory would lead the walk on from its root to another stack.
-func (w *Walker) canReadWanted() bool {
+// CanReadWanted says whether more memory would lead the walk on from its root to another stack.
+func (w *Walker) CanReadWanted() bool {
 	return w.Wanted != 0 && w.process.Read(w.Wanted, make([]byte, 1)) > 0
 }
 

@@ -18,6 +18,10 @@ import (
 type Copy struct {
 	Registers arch.Registers
 	Memory    unwind.Memory
+	// ThreadPointer is the address by which the thread finds its own variables, or 0 if it is not known.
+	ThreadPointer uint64
+	// Planned is the memory that a read plan has added.
+	Planned unwind.Memory
 	// Exact says that the process's mappings are known to be those of that moment.
 	Exact bool
 }
@@ -129,65 +133,16 @@ func (w *Walker) inPlace(m *module.Mapping) (inPlace bool) {
 	return inPlace
 }
 
-// MaxCopies bounds the copies that one sample may take while its Extent learns what the stack needs.
-const MaxCopies = 8
-
-// OffCPUThread is a thread that is not running, so that its stack can be copied at leisure.
-type OffCPUThread struct {
-	Process   *Process
-	Extent    *Extent
-	Registers arch.Registers
-	// Unmoved, unless it is nil, says whether the thread has still not run.
-	Unmoved func() bool
-	// Exact is that of the copies.
-	Exact bool
+// CopyOffCPU copies the stack of a thread that is not running. The memory lasts until the next copy is made.
+func (w *Walker) CopyOffCPU(p *Process, e *Extent, registers arch.Registers) Copy {
+	plan := w.plan(p, e, nil)
+	plan.Fill(registers.SP())
+	// Nothing takes these buffers before the next copy, so the result may go on pointing into them.
+	w.Recycle(plan)
+	return plan.Copy(registers)
 }
 
-// Outcome is how the reading of a still thread went.
-type Outcome uint8
-
-// The outcomes. Only Walked has a result.
-const (
-	Walked Outcome = iota
-	// Moved says that the thread ran while it was being copied.
-	Moved
-	// NeedsFiles says that TryRead would have had to read a file.
-	NeedsFiles
-)
-
-// Read copies and walks a still thread, as often as it takes to have all of its stack.
-func (w *Walker) Read(thread OffCPUThread) Outcome {
-	return w.read(thread, func(p *Process, c Copy) bool {
-		w.Run(p, c)
-		return true
-	})
-}
-
-// TryRead is Read without reading any file.
-func (w *Walker) TryRead(thread OffCPUThread) Outcome { return w.read(thread, w.TryRun) }
-
-func (w *Walker) read(thread OffCPUThread, run func(*Process, Copy) bool) Outcome {
-	for copies := 1; ; copies++ {
-		plan := w.plan(thread.Process, thread.Extent, nil)
-		plan.Fill(thread.Registers.SP())
-		// Nothing takes these buffers before the next copy, so the result may go on pointing into them.
-		w.Recycle(plan)
-		if thread.Unmoved != nil && !thread.Unmoved() {
-			return Moved
-		}
-		c := plan.Copy(thread.Registers)
-		c.Exact = thread.Exact
-		if !run(thread.Process, c) {
-			return NeedsFiles
-		}
-		again := w.Teach(thread.Extent) || w.canReadWanted()
-		if !again || copies == MaxCopies {
-			return Walked
-		}
-	}
-}
-
-// Copy returns what was walked. The memory of a still thread's copy lasts until the next is made.
+// Copy returns what was walked.
 func (w *Walker) Copy() Copy { return w.copy }
 
 // Addresses returns the result of the walk. A stack that it could not finish comes with its copy, for
@@ -223,6 +178,7 @@ func (w *Walker) keepCopy(stuck *module.Site) *Unfinished {
 	if !kept.Promising() || !w.allowance.take(kept.size()) {
 		return nil
 	}
+	kept.Planned = nil
 	kept.Memory = slices.Clone(kept.Memory)
 	for i := range kept.Memory {
 		kept.Memory[i].Data = slices.Clone(kept.Memory[i].Data)

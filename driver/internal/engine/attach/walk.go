@@ -6,6 +6,7 @@ import (
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/unwind"
 	"pmprof/driver/internal/walk"
 )
@@ -13,8 +14,8 @@ import (
 // finisher gives the stacks that gdb cannot finish, such as those through generated code or a stripped
 // musl, to the walk that the other engines use.
 type finisher struct {
-	code   *walk.Process
-	walker walk.Walker
+	code *walk.Process
+	step read.Step
 }
 
 func (f *finisher) canWalk() bool {
@@ -45,12 +46,12 @@ func (f *finisher) walkStopped(d *debugger, thread string) (*walk.Addresses, []w
 // walk returns a whole stack and where its return addresses lie, or nil.
 func (f *finisher) walk(registers arch.Registers) (*walk.Addresses, []walk.Slot) {
 	// The mappings must stay those that gdb was given, so the walk is not to read them anew.
-	f.walker.Read(walk.OffCPUThread{Process: f.code, Extent: &walk.Extent{}, Registers: registers, Exact: true})
+	outcome, _ := f.step.ReadOffCPU(&read.Thread{Process: f.code}, read.OffCPU{Registers: registers, Exact: true})
 	replaced := func(frame unwind.Frame) bool { return f.site(frame.PC) == nil }
-	if f.walker.End != unwind.Complete || slices.ContainsFunc(f.walker.Frames, replaced) {
+	if f.step.Walker.End != unwind.Complete || slices.ContainsFunc(f.step.Walker.Frames, replaced) {
 		return nil, nil
 	}
-	return f.walker.Addresses(), f.walker.Slots()
+	return outcome.Addresses, f.step.Walker.Slots()
 }
 
 // site is nil where the process has no code, or not the module that it had.

@@ -15,9 +15,9 @@ import (
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/threads"
-	"pmprof/driver/internal/walk"
 )
 
 const (
@@ -38,7 +38,7 @@ type Engine struct {
 	engine.Shared
 	roster *threads.Roster
 	probes *bpf.Probes
-	walker walk.Walker
+	step   read.Step
 
 	processes map[*threads.Process]*process
 	// population weighs the threads and processes by what it costs to look at them all.
@@ -99,7 +99,7 @@ func (e *Engine) Start(ctx context.Context) error {
 	e.rehearsing = true
 	e.firstRehearsal = e.round + 1
 	defer func() { e.rehearsing = false }()
-	for rehearsals := 0; rehearsals < 3*walk.MaxCopies && ctx.Err() == nil; rehearsals++ {
+	for rehearsals := 0; rehearsals < 3*read.MaxCopies && ctx.Err() == nil; rehearsals++ {
 		e.learning = false
 		if err := e.sampleAll(); err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/threads"
+	"pmprof/driver/internal/walk"
 )
 
 // processWeight is how many threads an iterator passes in the time that it takes to start one.
@@ -35,6 +36,7 @@ type process struct {
 // thread adds what the probes tell to a thread of the roster.
 type thread struct {
 	*threads.Thread
+	Extent  walk.Extent
 	hostTID uint32
 	active  bool
 	// firstRound is the round in which it was found.

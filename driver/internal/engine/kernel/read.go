@@ -8,6 +8,7 @@ import (
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/bpf"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/unwind"
 	"pmprof/driver/internal/walk"
@@ -24,9 +25,9 @@ func (e *Engine) readRunning(p *process, t *thread, sample *bpf.Sample) *rounds.
 	if len(c.Memory) == 0 {
 		c.Memory = unwind.Memory{{Address: c.Registers.SP()}}
 	}
-	e.walker.Run(p.Code, c)
+	e.step.Walker.Run(p.Code, c)
 	result.Addresses = e.addresses(p, &sample.Task)
-	if e.walker.Teach(&t.Extent) && sample.Size() < bpf.MaxStack {
+	if e.step.Walker.Teach(&t.Extent) && sample.Size() < bpf.MaxStack {
 		e.learning = true
 		e.plan(t)
 		if e.rehearsing {
@@ -57,20 +58,23 @@ func (e *Engine) readStill(p *process, t *thread, task *bpf.Task, sleep *proc.Sl
 	return rounds.Finished(result)
 }
 
-// walkStill leaves its result in e.walker, and says whether the thread held still.
+// walkStill leaves its result in e.step.Walker, and says whether the thread held still.
 func (e *Engine) walkStill(p *process, t *thread, task *bpf.Task, sleep *proc.Sleep) bool {
-	still := walk.OffCPUThread{
-		Process: p.Code, Extent: &t.Extent, Registers: task.Context.Registers(), Exact: true,
+	still := read.OffCPU{
+		Registers: task.Context.Registers(), Exact: true,
 		Unmoved: func() bool { return t.StillIn(sleep) },
 	}
-	if e.walker.Read(still) == walk.Moved {
+	learnt := read.Thread{Process: p.Code, Extent: t.Extent}
+	_, unmoved := e.step.ReadOffCPU(&learnt, still)
+	t.Extent = learnt.Extent
+	if !unmoved {
 		return false
 	}
 	if !p.doubted && task.Time <= e.inbox.readUntil {
 		return true
 	}
 	// The thread was seen after the last news that was read, and may have loaded a library since.
-	return e.walker.ModulesInPlace() && t.StillIn(sleep)
+	return e.step.Walker.ModulesInPlace() && t.StillIn(sleep)
 }
 
 // withoutWalk returns the stack of a thread that has none for the walk, or nil.
@@ -89,15 +93,15 @@ func (e *Engine) withoutWalk(p *process, task *bpf.Task) *walk.Addresses {
 // it has no stack: after it has given up its memory in order to exit, or to run another program.
 func (e *Engine) addresses(p *process, task *bpf.Task) *walk.Addresses {
 	switch call := task.Syscall().Call; {
-	case e.walker.End == unwind.Complete:
+	case e.step.Walker.End == unwind.Complete:
 	case task.IsExiting():
 		return walk.Exiting
 	case call == unix.SYS_EXECVE || call == unix.SYS_EXECVEAT:
 		return walk.Exec
-	case e.walker.End == unwind.LacksCode: // No news tells of code that mremap has moved.
+	case e.step.Walker.End == unwind.LacksCode: // No news tells of code that mremap has moved.
 		p.readMappingsWithin(time.Second)
 	}
-	return e.walker.Addresses()
+	return e.step.Walker.Addresses()
 }
 
 // hasOutgrownPlan says that the last walk found a top of the stack that the clocks do not know.

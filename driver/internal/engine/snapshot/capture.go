@@ -50,7 +50,7 @@ func (th *thread) takeMoment() *capture.Moment {
 
 // recycle takes back the room of a stop. Only a run with captures has moments.
 func (e *Engine) recycle(plan walk.Plan, moment *capture.Moment) {
-	e.walker.Recycle(plan)
+	e.step.Walker.Recycle(plan)
 	if moment != nil {
 		e.capturer.Recycle(moment)
 	}
@@ -76,14 +76,15 @@ func (e *Engine) finishCaptured(th *thread) {
 
 // finishSleeper ends a reading with the stack that the walker has just read of a sleeping thread, and returns
 // false if the thread woke meanwhile. It leaves the reading unfinished if a value needs a stop that does no harm.
-func (e *Engine) finishSleeper(th *thread, addresses *walk.Addresses, sleep *proc.Sleep) bool {
+func (e *Engine) finishSleeper(th *thread, found rounds.Result, sleep *proc.Sleep) bool {
 	if e.capturer == nil {
-		th.reading.Finish(rounds.Result{Addresses: addresses})
+		th.reading.Finish(found)
 		return true
 	}
+	addresses := found.Addresses
 	moment := e.capturer.NewMoment(th.Process.Code.Space, &th.known)
 	defer e.capturer.Recycle(moment)
-	moment.Record(e.walker.Copy(), 0)
+	moment.Record(e.step.Walker.Copy(), 0)
 	if !th.StillIn(sleep) {
 		return false
 	}
@@ -107,11 +108,12 @@ func (e *Engine) finishSleeper(th *thread, addresses *walk.Addresses, sleep *pro
 }
 
 // finishStopped ends a reading with the stack of a stop, unless another stop would yield more values.
-func (e *Engine) finishStopped(th *thread, addresses *walk.Addresses, moment *capture.Moment) {
+func (e *Engine) finishStopped(th *thread, found rounds.Result, moment *capture.Moment) {
 	if e.capturer == nil {
-		th.reading.Finish(rounds.Result{Addresses: addresses})
+		th.reading.Finish(found)
 		return
 	}
+	addresses := found.Addresses
 	th.offer(addresses, e.capturer.Read(moment, addresses))
 	for th.best.NeedsGDB() && th.retries < maxRetries && th.stop == nil && !th.reading.IsFinished() {
 		th.retries++
@@ -149,8 +151,8 @@ func (e *Engine) holdForGDB(th *thread) {
 	moment := th.takeMoment()
 	defer e.recycle(stop.Plan, moment)
 	e.Meter.Stopped(&th.Pauses, stop.Pause, stop.Interrupted())
-	if !e.walk(th, stop.Copy()) {
-		addresses := e.walker.Addresses()
+	if outcome, again := e.readStop(th, stop); !again {
+		addresses := outcome.Addresses
 		result := e.capturer.Read(moment, addresses)
 		result.Add(held)
 		th.offer(addresses, result)

@@ -14,6 +14,8 @@ import (
 	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/ptrace"
+	"pmprof/driver/internal/read"
+	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/threads"
 	"pmprof/driver/internal/walk"
@@ -27,7 +29,7 @@ const stopPatience = time.Second
 type Engine struct {
 	engine.Shared
 	poller *poll.Poller
-	walker walk.Walker
+	step   read.Step
 	// capturer is nil for a run without captures.
 	capturer *capture.Capturer
 	// tracer exists from Start to Stop.
@@ -36,6 +38,8 @@ type Engine struct {
 	threads map[*threads.Thread]*thread
 	// stopping holds the threads that have a stop under way.
 	stopping map[*thread]struct{}
+	// spare holds the room for planned reads that no stop uses at present.
+	spare []*readplan.Result
 	// crowding is the number of rounds in a row in which most threads were slow to stop. slow and
 	// prompt count the stops of this round.
 	crowding, slow, prompt int
@@ -44,6 +48,11 @@ type Engine struct {
 // thread adds what stops need to a thread of the roster.
 type thread struct {
 	*threads.Thread
+	// copies is what its copies have taught, and planned is the room for the reads of its stop.
+	copies  read.Thread
+	planned *readplan.Result
+	// pointer is the thread pointer as the last stop with a plan found it.
+	pointer   uint64
 	sleeps    walk.KnownSleeps[*walk.Addresses]
 	sandboxed bool
 	// arguments are those of the last sleep that needed a stop.
@@ -64,6 +73,7 @@ type thread struct {
 // New returns an engine for the roster's processes, or says what this host lacks for it.
 func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, threads: map[*threads.Thread]*thread{}, stopping: map[*thread]struct{}{}}
+	e.step = read.Step{Extractors: shared.Extractors, WhileServing: e.slowly}
 	e.poller = poll.New(roster, e, shared.Meter)
 	if len(shared.Captures) > 0 {
 		e.capturer = capture.New(shared.Captures, shared.Namer, shared.Meter, e.slowly)
@@ -87,6 +97,7 @@ func (e *Engine) ProcessAdded(p *threads.Process) (err error) {
 
 // ProcessRemoved drops what was compiled for a process.
 func (e *Engine) ProcessRemoved(p *threads.Process) {
+	e.step.Forget(p.Code)
 	if e.capturer != nil {
 		e.capturer.Forget(p.Code.Space)
 	}
@@ -108,6 +119,9 @@ func (e *Engine) slowly(work func()) {
 func (e *Engine) Start(ctx context.Context) (err error) {
 	if e.capturer != nil {
 		e.capturer.Prepare(ctx)
+	}
+	if err := e.step.Prepare(ctx, e.poller.Roster.Code()); err != nil {
+		return err
 	}
 	e.tracer, err = ptrace.NewTracer()
 	return err
@@ -148,7 +162,7 @@ func (e *Engine) giveUpOnLateStops() (awaiting bool) {
 func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Reading, volatile bool) {
 	th := e.threads[t]
 	if th == nil {
-		th = &thread{Thread: t}
+		th = &thread{Thread: t, copies: read.Thread{Process: t.Process.Code, PID: t.Process.PID, TID: t.TID}}
 		e.threads[t] = th
 	}
 	if th.stop == nil || th.reading.IsFinished() {

@@ -3,6 +3,8 @@ package snapshot
 import (
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/read"
+	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/walk"
 )
 
@@ -10,31 +12,27 @@ import (
 // reading unfinished only if the walk needs a register that /proc does not show, and the thread would
 // never learn of a stop.
 func (e *Engine) readSleeper(th *thread, sleep *proc.Sleep) bool {
-	still := walk.OffCPUThread{
-		Process: th.Process.Code, Extent: &th.Extent, Registers: sleep.Registers(),
-		Unmoved: func() bool { return th.StillIn(sleep) },
-	}
-	outcome := e.walker.TryRead(still)
-	if outcome == walk.NeedsFiles {
-		e.slowly(func() { outcome = e.walker.Read(still) })
-	}
-	if outcome == walk.Moved {
+	outcome, unmoved := e.step.ReadOffCPU(&th.copies, read.OffCPU{
+		Registers: sleep.Registers(),
+		Unmoved:   func() bool { return th.StillIn(sleep) },
+	})
+	if !unmoved {
 		return false
 	}
-	addresses := e.walker.Addresses()
-	if !e.walker.NeedsRegisters {
-		return e.finishSleeper(th, addresses, sleep)
+	th.volatile = outcome.Volatile
+	if !e.step.Walker.NeedsRegisters {
+		return e.finishSleeper(th, outcome.Result, sleep)
 	}
 	th.forgetOtherSleeps(sleep)
 	if known, found := th.sleeps.Recognise(&sleep.Syscall, th.Process.Code); found {
-		return th.StillIn(sleep) && e.finishSleeper(th, known, sleep)
+		return th.StillIn(sleep) && e.finishSleeper(th, rounds.Result{Addresses: known}, sleep)
 	}
-	th.partial = addresses
+	th.partial = outcome.Addresses
 	if !th.wouldNoticeStop(sleep) {
 		return true
 	}
 	e.Meter.Note("some stacks of sleeping threads are truncated, because finishing them takes a stop that the thread would notice; --engine kernel needs none")
-	return e.finishSleeper(th, addresses, sleep)
+	return e.finishSleeper(th, outcome.Result, sleep)
 }
 
 // wouldNoticeStop says whether a stop would make a sleeper's call fail, or in a sandbox start its timeout

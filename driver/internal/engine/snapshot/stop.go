@@ -7,6 +7,8 @@ import (
 	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/ptrace"
+	"pmprof/driver/internal/read"
+	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/walk"
 )
@@ -30,11 +32,13 @@ func (e *Engine) expect(th *thread, stop *ptrace.Stop) {
 
 func (e *Engine) request(th *thread, hold bool) (*ptrace.Stop, error) {
 	stop := &ptrace.Stop{
-		TID: th.TID, Plan: e.walker.Plan(th.Process.Code, &th.Extent),
+		TID: th.TID, Plan: e.step.Walker.Plan(th.Process.Code, &th.copies.Extent),
 		Spin: th.skipSpins == 0, Hold: hold, Sandboxed: th.sandboxed, Owner: th,
 	}
 	if e.capturer != nil {
 		e.recordDuring(stop, th)
+	} else {
+		e.readPlanDuring(stop, th)
 	}
 	if err := e.tracer.Start(stop); err != nil {
 		e.recycle(stop.Plan, th.takeMoment())
@@ -101,15 +105,15 @@ func (e *Engine) stopped(stop *ptrace.Stop) {
 
 func (e *Engine) readStopped(th *thread, stop *ptrace.Stop, moment *capture.Moment) {
 	c := stop.Copy()
-	if e.walk(th, c) && th.tries < walk.MaxCopies {
+	outcome, again := e.readStop(th, stop)
+	if again && th.tries < read.MaxCopies {
 		e.retake(th)
 		return
 	}
-	addresses := e.walker.Addresses()
 	if th.partial != nil {
-		th.sleeps.Learn(c.Registers.PC(), c.Registers.SP(), e.walker.Slots(), addresses)
+		th.sleeps.Learn(c.Registers.PC(), c.Registers.SP(), e.step.Walker.Slots(), outcome.Addresses)
 	}
-	e.finishStopped(th, addresses, moment)
+	e.finishStopped(th, outcome.Result, moment)
 }
 
 // retake gets a better copy of a thread. One that has gone to sleep since is not stopped again.
@@ -133,11 +137,39 @@ func (th *thread) sleepNow() *proc.Sleep {
 	return nil
 }
 
-// walk leaves its result in e.walker, and says whether a new copy would be better.
-func (e *Engine) walk(th *thread, c walk.Copy) (again bool) {
-	if !e.walker.TryRun(th.Process.Code, c) {
-		e.slowly(func() { e.walker.Run(th.Process.Code, c) })
+// readPlanDuring has a stop carry out the thread's read plan, if it has one.
+func (e *Engine) readPlanDuring(stop *ptrace.Stop, th *thread) {
+	plan := e.step.Plan(&th.copies)
+	if len(plan) == 0 {
+		return
 	}
+	if last := len(e.spare) - 1; last >= 0 {
+		th.planned = e.spare[last]
+		e.spare = e.spare[:last]
+	} else {
+		th.planned = readplan.NewResult()
+	}
+	planned := th.planned
+	stop.Inspect = func(stop *ptrace.Stop) {
+		registers := stop.Context.Registers()
+		th.pointer = arch.Host.ThreadPointer(stop.TID, &stop.Context)
+		planned.Run(plan, &registers, th.pointer, th.Process.Code)
+	}
+}
+
+// readStop reads the copy of a stop, and says whether a new copy would be better.
+func (e *Engine) readStop(th *thread, stop *ptrace.Stop) (outcome read.Outcome, again bool) {
+	c := stop.Copy()
+	if th.planned != nil {
+		c.ThreadPointer = th.pointer
+		c.Planned = th.planned.Memory
+	}
+	outcome = e.step.Read(&th.copies, c)
+	if th.planned != nil {
+		e.spare = append(e.spare, th.planned)
+		th.planned = nil
+	}
+	th.volatile = outcome.Volatile
 	// The modules on a sleeper's stack cannot have been replaced, so it is not stopped again for their headers.
-	return e.walker.Teach(&th.Extent) || e.walker.Unsure && th.partial == nil
+	return outcome, outcome.ShortStack || e.step.Walker.Unsure && th.partial == nil
 }
