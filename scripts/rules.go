@@ -87,8 +87,11 @@ func (r *Rules) add(name string, args map[string]string) error {
 	return nil
 }
 
+// IsFile reports whether the name of a rule is that of a file, and not of a built-in rule.
+func IsFile(name string) bool { return strings.Contains(name, "/") || strings.Contains(name, ".lua") }
+
 func readSource(name string) (string, error) {
-	if !strings.Contains(name, "/") && !strings.Contains(name, ".lua") {
+	if !IsFile(name) {
 		source, err := Source(name)
 		if err != nil {
 			return "", fmt.Errorf("%w; the name of a file needs a / or .lua in it", err)

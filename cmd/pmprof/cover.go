@@ -70,7 +70,7 @@ func (f *coverFlags) record(ctx context.Context, r *breakpointRun) error {
 	if err = cmp.Or(err, f.check()); err != nil {
 		return err
 	}
-	out, err := output.Open(f.output, 0o666)
+	out, err := output.Open(f.output, commandInputs(r.target.Command)...)
 	if err != nil {
 		return err
 	}

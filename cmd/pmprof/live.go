@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/exec"
 	"os/signal"
 	"syscall"
 
@@ -18,6 +19,9 @@ import (
 // sampleInto is the whole of a live command: it opens the outputs and the sampler, runs until
 // something ends the run, and writes whatever was sampled, with its summary.
 func sampleInto(sampling *samplingFlags, options *pipeline.Options) error {
+	target := &sampling.options
+	options.Inputs = append(commandInputs(target.Command), target.Core, target.Executable)
+	options.OnCPU = sampling.onCPU
 	pipe, err := options.Open()
 	if err != nil {
 		return err
@@ -45,13 +49,26 @@ func sampleInto(sampling *samplingFlags, options *pipeline.Options) error {
 	runErr := sampler.Run(ctx, pipe.Add)
 	sampler.Close()
 	stopProgress()
+	return cmp.Or(finishRun(pipe, sampler, runErr), memory.Err())
+}
+
+// finishRun writes the result and the summary, unless the run failed before its first round.
+func finishRun(pipe *pipeline.Pipeline, sampler *driver.Sampler, runErr error) error {
 	info := sampler.Info()
 	if runErr != nil && info.Rounds == 0 {
 		return runErr
 	}
 	closeErr := pipe.Close(info)
 	message.Summarize(info)
-	return cmp.Or(errors.Join(runErr, closeErr), memory.Err())
+	return errors.Join(runErr, closeErr)
+}
+
+// commandInputs returns the files that a launched command is known to read: its program and stdin.
+func commandInputs(command *exec.Cmd) []string {
+	if command == nil {
+		return nil
+	}
+	return []string{command.Path, "-"}
 }
 
 // watchMemory ends a live run that takes more than the limit, whether gdb or a rule is the cause.

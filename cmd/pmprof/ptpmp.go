@@ -76,7 +76,7 @@ func (f *ptPmpFlags) run(paths []string) error {
 	if err := formats.ReadFiles(paths, sum.Add); err != nil {
 		return err
 	}
-	out, err := output.Open("", 0)
+	out, err := output.Open("")
 	if err != nil {
 		return err
 	}

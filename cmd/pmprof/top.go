@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"os/signal"
 	"syscall"
@@ -22,8 +21,7 @@ func init() { commands = append(commands, newTop) }
 
 type topFlags struct {
 	sampling samplingFlags
-	stages   pipeline.StageOptions
-	output   string
+	pipeline pipeline.Options
 }
 
 func newTop() *cobra.Command {
@@ -40,8 +38,8 @@ func newTop() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error { return f.run() },
 	}
 	f.sampling.register(cmd)
-	registerStages(cmd, &f.stages)
-	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write the profile to `FILE` at the key w, and at the end; its extension picks the format")
+	registerStages(cmd, &f.pipeline.StageOptions)
+	cmd.Flags().StringVarP(&f.pipeline.Output, "output", "o", "", "write the profile to `FILE` at the key w, and at the end; its extension picks the format")
 	return cmd
 }
 
@@ -52,52 +50,45 @@ func (f *topFlags) run() error {
 	if !term.IsTerminal(int(os.Stdout.Fd())) || os.Getenv("TERM") == "dumb" {
 		return message.Misuse("top needs a terminal; for the same table as text, use 'pmprof record -d 10s -f flat'")
 	}
-	s, err := f.stages.Open()
+	if f.pipeline.Output == "" {
+		f.pipeline.DefaultFormat = "html"
+	}
+	f.pipeline.Ongoing = new(pipeline.Ongoing)
+	pipe, err := f.pipeline.Open()
 	if err != nil {
 		return err
 	}
-	defer s.Close()
-	profile, err := pipeline.OpenOngoing(f.output, s)
+	defer pipe.Abort()
+	sampler, err := f.sampling.open(pipe.Captures())
 	if err != nil {
 		return err
 	}
-	sampler, err := f.sampling.open(s.Captures())
-	if err != nil {
-		return err
-	}
-	s.Begin(sampler.Info)
-	profile.Begin(sampler.Info)
-	err = f.watch(sampler, s, profile)
-	if sampler.Info().Rounds == 0 && err != nil {
-		return err
-	}
-	if f.output != "" {
-		_, saveErr := profile.Save()
-		err = errors.Join(err, saveErr)
-	}
-	message.Summarize(sampler.Info())
-	return err
+	pipe.Begin(sampler.Info)
+	return finishRun(pipe, sampler, f.watch(pipedSampler{sampler, pipe, f.pipeline.Ongoing}))
+}
+
+// pipedSampler hands on its rounds as the pipeline leaves them.
+type pipedSampler struct {
+	*driver.Sampler
+	pipe *pipeline.Pipeline
+	sink *pipeline.Ongoing
+}
+
+func (s pipedSampler) Run(ctx context.Context, each func(stacks.Round) error) error {
+	s.sink.Show = each
+	return s.Sampler.Run(ctx, s.pipe.Add)
 }
 
 // watch shows the live view until it ends, and closes the sampler.
-func (f *topFlags) watch(sampler *driver.Sampler, s *pipeline.Stages, profile *pipeline.Ongoing) error {
-	defer sampler.Close()
+func (f *topFlags) watch(s pipedSampler) error {
+	defer s.Close()
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	handleSignals(sampler, nil, cancel)
+	handleSignals(s.Sampler, nil, cancel)
 	signal.Reset(syscall.SIGTSTP) // the view takes it over, to restore the terminal first
-	memory := watchMemory(f.sampling.maxMemory, sampler, cancel, s.Interrupt)
+	memory := watchMemory(f.sampling.maxMemory, s.Sampler, cancel, s.pipe.Interrupt)
 	defer memory.Stop()
 
-	err := top.Run(ctx, top.Session{
-		Sampler: sampler,
-		Prepare: func(round *stacks.Round) error {
-			err := s.Apply(round)
-			profile.Add(*round)
-			return err
-		},
-		Reset: profile.Reset,
-		Save:  profile.Save,
-	})
+	err := top.Run(ctx, top.Session{Sampler: s, Reset: s.sink.Reset, Save: s.sink.Save})
 	return cmp.Or(err, memory.Err())
 }

@@ -56,6 +56,7 @@ func (f *traceFlags) check() error {
 }
 
 func (f *traceFlags) record(ctx context.Context, r *breakpointRun) error {
+	f.pipeline.Inputs = commandInputs(r.target.Command)
 	p, err := f.pipeline.Open()
 	if err != nil {
 		return err

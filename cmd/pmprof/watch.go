@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"strconv"
@@ -14,7 +13,6 @@ import (
 	"pmprof/internal/message"
 	"pmprof/internal/pipeline"
 	"pmprof/internal/watch"
-	"pmprof/stacks"
 )
 
 func init() { commands = append(commands, newWatch) }
@@ -81,7 +79,7 @@ func (f *watchFlags) run() error {
 		}
 	}()
 	f.sampling.follow = f.sampling.name != ""
-	f.sampling.options.Exited = func(p stacks.Process) { w.Trigger(fmt.Sprintf("%s (%d) exited", p.Name, p.PID)) }
+	f.sampling.options.Exited = w.Exited
 	f.pipeline.Watcher = w
 	return sampleInto(&f.sampling, &f.pipeline)
 }

@@ -28,6 +28,9 @@ type Format struct {
 	Extensions []string
 	// Binary output is never written to a terminal.
 	Binary bool
+	// Private output always holds command lines or values as they were captured, so its file gets mode 0600.
+	// ShowsValues output holds the values that its samples have, and is private if there are any.
+	Private, ShowsValues bool
 	// Open is for a format that gathers rounds and is written at the end. It is called before
 	// sampling starts, and again for each period of --every.
 	Open func(Options) (stacks.Writer, error)
@@ -58,14 +61,14 @@ var formats = []Format{
 	{Name: "flat", Open: openFlat},
 	{Name: "tree", Open: func(o Options) (stacks.Writer, error) { return &report.Tree{Color: o.Color}, nil }},
 	{Name: "callers", Open: openCallers},
-	{Name: "info", Open: func(Options) (stacks.Writer, error) { return new(report.Info), nil }},
+	{Name: "info", Private: true, Open: func(Options) (stacks.Writer, error) { return new(report.Info), nil }},
 	{Name: "pt-pmp", Open: func(Options) (stacks.Writer, error) { return new(report.PtPmp), nil }},
 	{Name: "html", Extensions: []string{".html", ".htm"}, Open: openPage},
-	{Name: "pprof", Extensions: []string{".pprof", ".pb.gz", ".pprof.gz"}, Binary: true, Open: withoutOptions(pprof.NewWriter)},
+	{Name: "pprof", Extensions: []string{".pprof", ".pb.gz", ".pprof.gz"}, Binary: true, ShowsValues: true, Open: withoutOptions(pprof.NewWriter)},
 	{Name: "speedscope", Extensions: []string{".speedscope.json", ".speedscope", ".json"}, Open: withoutOptions(speedscope.NewWriter)},
-	{Name: "trace-event", Extensions: []string{".trace.json", ".trace"}, Open: withoutOptions(traceevent.NewWriter)},
-	{Name: "jsonl", Extensions: []string{".jsonl", ".ndjson"}, Stream: streamJSONL},
-	{Name: "calls", Extensions: []string{".calls"}, Open: openCalls},
+	{Name: "trace-event", Extensions: []string{".trace.json", ".trace"}, ShowsValues: true, Open: withoutOptions(traceevent.NewWriter)},
+	{Name: "jsonl", Extensions: []string{".jsonl", ".ndjson"}, Private: true, Stream: streamJSONL},
+	{Name: "calls", Extensions: []string{".calls"}, ShowsValues: true, Open: openCalls},
 }
 
 func withoutOptions(newWriter func() stacks.Writer) func(Options) (stacks.Writer, error) {

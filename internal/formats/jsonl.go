@@ -5,7 +5,10 @@ import (
 	"io"
 
 	"pmprof/stacks"
+	"pmprof/stacks/redact"
 )
+
+const maxTitles = 1 << 12
 
 // jsonSample is a line of the format jsonl. Its keys are the names that Lua rules know, and what a rule would
 // see as nil is null, so that every line has the same columns.
@@ -47,11 +50,13 @@ func streamJSONL(w io.Writer, info stacks.Info) func(stacks.Round) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	rounds := 0
+	var titles stacks.Cache[string, string] // An older release may have recorded a password.
 	return func(round stacks.Round) error {
 		rounds++
 		clock := float64(info.Start.Add(round.Time).UnixMicro()) / 1e6
 		for i := range round.Samples {
 			line := newJSONSample(&round.Samples[i])
+			line.Title = titles.Load(line.Title, redact.Line, maxTitles)
 			line.Round = rounds
 			line.Time = round.Time.Seconds()
 			line.Clock = nullUnless(!info.Start.IsZero(), clock)

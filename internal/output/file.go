@@ -1,4 +1,4 @@
-// Package output opens the files that results go to, so that a Failure loses nothing that they held.
+// Package output writes results to files, so that no failure loses what a file held before.
 package output
 
 import (
@@ -10,22 +10,28 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 
-	"pmprof/internal/message"
-
 	"golang.org/x/term"
+
+	"pmprof/internal/message"
 )
 
-// File is a place for a result. It is opened before the work starts, so that a wrong path
-// costs nothing, but a file keeps its contents until there is a result.
+// File is a place for a result. It is opened before the work starts, so that a wrong path costs
+// nothing. A regular file is written as a draft, which takes its place once there is a result.
 type File struct {
 	name string
+	// Private gives the file mode 0600. Set it before Publish or Replace.
+	Private bool
+
+	// file takes the writes. For a regular file it is the draft, and nil before the first write.
 	file *os.File
-	// created says that Open made the file, so that Abort removes it.
-	created bool
-	// begun says that the old contents are gone.
-	begun bool
+	// target is nil unless the output is a regular file.
+	target *target
+	// writeErr is the first error of Write.
+	writeErr error
 }
 
 // NamesStdout reports whether a path stands for stdout.
@@ -33,116 +39,167 @@ func NamesStdout(path string) bool {
 	return path == "" || path == "-" || path == "/dev/stdout" || path == "/dev/fd/1" || path == "/proc/self/fd/1"
 }
 
-// Open opens a file, a device, a FIFO or, for "" and "-", stdout. A new file gets the mode.
-func Open(path string, mode fs.FileMode) (*File, error) {
+// Open opens a file, a device, a FIFO or, for "" and "-", stdout. It refuses to overwrite one of the
+// inputs, which are the paths that the command reads, with "-" for stdin.
+func Open(path string, inputs ...string) (*File, error) {
+	o := &File{name: path}
 	if NamesStdout(path) {
 		// Unless SIGPIPE is caught, a closed stdout kills a Go program in mid-write. Ignoring it
 		// would do too, but a launched command would inherit that.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-		return &File{name: "the output", file: os.Stdout}, nil
-	}
-	o := &File{name: path}
-	var err error
-	o.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	o.created = err == nil
-	if errors.Is(err, fs.ErrExist) {
-		o.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|syscall.O_NOCTTY, mode)
-	}
-	if err != nil {
+		o.name, o.file = "the output", os.Stdout
+	} else if err := o.open(); err != nil {
 		return nil, fmt.Errorf("%w; choose a file that you can write, in a folder that exists", o.Failure(err))
+	}
+	for _, input := range inputs {
+		stat, err := os.Stat(input)
+		if input == "-" {
+			stat, err = os.Stdin.Stat()
+			input = "the file on stdin"
+		}
+		if err == nil && o.overwrites(stat) {
+			o.Abort()
+			return nil, message.Misuse("%s is both an input and the output, which would replace it; give the output another name", input)
+		}
 	}
 	return o, nil
 }
 
+// open lets the kernel follow links and judge the permissions. A file that it creates for that is removed again.
+func (o *File) open() error {
+	_, missing := os.Stat(o.name)
+	file, err := os.OpenFile(o.name, os.O_WRONLY|os.O_CREATE|syscall.O_NOCTTY, 0o666)
+	if err != nil {
+		return err
+	}
+	stat, err := file.Stat()
+	if err != nil || !stat.Mode().IsRegular() {
+		o.file = file
+		return err
+	}
+	// Whoever passed a descriptor, as in /dev/fd/3, expects the result in the file that is open.
+	descriptor := strings.HasPrefix(o.name, "/dev/fd/") || strings.HasPrefix(o.name, "/proc/") || o.name == "/dev/stderr"
+	o.target = &target{stat: stat, old: file, keepInode: descriptor}
+	if o.target.path, err = filepath.EvalSymlinks(o.name); err != nil && !descriptor {
+		return errors.Join(err, file.Close())
+	}
+	o.target.path, _ = filepath.Abs(o.target.path)
+	if errors.Is(missing, fs.ErrNotExist) {
+		o.target.old = nil
+		return errors.Join(file.Close(), os.Remove(o.target.path))
+	}
+	return nil
+}
+
+// overwrites reports whether the output goes to a regular file that exists, and is the one described.
+func (o *File) overwrites(other fs.FileInfo) bool {
+	file := o.file
+	if o.target != nil {
+		file = o.target.old
+	}
+	ours, err := file.Stat() // a nil file gives an error
+	return err == nil && ours.Mode().IsRegular() && os.SameFile(ours, other)
+}
+
+// SameAs reports whether two outputs go to one regular file.
+func (o *File) SameAs(other *File) bool {
+	if other.target == nil {
+		return false
+	}
+	return o.target != nil && o.target.path == other.target.path || other.target.old != nil && o.overwrites(other.target.stat)
+}
+
+// IsRegular reports whether the output is a regular file that was opened by its name.
+func (o *File) IsRegular() bool { return o.target != nil }
+
 // IsTerminal reports whether the output goes to a terminal.
-func (o *File) IsTerminal() bool { return term.IsTerminal(int(o.file.Fd())) }
+func (o *File) IsTerminal() bool { return o.target == nil && term.IsTerminal(int(o.file.Fd())) }
 
 // WantsColor follows no-color.org.
 func (o *File) WantsColor() bool {
 	return o.IsTerminal() && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
-// IsFile reports whether the output is the regular file at path.
-func (o *File) IsFile(path string) bool {
-	ours, err := o.file.Stat()
-	if err != nil || !ours.Mode().IsRegular() {
-		return false
-	}
-	other, err := os.Stat(path)
-	return err == nil && os.SameFile(ours, other)
-}
-
-// Replaces reports whether the output would overwrite a file that was at path before.
-func (o *File) Replaces(path string) bool { return !o.created && o.IsFile(path) }
-
-// IsOwnRegularFile reports whether the output is a regular file that was opened by its name.
-func (o *File) IsOwnRegularFile() bool { return o.file != os.Stdout && o.IsFile(o.name) }
-
-// Replace replaces the file's contents with what produce writes, and closes it. If produce fails
-// before it has written anything, the path is left as it was.
+// Replace gives the file the contents that produce writes, and closes it. After an error, a regular
+// file is left as it was.
 func (o *File) Replace(produce func(io.Writer) error) error {
 	buffer := bufio.NewWriterSize(o, 64<<10)
 	err := produce(buffer)
-	if err != nil && !o.begun && buffer.Buffered() == 0 {
+	if err != nil && o.writeErr == nil && o.target != nil {
 		o.Abort()
 		return err
 	}
-	if writeErr := cmp.Or(buffer.Flush(), o.begin()); writeErr != nil {
-		err = o.Failure(writeErr)
-	}
-	return o.Close(err)
+	_ = buffer.Flush() // Close reports what Write has met
+	return cmp.Or(o.Close(), err)
 }
 
-// Write adds to the file. The first call empties it.
-func (o *File) Write(p []byte) (int, error) {
-	if err := o.begin(); err != nil {
-		return 0, err
+// Write adds to the result. After an error it writes nothing more.
+func (o *File) Write(p []byte) (n int, err error) {
+	if o.file == nil && o.writeErr == nil {
+		o.file, o.writeErr = o.target.newDraft()
 	}
-	return o.file.Write(p)
+	if o.writeErr == nil {
+		n, o.writeErr = o.file.Write(p)
+	}
+	return n, o.writeErr
 }
 
-func (o *File) begin() error {
-	if !o.begun && o.IsOwnRegularFile() {
-		if err := o.file.Truncate(0); err != nil {
-			return err
-		}
+// Publish puts what was written so far at the path, where later writes then go too. That is for a live
+// run, whose file must be readable meanwhile and after a crash. Further calls do nothing.
+func (o *File) Publish() error {
+	if o.target == nil || o.target.published {
+		return o.writeErr
 	}
-	o.begun = true
-	return nil
+	if _, err := o.Write(nil); err == nil {
+		o.file, o.writeErr = o.target.publish(o.file, o.Private)
+	}
+	return o.writeErr
 }
 
-// Append makes writes go after what the file holds, and keeps the file from then on.
-func (o *File) Append() error {
-	o.created, o.begun = false, true
-	_, err := o.file.Seek(0, io.SeekEnd)
+// Close publishes the result, and returns the first error of writing it. After such an error the
+// path holds the file that was there before, if there was one.
+func (o *File) Close() error {
+	if o.target == nil {
+		return o.Failure(cmp.Or(o.writeErr, o.closeStream()))
+	}
+	if _, err := o.Write(nil); err == nil {
+		o.writeErr = o.file.Sync() // Some file systems tell of a full disk only now.
+	}
+	err := o.Failure(o.Publish())
+	if partial := o.target.finish(o.file, err == nil); partial != "" {
+		return fmt.Errorf("%w; that file is as it was before, and what was written is in %s", err, partial)
+	}
 	return err
 }
 
-// MakePrivate lets only the owner read a file that existed before.
-func (o *File) MakePrivate() error {
-	if o.created || !o.IsOwnRegularFile() {
+// Abort leaves the path as Open found it, unless a result has been published there.
+func (o *File) Abort() {
+	if o.target == nil {
+		_ = o.closeStream()
+	} else {
+		o.target.finish(o.file, o.writeErr == nil)
+	}
+}
+
+func (o *File) closeStream() error {
+	if o.file == os.Stdout {
 		return nil
 	}
-	return o.file.Chmod(0o600)
+	return o.file.Close()
 }
 
-// Close closes the file, and returns the earlier error or else its own.
-func (o *File) Close(earlier error) error {
-	if o.file != os.Stdout {
-		err := o.file.Close()
-		if earlier == nil {
-			return o.Failure(err)
-		}
+// Append adds data to the end of a regular file, either all of it or none, and closes the file.
+func (o *File) Append(data []byte) error {
+	defer o.Abort()
+	file, err := os.OpenFile(o.name, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	if err != nil {
+		return o.Failure(err)
 	}
-	return earlier
-}
-
-// Abort leaves the path as Open found it.
-func (o *File) Abort() {
-	_ = o.Close(nil)
-	if o.created {
-		_ = os.Remove(o.name)
+	size, _ := file.Seek(0, io.SeekEnd)
+	if _, err = file.Write(data); err != nil {
+		_ = file.Truncate(size)
 	}
+	return o.Failure(cmp.Or(err, file.Close()))
 }
 
 // Failure words an error of writing to the file. It returns nil for nil.

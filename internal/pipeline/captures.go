@@ -45,6 +45,35 @@ func (s *Stages) addCaptures(added ...stacks.Capture) error {
 // Captures returns what --capture and the rules ask for.
 func (s *Stages) Captures() []stacks.Capture { return s.captures }
 
+// dropRuleValues takes the rules' own values out of the samples. A rule may have captured a statement in order
+// to return it without its literals, and formats such as pprof write every value that a sample has.
+func (s *Stages) dropRuleValues(round *stacks.Round) {
+	if len(s.ruleValues) == 0 {
+		return
+	}
+	for i, sample := range round.Samples {
+		var kept map[string]string // The sample's own map is shared, and must not change.
+		for name, value := range sample.Vars {
+			if slices.Contains(s.ruleValues, name) {
+				continue
+			}
+			if kept == nil {
+				kept = map[string]string{}
+			}
+			kept[name] = value
+		}
+		round.Samples[i].Vars = kept
+	}
+}
+
+// holdsRawValues reports whether a round, once it is written in the chosen format, shows values as the process had them.
+func (p *Pipeline) holdsRawValues(round stacks.Round) bool {
+	hasValue := func(sample stacks.Sample) bool {
+		return len(sample.Vars) > 0 || p.format.ShowsValues && sample.Call != nil && sample.Call.Value != ""
+	}
+	return (p.format.ShowsValues || len(p.options.Captures) > 0) && slices.ContainsFunc(round.Samples, hasValue)
+}
+
 // checkRecorded returns an error if the file lacks a capture that is needed.
 func (s *Stages) checkRecorded(file *formats.Input) error {
 	info := file.Info

@@ -56,10 +56,11 @@ func (d *Diff) Run(paths []string) error {
 	case paths[0] == "-" && paths[1] == "-":
 		return message.Misuse("stdin (-) can be read only once")
 	}
-	out, err := output.Open(d.Output, 0o666)
+	out, err := output.Open(d.Output, slices.Concat(paths, d.Stages.ruleFiles())...)
 	if err != nil {
 		return err
 	}
+	out.Private = len(d.Stages.Captures) > 0
 	produce, err := d.prepare(paths, out)
 	if err != nil {
 		out.Abort()
@@ -70,9 +71,6 @@ func (d *Diff) Run(paths []string) error {
 
 // prepare does all that may fail before the output is touched.
 func (d *Diff) prepare(paths []string, out *output.File) (func(io.Writer) error, error) {
-	if out.IsFile(paths[0]) || out.IsFile(paths[1]) {
-		return nil, message.Misuse("the output would replace one of the two profiles; give it a file of its own")
-	}
 	write, err := d.chooseWriter(out.WantsColor())
 	if err != nil {
 		return nil, err

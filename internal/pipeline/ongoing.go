@@ -13,86 +13,90 @@ import (
 	"pmprof/stacks"
 )
 
-// Ongoing holds the labelled samples since its last Reset, for top, which saves them while the run
-// goes on. Any goroutine may use it.
+// Ongoing is the sink of top. It holds the samples since its last Reset, and can save them while the
+// run goes on. Any goroutine may use it.
 type Ongoing struct {
-	// path is "" when each save gets a name of its own.
-	path    string
-	format  formats.Format
-	options formats.Options
-	info    func() stacks.Info
+	// Show is given each round too. Set it before the first.
+	Show func(stacks.Round) error
 
-	mu     sync.Mutex
-	writer stacks.Writer
+	pipeline *Pipeline
+	mu       sync.Mutex
+	writer   stacks.Writer
+	private  bool
 	// before is the run as it was at the last reset.
 	before stacks.Info
 }
 
-// OpenOngoing checks that the file can be written, and leaves it as it is.
-func OpenOngoing(path string, stages *Stages) (p *Ongoing, err error) {
-	p = &Ongoing{path: path, options: formats.Options{Focus: stages.filter.Focus}}
-	name := "html"
-	if path != "" {
+// openOngoing checks that the file of -o can be written, if there is one, and leaves it as it is.
+func (p *Pipeline) openOngoing(sink *Ongoing) (err error) {
+	if path := p.options.Output; path != "" {
 		if output.NamesStdout(path) {
-			return nil, message.Misuse("-o %s: top needs stdout for its screen; name a file", path)
+			return message.Misuse("-o %s: top needs stdout for its screen; name a file", path)
 		}
-		if name, err = formats.Asked("", path); err != nil {
-			return nil, err
+		if p.format.Open == nil {
+			return message.Misuse("-o %s: top cannot write %s; use 'pmprof record'", path, p.format.Name)
 		}
-		file, err := output.Open(path, 0o666)
+		file, err := p.openFile(path)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		file.Abort()
 	}
-	if p.format, err = formats.Named(cmp.Or(name, "folded")); err != nil {
-		return nil, err
-	}
-	if p.format.Open == nil {
-		return nil, message.Misuse("-o %s: top cannot write %s; use 'pmprof record'", path, name)
-	}
-	p.writer, err = p.format.Open(p.options)
-	return p, err
+	p.ruleReports = false
+	p.results = append(p.results, &periods{sink: sink, gathers: true})
+	sink.pipeline = p
+	sink.writer, err = p.format.Open(formats.Options{})
+	return err
 }
 
-// Begin gives the run's info so far. Call it before the first Add.
-func (p *Ongoing) Begin(run func() stacks.Info) { p.info = run }
-
-// Add takes a labelled round.
-func (p *Ongoing) Add(round stacks.Round) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.writer.Add(round)
+// Add takes a round that has passed the stages.
+func (o *Ongoing) Add(round stacks.Round) error {
+	o.mu.Lock()
+	o.private = o.private || o.pipeline.holdsRawValues(round)
+	o.writer.Add(round)
+	o.mu.Unlock()
+	return o.Show(round)
 }
+
+// Finish saves the samples if -o names a file.
+func (o *Ongoing) Finish(stacks.Info) func() error {
+	return func() (err error) {
+		if o.pipeline.options.Output != "" {
+			_, err = o.Save()
+		}
+		return err
+	}
+}
+
+// Abort has no file to give up.
+func (o *Ongoing) Abort() {}
 
 // Reset forgets the samples so far.
-func (p *Ongoing) Reset() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.writer, _ = p.format.Open(p.options) // it opened before, with the same options
-	p.before = p.info()
+func (o *Ongoing) Reset() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.writer, _ = o.pipeline.format.Open(formats.Options{}) // It has opened before.
+	o.before = o.pipeline.info()
 }
 
-// Save writes the samples, and returns the name of the file.
-func (p *Ongoing) Save() (path string, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	info := p.info()
-	info.Duration -= p.before.Duration
-	info.Rounds -= p.before.Rounds
-	info.Samples -= p.before.Samples
-	info.Truncated -= p.before.Truncated
-	path = p.path
-	if path == "" {
-		pid := 0
-		if len(info.Processes) > 0 {
-			pid = info.Processes[0].PID
-		}
-		path = fmt.Sprintf("pmprof-%d-%s.html", pid, time.Now().Format("20060102-150405"))
+// Save writes the samples, and returns the name of the file. Without -o, each save gets a name of its own.
+func (o *Ongoing) Save() (path string, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	info := o.pipeline.info()
+	info.Duration -= o.before.Duration
+	info.Rounds -= o.before.Rounds
+	info.Samples -= o.before.Samples
+	info.Truncated -= o.before.Truncated
+	pid := 0
+	if len(info.Processes) > 0 {
+		pid = info.Processes[0].PID
 	}
-	file, err := output.Open(path, 0o666)
+	path = cmp.Or(o.pipeline.options.Output, fmt.Sprintf("pmprof-%d-%s.html", pid, time.Now().Format("20060102-150405")))
+	file, err := o.pipeline.openFile(path)
 	if err != nil {
 		return "", err
 	}
-	return path, file.Replace(func(w io.Writer) error { return p.writer.Write(w, info) })
+	file.Private = o.private
+	return path, file.Replace(func(w io.Writer) error { return o.writer.Write(w, info) })
 }

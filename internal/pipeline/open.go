@@ -24,13 +24,22 @@ type Options struct {
 	// Writer, if set, is the one format of a command that has no -f.
 	Writer stacks.Writer
 
+	// Inputs are the files that the command reads besides its rules, with "-" for stdin. No output may replace one.
+	Inputs []string
+	// fromFiles says that the rounds can be had again, so that half a result is worth nothing.
+	fromFiles bool
+
 	Save  string
 	Every time.Duration
 	Keep  int
 
-	Push    string
-	Labels  []string
+	Push   string
+	Labels []string
+	// OnCPU says that only running threads are sampled, so that a push is a CPU profile.
+	OnCPU bool
+	// Watcher or Ongoing, if set, takes the place of the output and the recording.
 	Watcher Watcher
+	Ongoing *Ongoing
 }
 
 // ToStdout reports whether the output goes to stdout.
@@ -88,9 +97,12 @@ func (o *Options) Open() (*Pipeline, error) {
 		return nil, err
 	}
 	p := &Pipeline{Stages: stages, options: *o, format: format, ruleReports: !asked && stages.reporter() != nil}
-	if asked && o.Format == "" && o.Writer == nil && stages.reporter() != nil {
+	if asked && o.Format == "" && o.Writer == nil && o.Ongoing == nil && stages.reporter() != nil {
 		message.Warnf("the name %s chooses the format %s, which takes the place of the rule's report; for the report, redirect stdout to that file",
 			o.Output, format.Name)
+	}
+	if format.Stream != nil {
+		p.ruleValues = nil // jsonl is no profile: it shows each sample as a rule sees it, in a private file.
 	}
 	p.run = func() stacks.Info { return stacks.Info{} }
 	if err := p.openSinks(); err != nil {
@@ -103,6 +115,9 @@ func (o *Options) Open() (*Pipeline, error) {
 func (p *Pipeline) openSinks() error {
 	if err := p.openPush(); err != nil {
 		return err
+	}
+	if p.options.Ongoing != nil {
+		return p.openOngoing(p.options.Ongoing)
 	}
 	watcher := p.options.Watcher
 	if watcher == nil {
@@ -121,7 +136,7 @@ func (p *Pipeline) openPush() (err error) {
 	if p.options.Push == "" {
 		return nil
 	}
-	if p.pusher, err = push.Open(p.options.Push, p.options.Labels); err != nil {
+	if p.pusher, err = push.Open(p.options.Push, p.options.Labels, p.options.OnCPU); err != nil {
 		return err
 	}
 	open := func(time.Time, func() stacks.Info) (Sink, error) { return p.pusher.NewPeriod(), nil }
@@ -134,7 +149,7 @@ func (p *Pipeline) openPush() (err error) {
 func (p *Pipeline) openOutputs() error {
 	now := time.Now()
 	result, err := p.openFiles(p.options.Output, now, func(path string, info func() stacks.Info) (Sink, error) {
-		file, err := output.Open(path, 0o666)
+		file, err := p.openFile(path)
 		if err != nil {
 			return nil, err
 		}
@@ -154,15 +169,24 @@ func (p *Pipeline) openOutputs() error {
 		return nil
 	}
 	recorder, err := p.openFiles(p.options.Save, now, func(path string, info func() stacks.Info) (Sink, error) {
-		if p.output.IsFile(path) {
+		file, err := p.openFile(path)
+		if err != nil {
+			return nil, err
+		}
+		if p.output.SameAs(file) {
+			file.Abort()
 			return nil, message.Misuse("the output and --save are the same file, %s; give each its own", path)
 		}
-		return openSaver(path, info)
+		return openSaver(file, info)
 	})
 	if err == nil {
 		p.recorders = append(p.recorders, recorder)
 	}
 	return err
+}
+
+func (p *Pipeline) openFile(path string) (*output.File, error) {
+	return output.Open(path, slices.Concat(p.options.Inputs, p.options.ruleFiles())...)
 }
 
 // openFiles gives each period of --every a file of its own. Stdout always takes the whole run.

@@ -74,6 +74,10 @@ func (p *Pipeline) complete(info stacks.Info) stacks.Info {
 		info.Captures = p.captures
 	}
 	info.Command = redact.Command(info.Command)
+	info.Processes = slices.Clone(info.Processes)
+	for i, process := range info.Processes { // An older release may have recorded a password.
+		info.Processes[i].Command = redact.Command(process.Command)
+	}
 	return info
 }
 

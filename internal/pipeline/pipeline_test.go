@@ -12,6 +12,7 @@ import (
 	"time"
 	"weak"
 
+	"pmprof/internal/output"
 	"pmprof/stacks"
 )
 
@@ -47,11 +48,16 @@ func TestParseMoment(t *testing.T) {
 
 func TestARecordingThatCannotStartLeavesNoStub(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a.pmprof")
-	sink, err := openSaver(path, nil)
+	file, err := output.Open(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	_ = sink.(*saver).file.Close(nil) // so that writes fail, as on a full disk
+	sink, err := openSaver(file, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, _ = file.Write(nil)
+	file.Abort() // so that writes fail, as on a full disk
 	if err := sink.Finish(stacks.Info{})(); err == nil || !os.IsNotExist(os.Remove(path)) {
 		t.Errorf("got %v, or a file", err)
 	}

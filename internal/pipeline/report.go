@@ -23,16 +23,12 @@ type Files struct {
 
 // Report takes the samples of files through a pipeline, as if they were one run.
 func Report(files Files, options Options) error {
+	options.Inputs, options.fromFiles = files.Paths, true
 	p, err := options.Open()
 	if err != nil {
 		return err
 	}
 	defer p.Abort()
-	for _, path := range files.Paths {
-		if p.output.Replaces(path) {
-			return message.Misuse("%s is both an input and the output; give the output another name", path)
-		}
-	}
 	in, err := p.openInputs(files.Paths)
 	if err != nil {
 		return err

@@ -18,8 +18,9 @@ func (p *Pipeline) openResult(file *output.File, info func() stacks.Info) (Sink,
 	if p.format.Binary && file.IsTerminal() {
 		return nil, message.Misuse("the %s format is binary, and would garble the terminal; use -o FILE", p.format.Name)
 	}
+	file.Private = p.format.Private
 	if p.format.Stream != nil {
-		return &streamed{format: p.format, file: file, info: info, buffer: bufio.NewWriter(file)}, nil
+		return &streamed{format: p.format, file: file, info: info, buffer: bufio.NewWriter(file), live: !p.options.fromFiles}, nil
 	}
 	writer, err := p.format.Open(formats.Options{
 		Color: file.WantsColor(), Sort: p.options.Sort, Focus: p.filter.Focus, Reverse: p.options.Reverse, MinTime: p.options.MinTime,
@@ -27,7 +28,7 @@ func (p *Pipeline) openResult(file *output.File, info func() stacks.Info) (Sink,
 	if err != nil {
 		return nil, err
 	}
-	result := &gathered{file: file, writer: writer}
+	result := &gathered{file: file, writer: writer, holdsRawValues: p.holdsRawValues}
 	if p.ruleReports {
 		result.reporter = p.reporter()
 	}
@@ -36,13 +37,15 @@ func (p *Pipeline) openResult(file *output.File, info func() stacks.Info) (Sink,
 
 // gathered is the sink of a format that is written at the end.
 type gathered struct {
-	file   *output.File
-	writer stacks.Writer
+	file           *output.File
+	writer         stacks.Writer
+	holdsRawValues func(stacks.Round) bool
 	// reporter, if not nil, runs a rule's report, which takes the writer's place.
 	reporter stacks.Writer
 }
 
 func (g *gathered) Add(round stacks.Round) error {
+	g.file.Private = g.file.Private || g.holdsRawValues(round)
 	g.writer.Add(round)
 	if g.reporter != nil {
 		g.reporter.Add(round)
@@ -76,18 +79,36 @@ type streamed struct {
 	info   func() stacks.Info
 	buffer *bufio.Writer
 	write  func(stacks.Round) error // nil before the first round
+	// live says that the file is to be readable while the run goes on.
+	live bool
+	// failed says that Add has returned an error, and closed the file.
+	failed bool
 }
 
 func (s *streamed) Add(round stacks.Round) error {
 	if s.write == nil {
 		s.write = s.format.Stream(s.buffer, s.info())
 	}
-	return s.file.Failure(cmp.Or(s.write(round), s.buffer.Flush()))
+	if s.failed {
+		return nil
+	}
+	err := cmp.Or(s.write(round), s.buffer.Flush())
+	if err == nil && s.live {
+		err = s.file.Publish()
+	}
+	if err == nil {
+		return nil
+	}
+	s.failed = true
+	return cmp.Or(s.file.Close(), s.file.Failure(err))
 }
 
 // Finish has nothing left to write. If no round came, it empties the file.
 func (s *streamed) Finish(stacks.Info) func() error {
-	return func() error { return s.file.Replace(func(io.Writer) error { return nil }) }
+	if s.failed {
+		return func() error { return nil }
+	}
+	return s.file.Close
 }
 
 func (s *streamed) Abort() { s.file.Abort() }

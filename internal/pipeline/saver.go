@@ -23,21 +23,16 @@ type saver struct {
 	info func() stacks.Info
 	stop chan struct{}
 
-	mu     sync.Mutex
-	buffer *bufio.Writer
-	writer *recording.Writer // nil until the recording starts
-	// readable says that the file has its beginning, and so opens whatever happens next.
-	readable bool
-	unsaved  bool
-	err      error
-	reported bool
+	mu      sync.Mutex
+	buffer  *bufio.Writer
+	writer  *recording.Writer // nil until the recording starts
+	unsaved bool
+	err     error
+	closed  bool
 }
 
-func openSaver(path string, info func() stacks.Info) (Sink, error) {
-	file, err := output.Open(path, 0o600)
-	if err != nil {
-		return nil, err
-	}
+func openSaver(file *output.File, info func() stacks.Info) (Sink, error) {
+	file.Private = true // Captured values can be customers' data.
 	if file.IsTerminal() {
 		file.Abort()
 		return nil, message.Misuse("a recording is binary, and would garble the terminal; give --save a file")
@@ -45,13 +40,12 @@ func openSaver(path string, info func() stacks.Info) (Sink, error) {
 	return &saver{file: file, info: info, stop: make(chan struct{}), buffer: bufio.NewWriter(file)}, nil
 }
 
-// start empties a file that existed, and makes it private: captured values can be customers' data.
+// start writes the beginning of the recording, from which on the file opens whatever happens next. If that fails
+// there is no file, since a stub would keep 'report app-*.pmprof' from reading the periods before it.
 func (s *saver) start(info stacks.Info) {
-	s.err = s.file.MakePrivate()
-	if s.err == nil {
-		s.writer, s.err = recording.NewWriter(s.buffer, info)
-		s.err = cmp.Or(s.err, s.buffer.Flush())
-		s.readable = s.err == nil
+	s.writer, s.err = recording.NewWriter(s.buffer, info)
+	if s.err = cmp.Or(s.err, s.buffer.Flush()); s.err == nil {
+		s.err = s.file.Publish()
 	}
 }
 
@@ -66,8 +60,16 @@ func (s *saver) Add(round stacks.Round) error {
 		s.err = s.writer.Add(round)
 		s.unsaved = true
 	}
-	s.reported = s.err != nil
-	return s.file.Failure(s.err)
+	if s.err == nil || s.closed {
+		return nil
+	}
+	return s.closeFile()
+}
+
+// closeFile returns what went wrong with the recording, if anything did.
+func (s *saver) closeFile() error {
+	s.closed = true
+	return cmp.Or(s.file.Close(), s.file.Failure(s.err))
 }
 
 func (s *saver) flushRegularly() {
@@ -108,16 +110,10 @@ func (s *saver) close(info stacks.Info) error {
 		s.err = cmp.Or(s.writer.Close(info), s.buffer.Flush())
 		s.unsaved = false
 	}
-	err := s.file.Failure(s.err)
-	if s.readable {
-		err = s.file.Close(err)
-	} else { // a stub would keep 'report app-*.pmprof' from reading the periods before it
-		s.file.Abort()
-	}
-	if s.reported {
+	if s.closed {
 		return nil
 	}
-	return err
+	return s.closeFile()
 }
 
 // Abort gives up a recording. One that has rounds is kept, as if it had been cut short.
@@ -126,9 +122,5 @@ func (s *saver) Abort() {
 	defer s.mu.Unlock()
 	close(s.stop)
 	s.unsaved = false
-	if s.readable {
-		_ = s.file.Close(nil)
-	} else {
-		s.file.Abort()
-	}
+	s.file.Abort()
 }

@@ -55,6 +55,9 @@ func (s seriesSink) Finish(info stacks.Info) func() error {
 	s.series.kept = s.series.kept[excess:]
 	return func() error {
 		err := write()
+		if err != nil {
+			return err // The old files stay, since no new one takes their place.
+		}
 		for _, path := range expired {
 			if removeErr := os.Remove(path); removeErr != nil && !errors.Is(removeErr, fs.ErrNotExist) {
 				err = errors.Join(err, fmt.Errorf("--keep: %w", removeErr))

@@ -34,6 +34,8 @@ type Stages struct {
 	waits     bool
 	rules     *scripts.Rules // nil without -s
 	captures  []stacks.Capture
+	// ruleValues names the values that only rules have asked for. They go no further than the rules.
+	ruleValues []string
 	// starting is set from Begin until the first round.
 	starting func() stacks.Info
 
@@ -53,6 +55,11 @@ type cachingStages struct {
 type filterPattern struct {
 	flag    string
 	pattern *regexp.Regexp
+}
+
+// ruleFiles returns the paths of the rules that are not built in.
+func (o *StageOptions) ruleFiles() []string {
+	return slices.DeleteFunc(slices.Clone(o.Scripts), func(name string) bool { return !scripts.IsFile(name) })
 }
 
 // Open checks the options and loads the rules.
@@ -132,6 +139,11 @@ func (o *StageOptions) openRules(s *Stages) error {
 		return err
 	}
 	s.rules = rules
+	for _, capture := range rules.Captures() {
+		if !slices.Contains(s.arranger.Vars, capture.Name) {
+			s.ruleValues = append(s.ruleValues, capture.Name)
+		}
+	}
 	return s.addCaptures(rules.Captures()...)
 }
 
@@ -156,6 +168,7 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 	s.filtered += len(round.Samples)
 	if s.rules != nil {
 		err = s.applyRules(round)
+		s.dropRuleValues(round)
 	}
 	s.kept += len(round.Samples)
 	if s.waits {

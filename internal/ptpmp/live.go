@@ -1,6 +1,7 @@
 package ptpmp
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -29,15 +30,15 @@ func NewLive(sum *Sum, path string) (l *Live, err error) {
 	if path == "" {
 		return l, nil
 	}
-	l.saved, err = output.Open(path, 0o666)
-	if err == nil && !l.saved.IsOwnRegularFile() {
+	l.saved, err = output.Open(path)
+	if err == nil && !l.saved.IsRegular() {
 		l.Close()
 		return nil, message.Misuse("--save-samples %s: give a regular file, since it is read back", path)
 	}
 	return l, err
 }
 
-// Close leaves no empty file behind if nothing was saved.
+// Close closes the file of --save-samples.
 func (l *Live) Close() {
 	if l.saved != nil {
 		l.saved.Abort()
@@ -74,11 +75,11 @@ func (l *Live) Write(w io.Writer, info stacks.Info) error {
 }
 
 func (l *Live) save(start time.Time) error {
-	err := l.saved.Append()
+	var text bytes.Buffer
 	for _, round := range l.unsaved {
-		if err == nil {
-			err = backtrace.WriteRound(l.saved, round, start.Add(round.Time))
+		if err := backtrace.WriteRound(&text, round, start.Add(round.Time)); err != nil {
+			return err
 		}
 	}
-	return l.saved.Close(l.saved.Failure(err))
+	return l.saved.Append(text.Bytes())
 }

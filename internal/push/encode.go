@@ -17,62 +17,44 @@ import (
 	"pmprof/stacks"
 )
 
-// encode returns a request with a profile for each process, and how many samples it holds.
-func encode(sums []sum, info stacks.Info, labels map[string]string) (request *collector.ExportProfilesServiceRequest, total int64) {
+// encode returns a request with a profile for each name of a process, and how many samples it holds.
+func (p *Pusher) encode(sums []sum, info stacks.Info) (request *collector.ExportProfilesServiceRequest, total int64) {
 	d := newDictionary()
 	request = &collector.ExportProfilesServiceRequest{Dictionary: d.tables}
-	byProcess := map[stacks.Thread]*profiles.Profile{}
-	merged := map[sampleKey]*profiles.Sample{}
+	byProcess := map[string]*profiles.Profile{}
 	for _, s := range sums {
-		process := stacks.Thread{PID: s.thread.PID, Process: s.thread.Process}
-		profile := byProcess[process]
+		profile := byProcess[s.process]
 		if profile == nil {
-			profile = d.newProfile(info)
-			byProcess[process] = profile
+			profile = d.newProfile(info, p.onCPU)
+			byProcess[s.process] = profile
 			request.ResourceProfiles = append(request.ResourceProfiles, &profiles.ResourceProfiles{
-				Resource: describeProcess(s.thread, info, labels),
+				Resource: describeProcess(s.process, info, p.labels),
 				ScopeProfiles: []*profiles.ScopeProfiles{
 					{Scope: &common.InstrumentationScope{Name: "pmprof"}, Profiles: []*profiles.Profile{profile}},
 				},
 			})
 		}
-		key := sampleKey{profile, d.stack(s.stack), s.thread.TID, s.thread.Name, s.state}
-		if merged[key] == nil {
-			merged[key] = &profiles.Sample{
-				StackIndex:       key.stack,
-				AttributeIndices: d.attributes("thread.id", int64(key.tid), "thread.name", key.thread, "thread.state", key.state),
-				Values:           []int64{0},
-			}
-			profile.Samples = append(profile.Samples, merged[key])
-		}
 		count := int64(math.Round(s.count))
-		merged[key].Values[0] += count
+		profile.Samples = append(profile.Samples, &profiles.Sample{
+			StackIndex:       d.stack(s.stack),
+			AttributeIndices: d.attributes("thread.name", s.thread, "thread.state", s.state),
+			Values:           []int64{count},
+		})
 		total += count
 	}
 	return request, total
 }
 
-// sampleKey is what a receiver sees of a sample. A thread that only changed its title is the same to it.
-type sampleKey struct {
-	profile       *profiles.Profile
-	stack         int32
-	tid           int
-	thread, state string
-}
-
 // describeProcess leaves out the command line, since that can hold passwords.
-func describeProcess(thread *stacks.Thread, info stacks.Info, labels map[string]string) *resource.Resource {
-	attributes := map[string]any{
-		"service.name":            cmp.Or(thread.Process, "unknown_service"),
+func describeProcess(name string, info stacks.Info, labels map[string]string) *resource.Resource {
+	attributes := map[string]string{
+		"service.name":            cmp.Or(name, "unknown_service"),
 		"host.name":               info.Host,
 		"host.arch":               runtime.GOARCH,
 		"os.type":                 "linux",
-		"process.pid":             int64(thread.PID),
-		"process.executable.name": thread.Process,
+		"process.executable.name": name,
 	}
-	for key, value := range labels {
-		attributes[key] = value
-	}
+	maps.Copy(attributes, labels)
 	described := new(resource.Resource)
 	for _, key := range slices.Sorted(maps.Keys(attributes)) {
 		described.Attributes = append(described.Attributes, &common.KeyValue{Key: valid(key), Value: anyValue(attributes[key])})
@@ -80,12 +62,8 @@ func describeProcess(thread *stacks.Thread, info stacks.Info, labels map[string]
 	return described
 }
 
-// anyValue takes an int64 or a string.
-func anyValue(value any) *common.AnyValue {
-	if number, ok := value.(int64); ok {
-		return &common.AnyValue{Value: &common.AnyValue_IntValue{IntValue: number}}
-	}
-	return &common.AnyValue{Value: &common.AnyValue_StringValue{StringValue: valid(value.(string))}}
+func anyValue(value string) *common.AnyValue {
+	return &common.AnyValue{Value: &common.AnyValue_StringValue{StringValue: valid(value)}}
 }
 
 // valid mends a name from the target. Protobuf refuses a message with a string that is not UTF-8.
@@ -103,10 +81,7 @@ type dictionary struct {
 	stackIndex     map[*stacks.Stack]int32
 }
 
-type attribute struct {
-	key   string
-	value any
-}
+type attribute struct{ key, value string }
 
 type mapping struct{ module, buildID string }
 
@@ -143,14 +118,18 @@ func intern[K comparable, V any](index map[K]int32, table *[]V, key K, entry fun
 	return at
 }
 
-func (d *dictionary) newProfile(info stacks.Info) *profiles.Profile {
+func (d *dictionary) newProfile(info stacks.Info, onCPU bool) *profiles.Profile {
+	clock := "wall"
+	if onCPU {
+		clock = "cpu"
+	}
 	profile := &profiles.Profile{
 		ProfileId:    make([]byte, 16), // by this, a receiver can tell a retry of what it already has
 		SampleType:   &profiles.ValueType{TypeStrindex: d.string("samples"), UnitStrindex: d.string("count")},
 		TimeUnixNano: uint64(info.Start.UnixNano()),
 		DurationNano: uint64(info.Duration),
 		// A sample stands for a round at the rate achieved, which may be below the rate asked for.
-		PeriodType: &profiles.ValueType{TypeStrindex: d.string("wall"), UnitStrindex: d.string("nanoseconds")},
+		PeriodType: &profiles.ValueType{TypeStrindex: d.string(clock), UnitStrindex: d.string("nanoseconds")},
 		Period:     int64(info.Duration) / int64(max(info.Rounds, 1)),
 	}
 	_, _ = rand.Read(profile.ProfileId) // it never fails
@@ -162,10 +141,10 @@ func (d *dictionary) string(text string) int32 {
 }
 
 // attributes takes keys and values in turn, and leaves out the empty values.
-func (d *dictionary) attributes(keysAndValues ...any) []int32 {
+func (d *dictionary) attributes(keysAndValues ...string) []int32 {
 	var indices []int32
 	for pair := range slices.Chunk(keysAndValues, 2) {
-		a := attribute{pair[0].(string), pair[1]}
+		a := attribute{pair[0], pair[1]}
 		if a.value == "" {
 			continue
 		}

@@ -24,20 +24,30 @@ const (
 	firstBackoff   = 500 * time.Millisecond
 	longestBackoff = 30 * time.Second
 	longestWait    = 10 * time.Minute
+	// A request is given up once it is maxAge old, or has been answered with 429 maxRefusals times. Pyroscope
+	// gives that answer for good to a request that is over its limits.
+	maxAge      = time.Hour
+	maxRefusals = 5
+	// A request that has failed so often waits behind the others, in case the fault is its own.
+	triesInARow = 3
 	// lastChance is how long Close goes on trying.
 	lastChance = 5 * time.Second
 )
 
-// Pusher sends the periods of one run, oldest first.
+// Pusher sends the periods of one run, oldest first unless that one keeps failing.
 type Pusher struct {
 	receiver *receiver
 	labels   map[string]string
+	// onCPU says that the profiles are of CPU time, and not of wall-clock time.
+	onCPU bool
 	// patience is lastChance, but for tests.
 	patience time.Duration
 	// wake tells the sender of a new request, and closing is closed at the end of the run.
 	wake, closing chan struct{}
 	stop          context.CancelFunc
 	sending       sync.WaitGroup
+	// backoff bounds the next wait. Only the sender uses it.
+	backoff time.Duration
 
 	mu sync.Mutex
 	// queue holds the requests that the sender has not yet taken.
@@ -47,20 +57,26 @@ type Pusher struct {
 	trouble string
 }
 
-// request is one period, ready to send.
+// request is a period, or a part of a large one, ready to send.
 type request struct {
 	body    []byte
 	samples int64
+	period  *delivery
+	// failures counts its attempts, and refusals those of them that got a 429.
+	failures, refusals int
+}
+
+// delivery is how the requests of one period have fared.
+type delivery struct {
+	queued  time.Time
+	pending int
+	// incomplete says that one of them was dropped, so that the period counts as dropped.
+	incomplete bool
 }
 
 type tally struct {
 	periods int
 	samples int64
-}
-
-func (t *tally) add(r request) {
-	t.periods++
-	t.samples += r.samples
 }
 
 func (t tally) String() string {
@@ -69,8 +85,8 @@ func (t tally) String() string {
 
 // Open checks the URL, the labels, which are written as KEY=VALUE, and the environment. It sends
 // nothing yet. Close the pusher afterwards.
-func Open(url string, labels []string) (*Pusher, error) {
-	p := &Pusher{patience: lastChance, wake: make(chan struct{}, 1), closing: make(chan struct{})}
+func Open(url string, labels []string, onCPU bool) (*Pusher, error) {
+	p := &Pusher{onCPU: onCPU, backoff: firstBackoff, patience: lastChance, wake: make(chan struct{}, 1), closing: make(chan struct{})}
 	var err error
 	if p.labels, err = parseLabels(labels); err != nil {
 		return nil, err
@@ -110,7 +126,7 @@ func (p *Pusher) enqueue(r request) {
 	}
 	for len(p.queue) > 1 && (len(p.queue) > maxQueued || size > maxQueuedBytes) {
 		size -= len(p.queue[0].body)
-		p.dropped.add(p.queue[0])
+		p.count(p.queue[0], false)
 		p.queue = slices.Delete(p.queue, 0, 1)
 	}
 	select {
@@ -130,6 +146,24 @@ func (p *Pusher) dequeue() (r request, ok bool) {
 	return r, true
 }
 
+// count notes the end of a request. The caller holds the mutex.
+func (p *Pusher) count(r request, delivered bool) {
+	if delivered {
+		p.sent.samples += r.samples
+	} else {
+		p.dropped.samples += r.samples
+		r.period.incomplete = true
+	}
+	r.period.pending--
+	switch {
+	case r.period.pending > 0:
+	case r.period.incomplete:
+		p.dropped.periods++
+	default:
+		p.sent.periods++
+	}
+}
+
 func (p *Pusher) sendAll(ctx context.Context) {
 	for closed := false; !closed; {
 		select {
@@ -138,38 +172,52 @@ func (p *Pusher) sendAll(ctx context.Context) {
 			closed = true
 		}
 		for r, ok := p.dequeue(); ok; r, ok = p.dequeue() {
-			delivered := p.send(ctx, r)
-			p.mu.Lock()
-			if delivered {
-				p.sent.add(r)
-			} else {
-				p.dropped.add(r)
-			}
-			p.mu.Unlock()
+			p.send(ctx, r)
 		}
 	}
 }
 
-// send tries until the receiver takes the request or refuses it for good, or the context ends.
-func (p *Pusher) send(ctx context.Context, r request) (delivered bool) {
-	for backoff := firstBackoff; ctx.Err() == nil; backoff = min(2*backoff, longestBackoff) {
-		answer := p.receiver.post(ctx, r.body)
+// send tries a request until it is delivered, dropped, or put back behind the others.
+func (p *Pusher) send(ctx context.Context, r request) {
+	var last answer
+	for ctx.Err() == nil {
+		last = p.receiver.post(ctx, r.body)
 		if ctx.Err() == nil {
-			p.log(answer)
+			p.log(last)
 		}
-		if !answer.retry {
-			return answer.taken
+		if !last.retry {
+			p.backoff = firstBackoff
+			break
 		}
-		if answer.retryAfter > 0 {
-			sleep(ctx, min(answer.retryAfter, longestWait), nil)
-			continue
+		r.failures++
+		if last.throttled {
+			r.refusals++
 		}
-		// The wait is random, so that a fleet does not come back all at once. The end of the run
-		// cuts it short, since little time is left then.
-		sleep(ctx, firstBackoff/2, nil)
-		sleep(ctx, rand.N(backoff), p.closing)
+		if r.refusals >= maxRefusals || time.Since(r.period.queued) > maxAge {
+			break
+		}
+		p.waitToRetry(ctx, last.retryAfter)
+		if last.throttled || r.failures >= triesInARow {
+			p.enqueue(r)
+			return
+		}
 	}
-	return false
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.count(r, last.taken)
+}
+
+// waitToRetry waits as long as the receiver has asked, or else for a time that grows with each failure.
+func (p *Pusher) waitToRetry(ctx context.Context, asked time.Duration) {
+	if asked > 0 {
+		sleep(ctx, min(asked, longestWait), nil)
+		return
+	}
+	// The wait is random, so that a fleet does not come back all at once. The end of the run
+	// cuts it short, since little time is left then.
+	sleep(ctx, firstBackoff/2, nil)
+	sleep(ctx, rand.N(p.backoff), p.closing)
+	p.backoff = min(2*p.backoff, longestBackoff)
 }
 
 func sleep(ctx context.Context, length time.Duration, cutShort <-chan struct{}) {

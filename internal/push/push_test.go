@@ -1,7 +1,6 @@
 package push
 
 import (
-	"cmp"
 	"compress/gzip"
 	"crypto/tls"
 	"crypto/x509"
@@ -44,7 +43,7 @@ func pushPeriods(t *testing.T, url string, periods int, patience time.Duration, 
 	t.Helper()
 	stack := new(stacks.Table).Stack(&stacks.Frame{Label: "main", Module: "/app", BuildID: "99f9"}, &stacks.Frame{Label: "caf\xe9"})
 	return logged(t, func() {
-		p, err := Open(url, labels)
+		p, err := Open(url, labels, false)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -96,7 +95,7 @@ func TestWhatAReceiverGets(t *testing.T) {
 	d, process := got.Dictionary, got.ResourceProfiles[0]
 	var text strings.Builder
 	for _, a := range process.Resource.Attributes {
-		fmt.Fprintf(&text, "%s=%s ", a.Key, cmp.Or(a.Value.GetStringValue(), fmt.Sprint(a.Value.GetIntValue())))
+		fmt.Fprintf(&text, "%s=%s ", a.Key, a.Value.GetStringValue())
 	}
 	profile := process.ScopeProfiles[0].Profiles[0]
 	fmt.Fprintln(&text, time.Duration(profile.TimeUnixNano), time.Duration(profile.DurationNano), time.Duration(profile.Period))
@@ -104,9 +103,9 @@ func TestWhatAReceiverGets(t *testing.T) {
 		for _, location := range d.StackTable[sample.StackIndex].LocationIndices {
 			fmt.Fprint(&text, d.StringTable[d.FunctionTable[d.LocationTable[location].Lines[0].FunctionIndex].NameStrindex], " ")
 		}
-		fmt.Fprintln(&text, d.AttributeTable[sample.AttributeIndices[2]].Value.GetStringValue(), sample.Values)
+		fmt.Fprintln(&text, d.AttributeTable[sample.AttributeIndices[1]].Value.GetStringValue(), sample.Values)
 	}
-	want := "env=prod host.arch=" + runtime.GOARCH + " host.name=db1 os.type=linux process.executable.name=app process.pid=7 service.name=app zone=b " +
+	want := "env=prod host.arch=" + runtime.GOARCH + " host.name=db1 os.type=linux process.executable.name=app service.name=app zone=b " +
 		"1m40s 3s 1s\ncaf\ufffd main cpu [2]\ncaf\ufffd main sleep [1]\n"
 	if text.String() != want {
 		t.Errorf("got %s", &text)
@@ -126,6 +125,7 @@ func TestOnlySomeAnswersAreRetried(t *testing.T) {
 		{429, "1", "", 2, "sent 1 period"}, {502, "", "", 2, "it works again"},
 		{500, "1", "\x08\x0d\x12\x04oops", 1, "500 Internal Server Error: oops; such periods are dropped"},
 		{307, "", "", 1, "dropped 1 period with 3 samples"}, {200, "", string(rejected), 1, "rejected 1 profile: too old"},
+		{200, "", "<!DOCTYPE html><title>Parca</title>", 1, "sent 0 periods with 0 samples; dropped 1 period"}, {202, "", "OK", 1, "check the URL"},
 	} {
 		var times []time.Time
 		server := serve(t, func(w http.ResponseWriter, _ *http.Request) {
@@ -153,13 +153,13 @@ func TestAStuckReceiverCostsOnlyTheOldestPeriods(t *testing.T) {
 	release := make(chan struct{})
 	server := serve(t, func(http.ResponseWriter, *http.Request) { <-release })
 	log := logged(t, func() {
-		p, err := Open(server.URL, nil)
+		p, err := Open(server.URL, nil, false)
 		if err != nil {
 			t.Fatal(err)
 		}
 		p.patience = time.Millisecond
 		for i := range int64(1000) {
-			p.enqueue(request{body: make([]byte, 1<<16), samples: i})
+			p.enqueue(request{body: make([]byte, 1<<16), samples: i, period: &delivery{pending: 1}})
 		}
 		p.mu.Lock()
 		if n := len(p.queue); n<<16 > maxQueuedBytes || p.queue[n-1].samples != 999 {

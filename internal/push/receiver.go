@@ -42,6 +42,8 @@ type receiver struct {
 type answer struct {
 	// taken says that the receiver has the request. Otherwise it is dropped, unless retry is set.
 	taken, retry bool
+	// throttled says that the status was 429.
+	throttled bool
 	// retryAfter is the wait that the receiver asks for, or 0.
 	retryAfter time.Duration
 	// problem is for the log, and kind is the same for all problems of one sort. Both are "" if there is none.
@@ -61,9 +63,9 @@ func (r *receiver) post(ctx context.Context, body []byte) answer {
 	status := fmt.Sprintf("%d %s", code, http.StatusText(code))
 	switch {
 	case code/100 == 2:
-		return r.judgeSuccess(content)
+		return r.judgeSuccess(response.Header, content)
 	case code == http.StatusTooManyRequests, code == http.StatusBadGateway, code == http.StatusServiceUnavailable, code == http.StatusGatewayTimeout:
-		return answer{retry: true, retryAfter: retryAfter(response.Header), kind: status, problem: status + "; trying again"}
+		return answer{retry: true, throttled: code == http.StatusTooManyRequests, retryAfter: retryAfter(response.Header), kind: status, problem: status + "; trying again"}
 	}
 	problem := status
 	if why := explanation(response.Header, content); why != "" {
@@ -90,9 +92,13 @@ func (r *receiver) exchange(ctx context.Context, body []byte) (*http.Response, [
 
 // judgeSuccess looks for a partial success, which must not be retried. The receiver does not say
 // which profiles it rejected, so the whole period then counts as dropped.
-func (r *receiver) judgeSuccess(content []byte) answer {
+func (r *receiver) judgeSuccess(header http.Header, content []byte) answer {
 	var response collector.ExportProfilesServiceResponse
-	_ = proto.Unmarshal(content, &response) // an answer that says nothing is a full success
+	// An empty answer is a full success. Parca, and many a proxy, answer any path with a web page.
+	if proto.Unmarshal(content, &response) != nil || strings.HasPrefix(header.Get("Content-Type"), "text/html") {
+		problem := fmt.Sprintf("the answer (%s) is not that of an OTLP/HTTP receiver; check the URL, as such periods are dropped", r.quote(header.Get("Content-Type")))
+		return answer{kind: "not OTLP", problem: problem}
+	}
 	partial := response.GetPartialSuccess()
 	why := r.quote(partial.GetErrorMessage())
 	switch rejected := partial.GetRejectedProfiles(); {

@@ -7,15 +7,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"syscall"
 	"time"
 
-	"pmprof/internal/formats"
 	"pmprof/internal/message"
 	"pmprof/stacks"
 )
@@ -48,10 +45,16 @@ func pageSignature(stem string) string { return "<!-- pmprof watch: " + stem + "
 type folder struct {
 	path string
 	keep int
+	// lastExits has the time at which a process of each name has last exited.
+	lastExits map[string]time.Time
+}
+
+func newFolder(path string, keep int) *folder {
+	return &folder{path: path, keep: keep, lastExits: map[string]time.Time{}}
 }
 
 // prepare makes the folder if it is missing, and checks that a file can be written there.
-func (f folder) prepare() error {
+func (f *folder) prepare() error {
 	err := os.Mkdir(f.path, 0o700)
 	if err == nil || errors.Is(err, fs.ErrExist) {
 		var probe string
@@ -65,7 +68,23 @@ func (f folder) prepare() error {
 }
 
 // save writes an incident, removes those that --keep no longer allows, and logs one line.
-func (f folder) save(i incident) {
+func (f *folder) save(i incident) {
+	older, obsolete, listErr := f.list()
+	for _, saved := range older { // An earlier watch may have seen the start of a crash loop.
+		f.noteExits(saved.info.Incidents)
+	}
+	repeat := f.noteExits(i.run.Incidents)
+	if repeat {
+		i.run.Notes = append(slices.Clip(i.run.Notes), repeatNote)
+	}
+	expired, room := f.expired(older, repeat)
+	if !room {
+		i.lost(errors.New("it repeats an exit, and --keep has room only for the incidents that may show the cause"))
+		return
+	}
+	for _, saved := range expired {
+		obsolete = append(obsolete, saved.files...)
+	}
 	stem := fmt.Sprintf("incident-%s-%d", stampOf(i.trigger()), os.Getpid())
 	base := filepath.Join(f.path, stem)
 	failure := func(ending string, err error) error {
@@ -97,14 +116,14 @@ func (f folder) save(i incident) {
 	if pageErr != nil {
 		line += fmt.Sprintf("; it has no page: %v", failure(pageEnding, pageErr))
 	}
-	if err := f.prune(stem); err != nil {
+	if err := cmp.Or(listErr, removeAll(obsolete)); err != nil {
 		line += fmt.Sprintf("; --keep: %v", err)
 	}
 	message.Warnf("%s", line)
 }
 
 // draft writes a hidden file with mode 0600, and returns its path. After an error there is no file.
-func (f folder) draft(produce func(io.Writer) error) (string, error) {
+func (f *folder) draft(produce func(io.Writer) error) (string, error) {
 	file, err := os.CreateTemp(f.path, draftPattern)
 	if err != nil {
 		return "", err
@@ -123,64 +142,4 @@ func publish(draft, path string) error {
 		_ = os.Remove(draft)
 	}
 	return err
-}
-
-// prune removes the oldest incidents beyond --keep, and drafts that a crash has left. The newest
-// one is named, so that it stays even if the clock has been set back.
-func (f folder) prune(newest string) error {
-	entries, err := os.ReadDir(f.path)
-	var expired []string
-	older := map[string][]string{} // the files of each incident, by its stem
-	for _, entry := range entries {
-		path := filepath.Join(f.path, entry.Name())
-		stat, statErr := entry.Info()
-		if statErr != nil || !stat.Mode().IsRegular() || int(stat.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
-			continue
-		}
-		if draftName.MatchString(entry.Name()) && time.Since(stat.ModTime()) > draftLife {
-			expired = append(expired, path)
-		}
-		if stem, ok := ownIncident(path); ok && stem != newest {
-			older[stem] = append(older[stem], path)
-		}
-	}
-	if f.keep > 0 {
-		stems := slices.Sorted(maps.Keys(older))
-		for _, stem := range stems[:max(0, len(stems)+1-f.keep)] {
-			expired = append(expired, older[stem]...)
-		}
-	}
-	for _, path := range expired {
-		if removeErr := os.Remove(path); !errors.Is(removeErr, fs.ErrNotExist) {
-			err = cmp.Or(err, removeErr)
-		}
-	}
-	return err
-}
-
-// ownIncident returns the stem of a file whose content proves that a watch saved it under this name.
-func ownIncident(path string) (stem string, ok bool) {
-	parts := incidentName.FindStringSubmatch(filepath.Base(path))
-	if parts == nil {
-		return "", false
-	}
-	stem, stamp, ending := parts[1], parts[2], parts[3]
-	if ending == pageEnding {
-		return stem, endsWith(path, pageSignature(stem))
-	}
-	in, err := formats.OpenInputs([]string{path})
-	return stem, err == nil && len(in[0].Info.Incidents) > 0 && stampOf(in[0].Info.Incidents[0]) == stamp
-}
-
-func endsWith(path, text string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	if _, err := file.Seek(-int64(len(text)), io.SeekEnd); err != nil {
-		return false
-	}
-	end, _ := io.ReadAll(file)
-	return string(end) == text
 }

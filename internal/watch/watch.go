@@ -38,7 +38,7 @@ const (
 // Watch is a pipeline.Watcher. The pipeline's goroutine uses it, but for Trigger.
 type Watch struct {
 	options  Options
-	folder   folder
+	folder   *folder
 	triggers *triggers
 	run      func() stacks.Info
 	// start is when the run began. It is zero before the first round.
@@ -69,7 +69,7 @@ func (o Options) Open() (*Watch, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Watch{options: o, folder: folder{path: o.Dir, keep: o.Keep}, triggers: triggers, unsaved: make(chan incident, maxUnsaved)}
+	w := &Watch{options: o, folder: newFolder(o.Dir, o.Keep), triggers: triggers, unsaved: make(chan incident, maxUnsaved)}
 	w.sampled.room, w.shown.room = maxPastBytes, maxPastBytes
 	if err := w.folder.prepare(); err != nil {
 		triggers.close()
@@ -86,6 +86,9 @@ func (o Options) Open() (*Watch, error) {
 
 // Trigger starts an incident now, or marks this moment in the one that is under way. Any goroutine may call it.
 func (w *Watch) Trigger(reason string) { w.triggers.post(reason) }
+
+// Exited is Trigger for the end of a process.
+func (w *Watch) Exited(p stacks.Process) { w.Trigger(exitReason(p)) }
 
 // RuleTriggered notes that a rule has called trigger in the current round.
 func (w *Watch) RuleTriggered(reason string) { w.triggers.ruleCalled(reason) }

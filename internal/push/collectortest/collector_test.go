@@ -41,7 +41,7 @@ func (s *store) consume(_ context.Context, profiles pprofile.Profiles) error {
 	defer s.mu.Unlock()
 	for _, process := range profiles.ResourceProfiles().All() {
 		attributes := process.Resource().Attributes().AsRaw()
-		if attributes["service.name"] != "shop" || attributes["env"] != "test" || attributes["host.name"] == "" || attributes["process.pid"] == nil {
+		if attributes["service.name"] != "shop" || attributes["env"] != "test" || attributes["host.name"] == "" || attributes["process.pid"] != nil {
 			s.t.Errorf("the process has the attributes %v", attributes)
 		}
 		profile := process.ScopeProfiles().At(0).Profiles().At(0)

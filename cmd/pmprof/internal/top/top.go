@@ -17,7 +17,7 @@ import (
 	"pmprof/stacks"
 )
 
-// Sampler is the part of a driver.Sampler that the view uses.
+// Sampler is the part of a driver.Sampler that the view uses. Its rounds must be labelled.
 type Sampler interface {
 	Run(ctx context.Context, each func(stacks.Round) error) error
 	Info() stacks.Info
@@ -27,8 +27,6 @@ type Sampler interface {
 // Session is what the view shows and controls. Its functions are called from several goroutines.
 type Session struct {
 	Sampler Sampler
-	// Prepare labels each round before it is counted.
-	Prepare func(*stacks.Round) error
 	// Reset is called when the user starts the counts again, and Save when they ask for a file.
 	Reset func()
 	Save  func() (path string, err error)
@@ -53,9 +51,8 @@ func Run(ctx context.Context, session Session) error {
 			<-restored
 		}()
 		sampled <- session.Sampler.Run(ctx, func(round stacks.Round) error {
-			err := session.Prepare(&round)
 			s.tally.add(round)
-			return err
+			return nil
 		})
 	}()
 	context.AfterFunc(ctx, program.Quit)
