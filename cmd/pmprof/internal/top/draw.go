@@ -40,7 +40,7 @@ func (s *screen) View() tea.View {
 			lines = append(lines, s.line(s.table.rows[i]))
 		}
 	}
-	lines = append(lines, keys())
+	lines = append(lines, s.keys())
 	for i, line := range lines {
 		lines[i] = ansi.Truncate(line, s.width, "…")
 	}
@@ -49,7 +49,7 @@ func (s *screen) View() tea.View {
 	return view
 }
 
-// summary is the hottest functions as plain text, to stay on the terminal after the screen.
+// summary is the top of the first table as plain text, to stay on the terminal after the screen.
 func (s *screen) summary(rows int) string {
 	s.visits = s.visits[:1]
 	s.refresh()
@@ -114,12 +114,18 @@ func (s *screen) caption() string {
 		}
 		return "Threads: " + counted(s.table.sum, "round")
 	}
+	if at.listActivity {
+		return s.activityCaption()
+	}
 	what, whose, when := "Functions", "all threads", "running or waiting"
 	if at.listWaits {
 		what, when = "Waits", "the idle last"
 	}
 	if at.wait != (waitKey{}) {
 		when = at.wait.name()
+	}
+	if at.owner != "" {
+		whose, when = at.owner, "not idle"
 	}
 	if len(at.callees) > 0 {
 		chain := slices.Clone(at.callees)
@@ -139,6 +145,8 @@ func (s *screen) columns() string {
 	switch at := s.here(); {
 	case at.listThreads:
 		return s.layOut("RUNNING", "SAMPLES", withState("", "STATE"), "THREAD", "LAST SEEN IN")
+	case at.listActivity:
+		return activityHeading()
 	case at.listWaits:
 		return s.layOut("SHARE", "THREADS", "", "WAITING FOR", "LAST HELD BY")
 	case len(at.callees) > 0:
@@ -155,6 +163,8 @@ func (s *screen) line(r *row) string {
 	switch at := s.here(); {
 	case at.listThreads:
 		return s.layOut(percent(self), stacks.FormatCount(r.total), withState(bar(self), r.state), name, detail)
+	case at.listActivity:
+		return activityLine(r, s.counts.rounds)
 	case at.listWaits:
 		return s.layOut(percent(total), fmt.Sprintf("%.1f", r.total/float64(s.counts.rounds)), bar(total), name, detail)
 	case len(at.callees) > 0:
@@ -205,12 +215,15 @@ func counted(count float64, noun string) string {
 	return stacks.FormatCount(count) + " " + noun
 }
 
-// keys fits 80 columns.
-func keys() string {
-	var line []string
-	for _, help := range []string{"q quit", "⏎ open", "← up", "t threads", "b waits", "a running", "s sort", "p pause", "r reset", "w save"} {
+// keys returns the last line of the screen. It has as many of the keys as fit.
+func (s *screen) keys() (line string) {
+	for _, help := range []string{
+		"q quit", "⏎ open", "← up", "t threads", "b waits", "a running", "s sort", "p pause", "r reset", "w save", "v activity",
+	} {
 		key, action, _ := strings.Cut(help, " ")
-		line = append(line, bold.Styled(key)+" "+faint.Styled(action))
+		if ansi.StringWidth(line+help) <= s.width {
+			line += bold.Styled(key) + " " + faint.Styled(action) + " "
+		}
 	}
-	return strings.Join(line, " ")
+	return strings.TrimSpace(line)
 }

@@ -51,7 +51,8 @@ type screen struct {
 }
 
 func newScreen(session Session) *screen {
-	return &screen{session: session, tally: new(tally), hold: &hold{sampler: session.Sampler}, visits: []visit{{}}}
+	first := place{listActivity: len(session.Sampler.Info().Captures) > 0}
+	return &screen{session: session, tally: new(tally), hold: &hold{sampler: session.Sampler}, visits: []visit{{place: first}}}
 }
 
 func (s *screen) Init() tea.Cmd { return refreshIn(refreshEvery / 4) }
@@ -114,6 +115,8 @@ func (s *screen) press(key string) tea.Cmd {
 		s.toggle(place{listThreads: true}, s.here().listThreads)
 	case "b":
 		s.toggle(place{listWaits: true}, s.here().listWaits)
+	case "v":
+		s.toggleActivity()
 	case "s":
 		s.byTotal = !s.byTotal
 	case "a":
@@ -139,12 +142,17 @@ func (s *screen) open() {
 	}
 }
 
-// toggle opens a list, or goes back to the functions if it is showing.
+// toggle opens a list, or goes back to the first table if it is showing.
 func (s *screen) toggle(list place, showing bool) {
 	s.visits = s.visits[:1]
 	if !showing {
 		s.visits = append(s.visits, visit{place: list})
 	}
+}
+
+// toggleActivity switches between the activity table and the functions, one of which is always the first table.
+func (s *screen) toggleActivity() {
+	s.visits = []visit{{place: place{listActivity: !s.here().listActivity}}}
 }
 
 // setPaused stops the sampling too, so that a paused view costs the process nothing.

@@ -8,12 +8,15 @@ import (
 	"strings"
 
 	"pmprof/stacks"
+	"pmprof/stacks/report"
 	"pmprof/stacks/waiting"
 )
 
 // place says which table is shown.
 type place struct {
-	listThreads, listWaits bool
+	listThreads, listWaits, listActivity bool
+	// owner narrows the functions and callers to one row of the activity table, unless it is "".
+	owner string
 	// wait narrows the functions and callers to one wait, unless it is zero.
 	wait waitKey
 	// thread narrows the functions and callers to one thread, unless it is zero.
@@ -22,7 +25,7 @@ type place struct {
 	callees []string
 }
 
-// row is a function, a caller, a thread or a wait.
+// row is a function, a caller, a thread, a wait, or a row of the activity table.
 type row struct {
 	// key follows the row when the order changes.
 	key          string
@@ -30,6 +33,8 @@ type row struct {
 	// A function has both self and total. A caller and a wait have only total. A thread has the samples in
 	// which it ran as self, and all of its samples as total.
 	self, total float64
+	// activity splits the total of a row of the activity table.
+	activity report.Counts
 	// state is a thread's last one.
 	state string
 	// idle sends a wait to the end of its table.
@@ -49,6 +54,8 @@ func (c counts) table(at place, runningOnly, byTotal bool) table {
 	switch {
 	case at.listThreads:
 		t, byTotal = c.threads(runningOnly), false
+	case at.listActivity:
+		t = c.activity(runningOnly)
 	case at.listWaits:
 		t = c.waits(runningOnly)
 	case len(at.callees) > 0:
@@ -75,10 +82,12 @@ func (c counts) table(at place, runningOnly, byTotal bool) table {
 // stacks sums the samples that a place is about. A sleeper's stack ends at the function that put it to sleep.
 func (c counts) stacks(at place, runningOnly bool) map[*stacks.Stack]float64 {
 	sums := map[*stacks.Stack]float64{}
+	ownerOf := c.owners()
 	for a, count := range c.sums {
 		ofThread := at.thread == threadID{} || at.thread == a.thread
 		ofWait := at.wait == waitKey{} || at.wait == a.wait
-		if (a.running || !runningOnly) && ofThread && ofWait {
+		ofOwner := at.owner == "" || a.active && at.owner == ownerOf(a)
+		if (a.running || !runningOnly) && ofThread && ofWait && ofOwner {
 			sums[shown(a.stack, a.running)] += count
 		}
 	}
@@ -107,7 +116,8 @@ type frameRows struct {
 func (f frameRows) of(frame *stacks.Frame) *row {
 	r := f.byLabel[frame.Label]
 	if r == nil {
-		opens := &place{thread: f.at.thread, wait: f.at.wait, callees: append(slices.Clip(f.at.callees), frame.Label)}
+		opens := new(f.at)
+		opens.callees = append(slices.Clip(f.at.callees), frame.Label)
 		r = &row{key: frame.Label, name: frame.Label, opens: opens}
 		f.byLabel[frame.Label] = r
 	}

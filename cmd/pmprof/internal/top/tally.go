@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"pmprof/stacks"
+	"pmprof/stacks/report"
 	"pmprof/stacks/waiting"
 )
 
@@ -15,13 +16,16 @@ const rateWindow = 3 * time.Second
 
 type threadID struct{ pid, tid int }
 
-// activity is what samples are summed by.
-type activity struct {
+// sumKey is what samples are summed by.
+type sumKey struct {
 	thread  threadID
 	stack   *stacks.Stack
 	running bool
 	// wait is the zero value for a thread that is on a CPU, or whose wait is not known.
 	wait waitKey
+	// column is where the samples count in the activity table, if they are active.
+	column report.Column
+	active bool
 }
 
 // waitKey is a row of the table of waits.
@@ -33,7 +37,7 @@ type waitKey struct {
 
 // counts is all that the screen shows of the samples.
 type counts struct {
-	sums map[activity]float64
+	sums map[sumKey]float64
 	// latest holds each thread's last sample.
 	latest map[threadID]stacks.Sample
 	// owned holds the last wait with an owner for each row of the table of waits.
@@ -54,16 +58,18 @@ func (t *tally) add(round stacks.Round) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.sums == nil {
-		t.sums, t.latest = map[activity]float64{}, map[threadID]stacks.Sample{}
+		t.sums, t.latest = map[sumKey]float64{}, map[threadID]stacks.Sample{}
 		t.owned = map[waitKey]*stacks.Wait{}
 	}
 	for _, sample := range round.Samples {
 		id := threadID{sample.Thread.PID, sample.Thread.TID}
-		wait := waitKey{waiting.Label(&sample), t.classifier.Class(&sample) == waiting.Idle}
+		class := t.classifier.Class(&sample)
+		column, active := report.ColumnOf(&sample, class)
+		wait := waitKey{waiting.Label(&sample), class == waiting.Idle}
 		if wait.idle && sample.Wait != nil { // Idle connections would each take a row.
 			wait.label = "[" + string(sample.Wait.Kind) + "]"
 		}
-		t.sums[activity{id, sample.Stack, sample.State() == stacks.Running, wait}] += sample.Count
+		t.sums[sumKey{id, sample.Stack, sample.State() == stacks.Running, wait, column, active}] += sample.Count
 		t.latest[id] = sample
 		if sample.Wait != nil && sample.Wait.Owner != 0 && !wait.idle {
 			t.owned[wait] = sample.Wait
