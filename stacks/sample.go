@@ -3,6 +3,8 @@ package stacks
 import (
 	"cmp"
 	"io"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -47,8 +49,8 @@ type Sample struct {
 	// Wait is what a waiting thread waits for. It is nil if the thread runs, or if that is not known.
 	Wait *Wait
 	// Holding says that the thread holds up others in this round, so that it is not idle whatever it waits for.
-	// waiting.MarkHolders sets it.
-	Holding bool
+	// InTransaction says that it serves a database session with a transaction open. waiting.Marker sets both.
+	Holding, InTransaction bool
 	// Kernel holds the kernel's frames that lie beyond the leaf of Stack, or is nil.
 	Kernel *Stack
 	// Unfiltered is Stack as it was before the filters and rules. It is nil until the sample reaches them.
@@ -57,6 +59,15 @@ type Sample struct {
 
 // WholeStack returns the stack with every frame that was sampled, whatever filters and rules have made of Stack.
 func (s *Sample) WholeStack() *Stack { return cmp.Or(s.Unfiltered, s.Stack) }
+
+// Equal reports whether two samples say the same. Threads and stacks count as equal when their pointers are.
+func (s *Sample) Equal(other *Sample) bool {
+	return s.Thread == other.Thread && s.Stack == other.Stack && s.Kernel == other.Kernel && s.Unfiltered == other.Unfiltered &&
+		s.Activity == other.Activity && s.Holding == other.Holding && s.InTransaction == other.InTransaction && s.Count == other.Count &&
+		equalValues(s.Wait, other.Wait) && equalValues(s.Call, other.Call) && maps.Equal(s.Vars, other.Vars)
+}
+
+func equalValues[T comparable](a, b *T) bool { return a == b || a != nil && b != nil && *a == *b }
 
 // State says whether the thread was running or waiting.
 func (s Sample) State() State { return s.Activity.State() }
@@ -86,6 +97,18 @@ type Round struct {
 	// Wakeups tells how the sleeps that earlier rounds showed have ended since the round before, in order of time.
 	// Only the kernel engine knows them. Like Samples, the slice may be reused.
 	Wakeups []Wakeup
+}
+
+// Shift adds to the times of the round and its wakeups. Other copies of the round keep theirs.
+func (r *Round) Shift(by time.Duration) {
+	if by == 0 {
+		return
+	}
+	r.Time += by
+	r.Wakeups = slices.Clone(r.Wakeups)
+	for i := range r.Wakeups {
+		r.Wakeups[i].Time += by
+	}
 }
 
 // Writer gathers rounds and writes them in one format. It shows each frame by its Text.

@@ -77,7 +77,7 @@ func (in Inputs) Read(each func(stacks.Round) error) (stacks.Info, error) {
 				merger.Merge(round)
 			}
 			round.Source = source
-			round.Time = shift(round.Time, file.Info.Start, start)
+			round.Shift(shift(round.Time, file.Info.Start, start) - round.Time)
 			eachErr = each(round)
 			return eachErr
 		})

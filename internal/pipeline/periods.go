@@ -70,7 +70,7 @@ func (p *periods) next(start time.Duration) error {
 
 // add hands the sink a round, with its time counted from the start of the period.
 func (p *periods) add(round stacks.Round) error {
-	round.Time -= p.current.Start
+	round.Shift(-p.current.Start)
 	return p.sink.Add(round)
 }
 

@@ -96,7 +96,7 @@ func (w *window) admit(round *stacks.Round) bool {
 	if round.Time < w.Start || round.Time >= w.end {
 		return false
 	}
-	round.Time -= w.Start
+	round.Shift(-w.Start)
 	w.Count(*round)
 	return true
 }

@@ -118,7 +118,7 @@ func (e excerpt) read(origin time.Duration, each func(stacks.Round) error) error
 			if round.Time < origin {
 				return nil
 			}
-			round.Time -= origin
+			round.Shift(-origin)
 			merger.Merge(round)
 			return each(round)
 		})

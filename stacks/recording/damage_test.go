@@ -115,7 +115,7 @@ var harms = map[string]func(file []byte, at int, random *rand.Rand) []byte{
 // sameSample compares by value, and far faster than describe does.
 func sameSample(a, b stacks.Sample) bool {
 	return *a.Thread == *b.Thread && a.Activity == b.Activity && a.Count == b.Count &&
-		sameStack(a.Stack, b.Stack) && sameStack(a.Kernel, b.Kernel) && equalWaits(a.Wait, b.Wait) &&
+		sameStack(a.Stack, b.Stack) && sameStack(a.Kernel, b.Kernel) && reflect.DeepEqual(a.Wait, b.Wait) &&
 		maps.Equal(a.Vars, b.Vars) && reflect.DeepEqual(a.Call, b.Call)
 }
 

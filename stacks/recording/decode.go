@@ -112,7 +112,7 @@ func (d *definitions) decodeVars(f *fields) map[string]string {
 }
 
 func (d *definitions) decodeWait(f *fields) *stacks.Wait {
-	return &stacks.Wait{
+	wait := &stacks.Wait{
 		Kind:       stacks.WaitKind(d.text(f)),
 		Call:       d.text(f),
 		Object:     d.text(f),
@@ -120,6 +120,33 @@ func (d *definitions) decodeWait(f *fields) *stacks.Wait {
 		OwnerName:  d.text(f),
 		Deadlocked: f.bool(),
 	}
+	if f.more() {
+		wait.Peer = int(f.int())
+		wait.PeerName = d.text(f)
+	}
+	return wait
+}
+
+// decodeWakeup is given the time of the round before the wakeup.
+func (d *definitions) decodeWakeup(f *fields, previous time.Duration) stacks.Wakeup {
+	wakeup := stacks.Wakeup{
+		Time:      previous + time.Duration(f.int()),
+		TID:       int(f.int()),
+		Waker:     d.optionalThread(f),
+		Bystander: d.optionalThread(f),
+		Signal:    int(f.int()),
+	}
+	if f.bool() {
+		wakeup.WakerAge = wakeup.Time - time.Duration(f.int())
+	}
+	return wakeup
+}
+
+func (d *definitions) optionalThread(f *fields) *stacks.Thread {
+	if n := f.uint(); n > 0 && f.require(n <= uint64(len(d.threads))) {
+		return d.threads[n-1]
+	}
+	return nil
 }
 
 func (d *definitions) decodeSample(f *fields) stacks.Sample {

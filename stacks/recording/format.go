@@ -19,6 +19,7 @@ const (
 	kindThread = 'T'
 	kindVars   = 'V'
 	kindWait   = 'W'
+	kindWakeup = 'U'
 	kindRound  = 'R'
 	kindForget = 'X'
 	kindEnd    = 'E'

@@ -69,6 +69,7 @@ type reader struct {
 
 	defined *definitions
 	decoder roundDecoder
+	wakeups []stacks.Wakeup // of the next round
 	info    stacks.Info
 	hasInfo bool
 
@@ -91,6 +92,8 @@ func (r *reader) readChecked() error {
 			return r.readPastEnd()
 		case kindInfo:
 			err = r.takeInfo()
+		case kindWakeup:
+			err = r.takeWakeup()
 		case kindRound:
 			err = r.takeRound(r.payload)
 		default:
@@ -145,6 +148,16 @@ func (r *reader) takeDefinition(kind byte) error {
 	return nil
 }
 
+// takeWakeup keeps a wakeup for the next round.
+func (r *reader) takeWakeup() error {
+	f := fields{rest: r.payload}
+	r.wakeups = append(r.wakeups, r.defined.decodeWakeup(&f, r.decoder.time))
+	if f.damaged || len(r.wakeups) > maxRound {
+		return r.damagedRecord()
+	}
+	return nil
+}
+
 // takeRound decodes a round and hands it on.
 func (r *reader) takeRound(content []byte) error {
 	f := fields{rest: content}
@@ -156,7 +169,8 @@ func (r *reader) takeRound(content []byte) error {
 	r.samples += len(r.decoder.current)
 	r.lastTime = r.decoder.time
 	r.handed = append(r.handed[:0], r.decoder.current...)
-	r.eachErr = r.each(stacks.Round{Time: r.lastTime, Samples: r.handed})
+	r.eachErr = r.each(stacks.Round{Time: r.lastTime, Samples: r.handed, Wakeups: r.wakeups})
+	r.wakeups = nil
 	return r.eachErr
 }
 

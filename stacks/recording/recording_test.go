@@ -27,6 +27,9 @@ func describe(round stacks.Round) string {
 		}
 		text += "\n"
 	}
+	for _, w := range round.Wakeups {
+		text += fmt.Sprintf("%v %d %+v %+v %v %d\n", w.Time, w.TID, w.Waker, w.Bystander, w.WakerAge, w.Signal)
+	}
 	return text
 }
 
@@ -123,8 +126,24 @@ func specimen2() (stacks.Info, []stacks.Round) {
 	return info, rounds
 }
 
+// specimenWithWakeups is what testdata/version2-wakeups.rec holds: version 2, with what was added in the room that it left.
+func specimenWithWakeups() (stacks.Info, []stacks.Round) {
+	info, rounds := specimen2()
+	info.Incidents[0].Exec = &stacks.ExecResult{Output: "pid | blocked by\n", Failure: "exit status 1"}
+	asking := rounds[len(rounds)-1].Samples[0]
+	asking.Wait = &stacks.Wait{Kind: stacks.WaitSocket, Object: "127.0.0.1:80", Peer: 30, PeerName: "nginx"}
+	other := stacks.Thread{PID: 30, TID: 31, Name: "worker", Process: "nginx"}
+	return info, append(rounds, stacks.Round{Time: 2 * time.Second, Samples: []stacks.Sample{asking}, Wakeups: []stacks.Wakeup{
+		{Time: 1100 * time.Millisecond, TID: 10},
+		{Time: 1200 * time.Millisecond, TID: 8, Waker: new(other), WakerAge: time.Hour, Signal: 23},
+		{Time: 1300 * time.Millisecond, TID: 7, Bystander: new(other)},
+	}}, stacks.Round{Time: 3 * time.Second})
+}
+
 func TestEveryVersionStillOpens(t *testing.T) {
-	for name, content := range map[string]func() (stacks.Info, []stacks.Round){"version1.rec": specimen, "version2.rec": specimen2} {
+	for name, content := range map[string]func() (stacks.Info, []stacks.Round){
+		"version1.rec": specimen, "version2.rec": specimen2, "version2-wakeups.rec": specimenWithWakeups,
+	} {
 		file, err := os.ReadFile("testdata/" + name)
 		if err != nil {
 			t.Fatal(err)
@@ -138,8 +157,8 @@ func TestEveryVersionStillOpens(t *testing.T) {
 }
 
 func TestTheWriterForgetsWhatItDefined(t *testing.T) {
-	info, rounds := specimen2()
-	rounds = append(rounds, rounds...)
+	info, rounds := specimenWithWakeups()
+	rounds = append(rounds, rounds[:len(rounds)-2]...)
 	var file bytes.Buffer
 	w, _ := NewWriter(&file, info) // Close repeats any error
 	for _, round := range rounds {

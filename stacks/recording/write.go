@@ -42,6 +42,7 @@ type numbering struct {
 	threads     map[*stacks.Thread]uint64
 	vars        map[string]uint64 // by their payload
 	waits       map[stacks.Wait]uint64
+	wakers      map[stacks.Thread]*stacks.Thread // so that equal wakers share a number
 	definitions int
 }
 
@@ -53,6 +54,7 @@ func newNumbering() numbering {
 		threads: map[*stacks.Thread]uint64{},
 		vars:    map[string]uint64{},
 		waits:   map[stacks.Wait]uint64{},
+		wakers:  map[stacks.Thread]*stacks.Thread{},
 	}
 }
 
@@ -75,12 +77,15 @@ func (w *Writer) Add(round stacks.Round) error {
 		w.emit(kindForget, nil)
 		w.numbering = newNumbering()
 	}
+	for _, wakeup := range round.Wakeups {
+		w.emitWakeup(wakeup)
+	}
 	w.round = w.round[:0].int(int64(round.Time - w.time))
 	from := 0
 	for rest := round.Samples; len(rest) > 0; {
 		from = w.find(rest[0].Thread, from)
 		same := 0
-		for same < len(rest) && from+same < len(w.previous) && equal(&rest[same], &w.previous[from+same]) {
+		for same < len(rest) && from+same < len(w.previous) && rest[same].Equal(&w.previous[from+same]) {
 			same++
 		}
 		w.round = w.round.uint(uint64(same))
@@ -135,16 +140,6 @@ func (w *Writer) find(thread *stacks.Thread, guess int) int {
 		return i
 	}
 	return guess
-}
-
-func equal(a, b *stacks.Sample) bool {
-	return a.Thread == b.Thread && a.Stack == b.Stack && a.Kernel == b.Kernel &&
-		a.Activity == b.Activity && equalWaits(a.Wait, b.Wait) &&
-		a.Count == b.Count && a.Call == nil && b.Call == nil && maps.Equal(a.Vars, b.Vars)
-}
-
-func equalWaits(a, b *stacks.Wait) bool {
-	return a == b || a != nil && b != nil && *a == *b
 }
 
 func (w *Writer) appendSample(p payload, s *stacks.Sample) payload {
@@ -232,8 +227,34 @@ func (w *Writer) values(vars map[string]string) uint64 {
 func (w *Writer) wait(wait *stacks.Wait) uint64 {
 	return define(w, w.waits, *wait, kindWait, func() payload {
 		p := payload{}.uint(w.string(string(wait.Kind))).uint(w.string(wait.Call)).uint(w.string(wait.Object))
-		return p.int(int64(wait.Owner)).uint(w.string(wait.OwnerName)).bool(wait.Deadlocked)
+		p = p.int(int64(wait.Owner)).uint(w.string(wait.OwnerName)).bool(wait.Deadlocked)
+		if wait.Peer != 0 {
+			p = p.int(int64(wait.Peer)).uint(w.string(wait.PeerName))
+		}
+		return p
 	})
+}
+
+// emitWakeup writes a wakeup ahead of the round that it belongs to.
+func (w *Writer) emitWakeup(wakeup stacks.Wakeup) {
+	p := payload{}.int(int64(wakeup.Time - w.time)).int(int64(wakeup.TID))
+	p = p.uint(w.optionalThread(wakeup.Waker)).uint(w.optionalThread(wakeup.Bystander)).int(int64(wakeup.Signal))
+	p = p.bool(wakeup.WakerAge != 0)
+	if wakeup.WakerAge != 0 { // A thread's start packs better than its age, since it stays the same.
+		p = p.int(int64(wakeup.Time - wakeup.WakerAge))
+	}
+	w.emit(kindWakeup, p)
+}
+
+// optionalThread returns one more than a thread's number, or 0 for nil.
+func (w *Writer) optionalThread(t *stacks.Thread) uint64 {
+	if t == nil {
+		return 0
+	}
+	if w.wakers[*t] == nil {
+		w.wakers[*t] = t
+	}
+	return 1 + w.thread(w.wakers[*t])
 }
 
 // emitInfo writes the fields that changed, so that a long list of processes is not written each second.
