@@ -155,3 +155,14 @@ func TestAReportThatFailsLosesNoSamples(t *testing.T) {
 	bad := reportFile(t, "bad.lua", "function report() print(1) error('oops') end")
 	reportExpect(t, run(t, "report", dump, "-s", bad), 1, reportDumpFolded, "oops")
 }
+
+func TestReportReadsOtherProfilersText(t *testing.T) {
+	for text, want := range map[string]string{
+		" 7\nmain (a.py:1) 3\n": "[no frames] 7\nmain (a.py:1) 3\n",
+		" 7\n":                  "[no frames] 7\n",
+		"    ffffffff81000010 schedule\n    ffffffff81000020 vfs_read\n    -                cat (5)\n        900\n": "vfs_read;schedule 900\n",
+		"app 5 1.000000: 1 cpu-clock:\n\t            1282 _$LT$a..B$u20$as$u20$c..D$GT$::run+0x32 (/app)\n":         "<a::B as c::D>::run 1\n",
+	} {
+		reportExpect(t, run(t, "report", reportFile(t, "stacks", text)), 0, want, "")
+	}
+}

@@ -14,6 +14,7 @@ import (
 	"pmprof/internal/perfscript"
 	"pmprof/stacks"
 	"pmprof/stacks/backtrace"
+	"pmprof/stacks/bcc"
 	"pmprof/stacks/folded"
 	"pmprof/stacks/pprof"
 	"pmprof/stacks/recording"
@@ -39,7 +40,7 @@ type inputKind struct {
 // inputKinds has the binary kinds first, since a binary file can hold any line of text.
 var inputKinds = []inputKind{
 	{recording.Matches, recording.Read}, {pprof.Matches, pprof.Read}, {backtrace.Matches, backtrace.Read},
-	{perfscript.Matches, perfscript.Read}, {folded.Matches, folded.Read},
+	{bcc.Matches, bcc.Read}, {perfscript.Matches, perfscript.Read}, {folded.Matches, folded.Read},
 }
 
 // readContent unpacks a file, recognises its kind and reads it.
@@ -69,7 +70,7 @@ func readContent(r io.Reader, each func(stacks.Round) error) (stacks.Info, error
 	return stacks.Info{}, fmt.Errorf("its first %d MiB hold no stacks; %s", maxHead>>20, readable)
 }
 
-const readable = "pmprof reads its recordings, folded stacks, pprof files, the output of perf script, " +
+const readable = "pmprof reads its recordings, folded stacks, pprof files, the output of perf script and bcc, " +
 	"and the backtraces of gdb, pstack, quickstack, eu-stack and coredumpctl"
 
 // unpack undoes gzip, twice for a recording that someone has gzipped again.

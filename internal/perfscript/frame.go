@@ -45,7 +45,7 @@ func parseFrame(text string) (f frameLine, ok bool) {
 		return f, true
 	}
 	if name != "[unknown]" {
-		f.name = linkname.Demangle(name)
+		f.name = linkname.DecodeRust(linkname.Demangle(name))
 	}
 	if module != "[unknown]" && !f.inlined {
 		f.module = module

@@ -21,11 +21,15 @@ const (
 // Matches reports whether a file that starts with head holds folded stacks: half of its lines end
 // in a count, or a tenth of them do and have several frames.
 func Matches(head []byte) bool {
-	var all, counted, deep int
+	var all, bare, counted, deep int
 	in := lines.NewScanner(bytes.NewReader(head))
 	defer in.Close()
 	for in.Scan() {
 		if isComment(in.Line) {
+			continue
+		}
+		if stack, _, ok := cutSample(in); ok && len(stack) == 0 { // Other tools' text has such lines too.
+			bare++
 			continue
 		}
 		all++
@@ -34,7 +38,7 @@ func Matches(head []byte) bool {
 			deep += min(1, bytes.Count(stack, []byte(";")))
 		}
 	}
-	return all > 0 && (2*counted >= all || 10*deep >= all)
+	return all == 0 && bare == 1 || all > 0 && (2*counted >= all || 10*deep >= all)
 }
 
 // Read hands the stacks to each, and stops at its first error. The frames have their labels, just
@@ -54,7 +58,7 @@ func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 		if isComment(in.Line) {
 			continue
 		}
-		text, count, ok := cutCount(in.Line)
+		text, count, ok := cutSample(in)
 		if !ok {
 			in.Skip()
 			continue
@@ -117,6 +121,14 @@ func (s *suspicions) doubts() (all []string) {
 }
 
 func isComment(line []byte) bool { return string(line) == "#" || bytes.HasPrefix(line, []byte("# ")) }
+
+// cutSample is cutCount for the scanner's line. py-spy writes the samples without frames as a space and a count.
+func cutSample(in *lines.Scanner) (stack []byte, count float64, ok bool) {
+	if in.Indent > 0 && !bytes.ContainsAny(in.Line, " \t") {
+		return cutCount(append([]byte(" "), in.Line...))
+	}
+	return cutCount(in.Line)
+}
 
 // cutCount takes the count off a line such as "main;parse 1.5".
 func cutCount(line []byte) (stack []byte, count float64, ok bool) {
