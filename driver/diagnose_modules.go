@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"pmprof/driver/internal/debugfile"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/read"
@@ -117,9 +118,9 @@ func (c *moduleCheck) check(mapping *module.Mapping) (finding Finding, stripped 
 		return Finding{Impairs, path.Base(name), "it cannot be read, so stacks end there; use sudo"}, false
 	}
 	source := m
-	if debug := m.OpenDebugFile(c.debugDirs); debug != nil {
+	if debug := debugfile.Of(m.File, c.debugDirs); debug != nil {
 		defer debug.Close()
-		source = debug.Module
+		source = module.New(debug.File)
 	}
 	finding = Finding{Fine, path.Base(name), "names, but no inlined frames or lines"}
 	switch {
@@ -146,9 +147,9 @@ func (c *moduleCheck) check(mapping *module.Mapping) (finding Finding, stripped 
 // givesLines has some of a module's functions named, as a run would, and says whether one gets a line.
 func (c *moduleCheck) givesLines(m *module.Module) bool {
 	const tries = 16
-	for _, address := range m.SomeFunctions(tries, c.debugDirs) {
-		site := m.Inspect(unwind.PC{Address: address})
-		if c.namer.Name(&walk.Addresses{Sites: []*module.Site{site}}).Leaf().Line != 0 {
+	functions := m.Functions(c.debugDirs)
+	for i := 0; i < len(functions); i += len(functions)/tries + 1 {
+		if c.namer.NameSite(m.Inspect(unwind.PC{Address: functions[i].Start}))[0].Line != 0 {
 			return true
 		}
 	}

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"pmprof/driver/internal/debugfile"
 	"pmprof/driver/internal/meter"
+	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/symbols"
 	"pmprof/stacks"
 )
@@ -17,12 +19,17 @@ const maxRenamed = 1 << 20
 // Renamer is the stage that names recorded frames afterwards, from debug files that the run did not have.
 // It needs neither the process nor its files. One goroutine uses it.
 type Renamer struct {
-	later *symbols.Later
-	notes meter.Meter
+	namer     *symbols.Namer
+	notes     meter.Meter
+	debugDirs []string
+	// servers are the debuginfod servers to ask.
+	servers []string
+	// modules holds each module's debug file, or nil if it has none. A recording has few.
+	modules map[debugfile.Identity]*module.Module
 
 	table  stacks.Table
-	frames map[*stacks.Frame][]*stacks.Frame
-	stacks map[*stacks.Stack]*stacks.Stack
+	frames stacks.Cache[*stacks.Frame, []*stacks.Frame]
+	stacks stacks.Cache[*stacks.Stack, *stacks.Stack]
 	// improved says that some frame has gained a name or a line.
 	improved bool
 }
@@ -42,19 +49,15 @@ func NewRenamer(o Options) (*Renamer, error) {
 	}
 	// gdb itself fetches only what a debug file refers to, as after dwz.
 	debugger.Debuginfod = o.Debuginfod
-	r := &Renamer{frames: map[*stacks.Frame][]*stacks.Frame{}, stacks: map[*stacks.Stack]*stacks.Stack{}}
+	r := &Renamer{debugDirs: debugger.DebugDirs, servers: servers, modules: map[debugfile.Identity]*module.Module{}}
 	noteLackOfGDB(debugger, r.notes.Note)
-	r.later = symbols.NewLater(symbols.New(debugger, r.notes.Note), servers)
+	r.namer = symbols.New(debugger, r.notes.Note)
 	return r, nil
 }
 
 // Apply replaces the stacks of the round's samples. It never fails.
 func (r *Renamer) Apply(round *stacks.Round) error {
-	if len(r.stacks) >= maxRenamed {
-		r.table = stacks.Table{}
-		clear(r.frames)
-		clear(r.stacks)
-	}
+	r.table.ForgetIfFull(maxRenamed)
 	for i := range round.Samples {
 		round.Samples[i].Stack = r.stack(round.Samples[i].Stack)
 	}
@@ -66,26 +69,44 @@ func (r *Renamer) stack(recorded *stacks.Stack) *stacks.Stack {
 		return r.stacks[recorded]
 	}
 	renamed := r.stack(recorded.Parent())
-	for _, frame := range slices.Backward(r.framesFor(recorded.Leaf())) {
+	for _, frame := range slices.Backward(r.frames.Load(recorded.Leaf(), r.framesFor, maxRenamed)) {
 		renamed = r.table.Push(renamed, frame)
 	}
-	r.stacks[recorded] = renamed
+	r.stacks.Put(recorded, renamed, maxRenamed)
 	return renamed
 }
 
 // framesFor returns the frames that take a frame's place, innermost first.
 func (r *Renamer) framesFor(recorded *stacks.Frame) []*stacks.Frame {
-	frames := r.frames[recorded]
-	if frames != nil {
-		return frames
+	unchanged := []*stacks.Frame{recorded}
+	if recorded.File != "" || recorded.Inlined || recorded.Address == 0 || recorded.Kernel {
+		return unchanged
 	}
-	frames = r.later.Frames(recorded)
-	if frames == nil {
-		frames = []*stacks.Frame{recorded}
+	m := r.module(debugfile.Identity{Path: recorded.Module, BuildID: recorded.BuildID})
+	if m == nil {
+		return unchanged
+	}
+	known := stacks.Frame{Module: recorded.Module, BuildID: recorded.BuildID, Offset: recorded.Offset}
+	frames := r.namer.NameSite(&module.Site{Module: m, Address: recorded.Address, Frame: known})
+	if frames[0].Name == "" {
+		return unchanged
 	}
 	r.improved = r.improved || *frames[0] != *recorded
-	r.frames[recorded] = frames
 	return frames
+}
+
+// module returns a module's debug file, which stands in for the module, or nil.
+func (r *Renamer) module(id debugfile.Identity) *module.Module {
+	if m, known := r.modules[id]; known {
+		return m
+	}
+	r.modules[id] = nil
+	file, err := id.FindOrFetch(r.debugDirs, r.servers)
+	r.notes.NoteIf(err != nil, "a debug file could not be fetched: %v", err)
+	if file != nil {
+		r.modules[id] = module.New(file)
+	}
+	return r.modules[id]
 }
 
 // Notes returns the warnings so far.
@@ -97,4 +118,11 @@ func (r *Renamer) Notes() []string {
 }
 
 // Close ends gdb and frees the debug files.
-func (r *Renamer) Close() { r.later.Close() }
+func (r *Renamer) Close() {
+	r.namer.Close()
+	for _, m := range r.modules {
+		if m != nil {
+			m.Close()
+		}
+	}
+}

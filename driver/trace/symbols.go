@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"pmprof/driver/internal/debugfile"
+	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/module"
 	"pmprof/stacks"
 	"pmprof/stacks/linkname"
@@ -27,15 +29,15 @@ var runtimeSupport = []string{"_start", "_start_c", "_dl_relocate_static_pie", "
 
 // openSymbols returns the module's debug file, or else the module. Breakpoints are set by name, so a debug file
 // serves only if gdb finds it too. Call done afterwards.
-func openSymbols(m *module.Module, debugDirs []string) (source *module.Module, done func()) {
-	debug := m.OpenDebugFile(debugDirs)
+func openSymbols(m *module.Module, debugDirs []string) (source *elffile.File, done func()) {
+	debug := debugfile.Of(m.File, debugDirs)
 	switch {
 	case debug == nil:
-		return m, func() {}
-	case debug.Found == module.ByName:
-		return m, debug.Close
+		return m.File, func() {}
+	case debug.Found == debugfile.ByName:
+		return m.File, debug.Close
 	}
-	return debug.Module, debug.Close
+	return debug.File, debug.Close
 }
 
 // readSymbols returns a file's functions by address, aliases included, and the resolvers of its

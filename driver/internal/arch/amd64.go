@@ -75,6 +75,10 @@ var Host = Machine{
 	CoroutineRoot:       []byte{0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24},       // mov %rbx, %rsp; mov (%rsp), %rdi
 	ThreadExit:          []byte{0x89, 0xc7, 0x31, 0xc0, 0xb0, 0x3c, 0x0f, 0x05}, // exit(%eax)
 	BranchTarget:        []byte{0xf3, 0x0f, 0x1e, 0xfa},                         // endbr64
+	FiberRoot:           []byte{0x55, 0xff, 0xe3, 0x48, 0x31, 0xff},             // push %rbp; jmp *%rbx; xor %rdi, %rdi
+	FiberRootReturn:     3,
+	CloneCall:           []byte{0x0f, 0x05, 0x48, 0x85, 0xc0, 0x7c}, // syscall; test %rax, %rax; jl
+	AfterCloneCall:      []uint64{2, 5, 7},
 	CallBefore:          callBefore,
 	CallSize:            7,
 

@@ -1,5 +1,5 @@
-// Package arch holds all that pmprof assumes of the processor it runs on, in the one value Host.
-// Each machine has a file that fills it in.
+// Package arch holds the registers, conventions and well-known code of the processor that pmprof runs on, in the one
+// value Host. Each machine has a file that fills it in. Decoders of instructions are in package epilogue.
 package arch
 
 import (
@@ -75,6 +75,13 @@ type Machine struct {
 	CoroutineRoot, ThreadExit, BranchTarget []byte
 	// CoroutineEntry stands in for CoroutineRoot where that has only one fixed instruction.
 	CoroutineEntry []byte
+	// FiberRoot is Boost.Context's trampoline. A fiber's first function returns FiberRootReturn bytes into it.
+	FiberRoot       []byte
+	FiberRootReturn uint64
+	// CloneCall is the part of glibc's clone that has no CFI, because both threads run it. AfterCloneCall lists
+	// the offsets in it at which the new thread can be.
+	CloneCall      []byte
+	AfterCloneCall []uint64
 	// CallBefore says whether code ends with a call, and how far from that end a direct call leads. It
 	// is given the CallSize bytes before a return address.
 	CallBefore func(code []byte) (distance int64, direct, indirect bool)

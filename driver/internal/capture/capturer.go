@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/gdb/offline"
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/symbols"
@@ -102,7 +103,7 @@ func mayBeOn(stack *stacks.Stack, capture stacks.Capture) bool {
 func (c *Capturer) compile(space *module.Space, pc uint64, wanted func(stacks.Capture) bool) programs {
 	compiled := make(programs, len(c.captures))
 	mappings := space.Mappings()
-	alive := c.withGDB(mappings, func(evaluator *symbols.Evaluator) {
+	alive := c.withGDB(mappings, func(evaluator *offline.Evaluator) {
 		for i, capture := range c.captures {
 			if wanted(capture) {
 				compiled[i] = compile(evaluator, mappings, pc, capture)
@@ -116,7 +117,7 @@ func (c *Capturer) compile(space *module.Space, pc uint64, wanted func(stacks.Ca
 }
 
 // withGDB runs work on a gdb that knows a process's modules, and says whether that lived to the end.
-func (c *Capturer) withGDB(mappings []*module.Mapping, work func(*symbols.Evaluator)) (alive bool) {
+func (c *Capturer) withGDB(mappings []*module.Mapping, work func(*offline.Evaluator)) (alive bool) {
 	c.slowly(func() {
 		if evaluator := c.namer.Reserve(mappings); evaluator != nil {
 			work(evaluator)

@@ -6,16 +6,16 @@ import (
 	"strings"
 
 	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/gdb/offline"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/stub"
-	"pmprof/driver/internal/symbols"
 	"pmprof/driver/mi"
 	"pmprof/stacks"
 )
 
 // compiler has gdb translate one capture for one address of a process.
 type compiler struct {
-	evaluator *symbols.Evaluator
+	evaluator *offline.Evaluator
 	mappings  []*module.Mapping
 	pc        uint64
 	// scope is the frame of the capture's function.
@@ -33,7 +33,7 @@ type noValue string
 func (n noValue) Error() string { return string(n) }
 
 // compile returns nil if the capture's function is not at the address, which is 0 for a capture without one.
-func compile(evaluator *symbols.Evaluator, mappings []*module.Mapping, pc uint64, capture stacks.Capture) *program {
+func compile(evaluator *offline.Evaluator, mappings []*module.Mapping, pc uint64, capture stacks.Capture) *program {
 	c := &compiler{evaluator: evaluator, mappings: mappings, pc: pc}
 	c.showBlank()
 	scope, found := evaluator.ScopeAt(pc, capture)

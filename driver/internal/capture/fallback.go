@@ -11,9 +11,9 @@ import (
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/gdb/offline"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/stub"
-	"pmprof/driver/internal/symbols"
 	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
@@ -34,7 +34,7 @@ func (c *Capturer) readByGDB(m *Moment, addresses *walk.Addresses, captures []st
 		view = liveView(m)
 	}
 	var captured gdb.Captured
-	c.withGDB(m.code.Mappings, func(evaluator *symbols.Evaluator) {
+	c.withGDB(m.code.Mappings, func(evaluator *offline.Evaluator) {
 		captured = evaluate(evaluator, view, gdb.Patience, result.depth, captures)
 	})
 	for _, capture := range captures {
@@ -82,7 +82,7 @@ func liveView(m *Moment) stub.View {
 }
 
 // evaluate shows gdb no frame for a global, so that no variable of a function can hide it.
-func evaluate(evaluator *symbols.Evaluator, view stub.View, patience time.Duration, depth int, captures []stacks.Capture) gdb.Captured {
+func evaluate(evaluator *offline.Evaluator, view stub.View, patience time.Duration, depth int, captures []stacks.Capture) gdb.Captured {
 	deadline := time.Now().Add(patience)
 	isGlobal := func(capture stacks.Capture) bool { return capture.Function == "" }
 	evaluator.Show(view)
@@ -103,7 +103,7 @@ func evaluate(evaluator *symbols.Evaluator, view stub.View, patience time.Durati
 // Hold has gdb evaluate what an earlier result still needs of it. It calls hold once gdb is ready. That should stop
 // the thread, call read with its moment, and let it go; read returns within gdb.CapturePatience.
 func (c *Capturer) Hold(earlier *Result, space *module.Space, hold func(read func(*Moment))) (captured gdb.Captured) {
-	var evaluator *symbols.Evaluator
+	var evaluator *offline.Evaluator
 	mappings := space.Mappings()
 	c.slowly(func() { evaluator = c.namer.Reserve(mappings) })
 	if evaluator == nil {

@@ -15,7 +15,7 @@ type frame struct {
 // It follows every way from the function's start. The size is not fixed if they disagree, or if one of
 // them moves rsp by an amount that is not a constant, as alloca does.
 func FrameSize(code Code, start, address uint64) (size uint64, fixed bool) {
-	f := flow{decoder: search{code: code}, frames: map[uint64]frame{}}
+	f := flow{decoder: decoder{code: code}, frames: map[uint64]frame{}}
 	f.follow(start, frame{})
 	// The cases of a switch are reached through a table. They are the blocks that no other jump leads to.
 	for pc := start; pc <= address && f.atSwitch.setUp && f.steps < maxFunctionSteps; f.steps++ {
@@ -34,7 +34,7 @@ func FrameSize(code Code, start, address uint64) (size uint64, fixed bool) {
 
 // flow holds the frame before each instruction that was reached.
 type flow struct {
-	decoder  search
+	decoder  decoder
 	frames   map[uint64]frame
 	atSwitch frame
 	steps    int

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"pmprof/driver/internal/debugfile"
+	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/module"
 )
 
@@ -29,7 +31,7 @@ type Layout struct {
 type placement struct {
 	// paths are those of the debug file, if we found one, and of the module.
 	paths     []string
-	debugFile *module.DebugFile
+	debugFile *debugfile.File
 	// links is a temporary folder, or "".
 	links string
 	// folders are where gdb is to look for more of the module's debug info.
@@ -70,7 +72,7 @@ func (l *Layout) makeDetour() error {
 		return err
 	}
 	l.deletedFolder = folder
-	l.detour = module.FilePath(folder) + strings.Repeat("/..", strings.Count(resolved, "/"))
+	l.detour = elffile.OpenPath(folder) + strings.Repeat("/..", strings.Count(resolved, "/"))
 	return nil
 }
 
@@ -204,18 +206,18 @@ func (l *Layout) placement(m *module.Module) (*placement, error) {
 		return p, nil
 	}
 	p := &placement{}
-	withDWARF := m
-	if debug := m.OpenDebugFile(l.session.options.DebugDirs); debug != nil && debug.Found == module.ByBuildID {
-		withDWARF = debug.Module
+	withDWARF := m.File
+	if debug := debugfile.Of(m.File, l.session.options.DebugDirs); debug != nil && debug.Found == debugfile.ByBuildID {
+		withDWARF = debug.File
 		defer debug.Close()
 	} else if debug != nil { // gdb cannot find it by its name, since it is not told the module's.
-		withDWARF = debug.Module
+		withDWARF = debug.File
 		p.debugFile = debug
 		p.paths = append(p.paths, l.detour+debug.OpenPath())
 	}
 	p.paths = append(p.paths, l.detour+m.OpenPath())
 	if m.Root != "" {
-		p.folders = append(p.folders, l.detour+m.Root+module.SystemDebugDir)
+		p.folders = append(p.folders, l.detour+m.Root+debugfile.SystemDir)
 	}
 	if withDWARF.HasSection(".debug_addr") {
 		l.offerSplitDWARF(m, p)

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"pmprof/driver/internal/arch"
-	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/debugfile"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/mi"
 	"pmprof/stacks"
@@ -177,7 +177,7 @@ func (s *Session) prepare(o Options) error {
 	if o.Debuginfod {
 		s.Send("-gdb-set debuginfod enabled off")
 	}
-	for _, dir := range slices.Concat(o.DebugDirs, strings.Split(shown.Str("value"), ":"), []string{module.SystemDebugDir}) {
+	for _, dir := range slices.Concat(o.DebugDirs, strings.Split(shown.Str("value"), ":"), []string{debugfile.SystemDir}) {
 		if !searchable(dir) {
 			return fmt.Errorf("gdb cannot search %q, whose name holds a colon or a line break; link it under another name", dir)
 		}

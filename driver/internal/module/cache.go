@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/proc"
 )
 
@@ -59,7 +60,7 @@ type use struct {
 	ended time.Time
 }
 
-// NewCache returns an empty library.
+// NewCache returns an empty cache.
 func NewCache() *Cache {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
@@ -68,16 +69,16 @@ func NewCache() *Cache {
 
 // TakeUnused returns the modules that no space has needed for a while, and forgets them. Whoever
 // names the stacks closes each, after the stacks that were walked before this call.
-func (l *Cache) TakeUnused() (unused []*Module) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (c *Cache) TakeUnused() (unused []*Module) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	now := time.Now()
-	if now.Sub(l.swept) < grace/4 {
+	if now.Sub(c.swept) < grace/4 {
 		return nil
 	}
-	l.swept = now
+	c.swept = now
 	var spare []*Module
-	for m, use := range l.uses {
+	for m, use := range c.uses {
 		switch idle := now.Sub(use.ended); {
 		case use.count > 0 || idle < grace:
 		case idle < spareLife && m.worthKeeping():
@@ -87,14 +88,14 @@ func (l *Cache) TakeUnused() (unused []*Module) {
 		}
 	}
 	if len(spare) > maxSpare {
-		slices.SortFunc(spare, func(a, b *Module) int { return l.uses[b].ended.Compare(l.uses[a].ended) })
+		slices.SortFunc(spare, func(a, b *Module) int { return c.uses[b].ended.Compare(c.uses[a].ended) })
 		unused = append(unused, spare[maxSpare:]...)
 	}
 	for _, m := range unused {
-		if key := l.uses[m].key; l.modules[key] == m {
-			delete(l.modules, key)
+		if key := c.uses[m].key; c.modules[key] == m {
+			delete(c.modules, key)
 		}
-		delete(l.uses, m)
+		delete(c.uses, m)
 	}
 	return unused
 }
@@ -107,80 +108,83 @@ func (m *Module) worthKeeping() bool {
 }
 
 // Close closes all modules.
-func (l *Cache) Close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for m := range l.uses {
+func (c *Cache) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for m := range c.uses {
 		m.Close()
 	}
 }
 
 // module returns the module of a mapping of code with a hold on it, or nil if it is none. first is the
 // mapping of the start of the same file, if there is one. needed says that a stack has reached the code.
-func (l *Cache) module(tid int, code proc.Mapping, first *proc.Mapping, needed bool) (*Module, error) {
-	l.opening.Lock()
-	defer l.opening.Unlock()
+func (c *Cache) module(tid int, code proc.Mapping, first *proc.Mapping, needed bool) (*Module, error) {
+	c.opening.Lock()
+	defer c.opening.Unlock()
 	key := fileKey{code.Device, code.Path, code.Inode}
 	if code.Path == vdso { // there is one for each word size
 		key.inode = min(code.Start>>32, 1)
 	}
-	m, crowded := l.find(key)
+	m, crowded := c.find(key)
 	// An inode's number can pass to another file, unless we hold the file open.
-	if m != nil && m.rebuilt && differs(tid, m, first) {
-		l.changeHolds(nil, []*Module{m})
+	if m != nil && m.Rebuilt && differs(tid, m.File, first) {
+		c.changeHolds(nil, []*Module{m})
 	} else if m != nil {
 		return m, nil
 	}
 	if crowded && !needed {
 		return nil, errPostponed
 	}
-	m, err := l.openInTime(tid, code, first)
-	if m != nil {
-		m.Root, m.releaseRoot = l.roots.hold(tid)
-		l.add(key, m)
+	file, err := c.openInTime(tid, code, first)
+	if file == nil {
+		return nil, err
 	}
-	return m, err
+	m = c.add(key, file)
+	m.Root, m.releaseRoot = c.roots.hold(tid)
+	return m, nil
 }
 
 // find returns the open module of a file with a hold on it, or nil, and says whether very many are open.
-func (l *Cache) find(key fileKey) (m *Module, crowded bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	m = l.modules[key]
+func (c *Cache) find(key fileKey) (m *Module, crowded bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m = c.modules[key]
 	if m != nil {
-		l.uses[m].count++
+		c.uses[m].count++
 	}
-	return m, len(l.uses) >= l.maxUnneeded
+	return m, len(c.uses) >= c.maxUnneeded
 }
 
-// add takes over a new module, with one hold on it.
-func (l *Cache) add(key fileKey, m *Module) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.modules[key] = m
-	l.uses[m] = &use{key: key, count: 1}
+// add takes over a file, and returns its module with one hold on it.
+func (c *Cache) add(key fileKey, file *elffile.File) *Module {
+	m := New(file)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.modules[key] = m
+	c.uses[m] = &use{key: key, count: 1}
+	return m
 }
 
 // changeHolds takes and releases holds. A space that was closed may come back with modules that are gone.
-func (l *Cache) changeHolds(taken, released []*Module) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (c *Cache) changeHolds(taken, released []*Module) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, m := range taken {
-		if use := l.uses[m]; use != nil {
+		if use := c.uses[m]; use != nil {
 			use.count++
 		}
 	}
 	now := time.Now()
 	for _, m := range released {
-		if use := l.uses[m]; use != nil {
+		if use := c.uses[m]; use != nil {
 			use.count--
 			use.ended = now
 		}
 	}
 }
 
-func (l *Cache) note(format string, args ...any) {
-	if l.Note != nil {
-		l.Note(format, args...)
+func (c *Cache) note(format string, args ...any) {
+	if c.Note != nil {
+		c.Note(format, args...)
 	}
 }

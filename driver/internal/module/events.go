@@ -12,7 +12,7 @@ import (
 
 // Fork returns the space of a child that was forked just now.
 func (s *Space) Fork(pid int) *Space {
-	child := s.library.NewSpace(pid)
+	child := s.cache.NewSpace(pid)
 	child.Reopen()
 	child.SetMappings(s.mappings)
 	return child
@@ -22,7 +22,7 @@ func (s *Space) Fork(pid int) *Space {
 func (s *Space) Replace() {
 	s.Reopen()
 	s.SetMappings(nil)
-	s.jit = perfMap{}
+	s.jit = jitSites{}
 }
 
 // Map adds code, in place of whatever was there. If the process has exited, the file is opened through
@@ -30,7 +30,7 @@ func (s *Space) Replace() {
 func (s *Space) Map(code proc.Mapping, relative int) {
 	added := s.code([]proc.Mapping{code})[0]
 	if added.Module == nil && code.Inode != 0 && !proc.Alive(s.TID) {
-		other := s.library.NewSpace(relative)
+		other := s.cache.NewSpace(relative)
 		defer other.Close()
 		added = other.code([]proc.Mapping{code})[0]
 	}

@@ -5,7 +5,6 @@ import (
 
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/unwind"
-	"pmprof/stacks"
 )
 
 // Lookup answers a walk's questions about a process's code. It implements unwind.Code.
@@ -31,7 +30,7 @@ func (l *Lookup) Site(pc unwind.PC) *Site {
 		l.Missed = true
 		return nil
 	case m.Module == nil:
-		return s.jit.site(s, stacks.Frame{Module: m.path}, pc.Within())
+		return s.jitSite(m, pc.Within())
 	}
 	pc.Address -= m.Bias
 	site := m.Module.site(pc, l.OnlyKnown)

@@ -17,13 +17,13 @@ func (s *Space) findMovedCode(mapping *Mapping, neighbours []proc.Mapping, first
 		if neighbour.Inode == 0 || !near {
 			continue
 		}
-		m, _ := s.library.module(s.TID, neighbour, firsts[neighbour.Inode], false)
+		m, _ := s.cache.module(s.TID, neighbour, firsts[neighbour.Inode], false)
 		if m == nil {
 			continue
 		}
 		s.held = append(s.held, m)
 		// Segments can share a page of the file, so the neighbour may be of any of them.
-		for _, load := range m.loads {
+		for _, load := range m.Loads {
 			bias := neighbour.Start - neighbour.Offset + load.Off - load.Vaddr
 			if s.holdsCodeOf(mapping, m, bias) {
 				mapping.Module = m
@@ -38,7 +38,7 @@ func (s *Space) findMovedCode(mapping *Mapping, neighbours []proc.Mapping, first
 // holdsCodeOf compares a piece from the middle of a mapping with the code that a module has there.
 func (s *Space) holdsCodeOf(mapping *Mapping, m *Module, bias uint64) bool {
 	const pieceSize = 64
-	for _, load := range m.loads {
+	for _, load := range m.Loads {
 		start := max(mapping.Start, bias+load.Vaddr)
 		end := min(mapping.End, bias+load.Vaddr+load.Filesz)
 		if load.Flags&elf.PF_X == 0 || end < start+2*pieceSize {

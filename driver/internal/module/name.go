@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"pmprof/driver/internal/symtab"
 	"pmprof/stacks"
 	"pmprof/stacks/linkname"
 )
@@ -13,7 +14,7 @@ import (
 // Join adds what is known of a site to a frame that gdb has found there. It reads no file but the module's
 // table of exported symbols.
 func (s *Site) Join(named stacks.Frame) stacks.Frame {
-	if named.Name == "" || s.Frame.Name != "" || named.File == "" && s.misnames(named.Name) {
+	if named.Name == "" || s.Frame.Name != "" || named.File == "" && s.pastLabel(named.Name) {
 		return s.Frame
 	}
 	named.Module = s.Frame.Module
@@ -21,28 +22,16 @@ func (s *Site) Join(named stacks.Frame) stacks.Frame {
 	return named
 }
 
-// misnames says whether a symbol that gdb gives a site is merely the last one before it. gdb takes a
-// symbol without a size, as hand-written code has, to reach to the next; in a stripped module, other
+// pastLabel says whether the name that gdb gives a site is merely that of the last symbol before it. gdb takes a
+// symbol without a size, as hand-written code has, to reach to the next. In a stripped module, other
 // functions lie between.
-func (s *Site) misnames(symbol string) bool {
-	if s.Module == nil {
+func (s *Site) pastLabel(name string) bool {
+	if s.Module == nil || s.Module.HasSection(".symtab") {
 		return false
 	}
-	address, sizeless := s.Module.sizeless()[symbol]
-	return sizeless && address != s.Frame.Offset
-}
-
-func (m *Module) readSizeless() map[string]uint64 {
-	sizeless := map[string]uint64{}
-	if !m.HasSection(".symtab") {
-		symbols, _ := m.elf.DynamicSymbols()
-		for _, symbol := range symbols {
-			if symbol.Size == 0 && symbol.Value != 0 {
-				sizeless[symbol.Name] = symbol.Value
-			}
-		}
-	}
-	return sizeless
+	isLabel := func(symbol symtab.Symbol) bool { return symbol.Name == name && symbol.Kind == symtab.Label }
+	before := s.Module.SymbolsBefore(s.Address)
+	return slices.ContainsFunc(before, isLabel) && before[0].Start != s.Frame.Offset
 }
 
 // Finish gives one of the site's frames its address, and its name from the symbol tables if gdb gave it
@@ -71,32 +60,32 @@ func mayBeGarbled(frame stacks.Frame) bool {
 }
 
 // aliases returns the symbols of the site's function, the plainest first.
-func (s *Site) aliases(debugDirs []string) []symbol {
-	if function := s.Module.goTable().function(s.Address); function != nil {
-		return []symbol{function.symbol}
+func (s *Site) aliases(debugDirs []string) []symtab.Symbol {
+	if function := s.Module.rules.GoTable().At(s.Address); function != nil {
+		return []symtab.Symbol{{Name: function.Name}}
 	}
-	table := s.Module.functions(debugDirs)
-	if found := table.at(s.Address); found != nil || s.Row == nil {
+	table := s.Module.Functions(debugDirs)
+	if found := table.At(s.Address); found != nil || s.Row == nil {
 		return found
 	}
-	return table.at(s.Frame.Offset) // Its symbol may lack a size, while CFI tells where it starts.
+	return table.At(s.Frame.Offset) // Its symbol may lack a size, while CFI tells where it starts.
 }
 
 // mangledForGDB matches the symbols of C++, older Rust and D, which gdb demangles well.
 var mangledForGDB = regexp.MustCompile(`^_(Z|D\d)`)
 
 // betterName returns the name that a function should have in place of gdb's, or "" if that will do.
-func betterName(byGDB string, aliases []symbol) string {
+func betterName(byGDB string, aliases []symtab.Symbol) string {
 	if len(aliases) == 0 {
 		return ""
 	}
 	unversioned, _, _ := strings.Cut(byGDB, "@")
-	plainest := aliases[0].name
+	plainest := aliases[0].Name
 	demangled := linkname.Demangle(plainest)
 	switch {
 	case byGDB == "" || byGDB == plainest:
 		return demangled
-	case slices.ContainsFunc(aliases, func(s symbol) bool { return s.name == unversioned || mangledForGDB.MatchString(s.name) }):
+	case slices.ContainsFunc(aliases, func(s symtab.Symbol) bool { return s.Name == unversioned || mangledForGDB.MatchString(s.Name) }):
 		return ""
 	case strings.HasPrefix(demangled, "_R"): // It is of a newer Rust than the demangler knows.
 		return ""

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/proc"
 )
 
@@ -21,60 +22,63 @@ const openPatience = 3 * time.Second
 var errPostponed = errors.New("the module is not open yet")
 
 // openInTime is openOrRebuild for a file system that may hang. Nothing can interrupt a call that waits
-// for one, so the call is left behind, and the device is left alone until it returns. l.opening must be held.
-func (l *Cache) openInTime(tid int, code proc.Mapping, first *proc.Mapping) (*Module, error) {
-	if _, hangs := l.hung.Load(code.Device); hangs {
+// for one, so the call is left behind, and the device is left alone until it returns. c.opening must be held.
+func (c *Cache) openInTime(tid int, code proc.Mapping, first *proc.Mapping) (*elffile.File, error) {
+	if _, hangs := c.hung.Load(code.Device); hangs {
 		return nil, errPostponed
 	}
 	type result struct {
-		module *Module
-		err    error
+		file *elffile.File
+		err  error
 	}
 	opened := make(chan result, 1)
 	go func() {
-		m, err := openOrRebuild(tid, code, first)
-		opened <- result{m, err}
+		f, err := openOrRebuild(tid, code, first)
+		opened <- result{f, err}
 	}()
 	select {
 	case r := <-opened:
-		return r.module, r.err
+		return r.file, r.err
 	case <-time.After(openPatience):
 	}
-	l.note("%s did not open within %v; while its file system hangs, stacks end at the libraries on it", code.Path, openPatience)
-	l.hung.Store(code.Device, true)
+	c.note("%s did not open within %v; while its file system hangs, stacks end at the libraries on it", code.Path, openPatience)
+	c.hung.Store(code.Device, true)
 	go func() {
-		if late := <-opened; late.module != nil {
-			late.module.Close()
+		if late := <-opened; late.file != nil {
+			late.file.Close()
 		}
-		l.hung.Delete(code.Device)
+		c.hung.Delete(code.Device)
 	}()
 	return nil, errPostponed
 }
 
-// openOrRebuild returns no module and no error for a mapping that is not of an ELF file that can be had.
-func openOrRebuild(tid int, code proc.Mapping, first *proc.Mapping) (*Module, error) {
-	m, err := openMapped(tid, code, first)
+// openOrRebuild returns no file and no error for a mapping that is not of an ELF file that can be had.
+func openOrRebuild(tid int, code proc.Mapping, first *proc.Mapping) (*elffile.File, error) {
+	f, err := openMapped(tid, code, first)
 	switch {
-	case m != nil:
-		m = m.withSections()
+	case f != nil:
+		f = f.WithSections()
 	case err == nil && first != nil:
-		m = rebuildFromProcess(tid, code.Path, first.Start)
+		// Only root can open a deleted library.
+		f = elffile.Rebuild(code.Path, first.Start, func(address uint64, into []byte) bool {
+			return proc.ReadMemory(tid, address, into) == len(into)
+		})
 	}
-	return m, err
+	return f, err
 }
 
-// differs is true if the start of a mapping can be read, and is not the module's header.
-func differs(tid int, m *Module, first *proc.Mapping) bool {
-	header := make([]byte, len(m.Header))
-	return first != nil && proc.ReadMemory(tid, first.Start, header) == len(header) && !bytes.Equal(header, m.Header)
+// differs is true if the start of a mapping can be read, and is not the file's header.
+func differs(tid int, f *elffile.File, first *proc.Mapping) bool {
+	header := make([]byte, len(f.Header))
+	return first != nil && proc.ReadMemory(tid, first.Start, header) == len(header) && !bytes.Equal(header, f.Header)
 }
 
 // openMapped opens the very file that is mapped, never one that has taken its name since. Its only error
 // is a lack of descriptors.
-func openMapped(tid int, code proc.Mapping, first *proc.Mapping) (*Module, error) {
+func openMapped(tid int, code proc.Mapping, first *proc.Mapping) (*elffile.File, error) {
 	if code.Path == vdso {
 		image := make([]byte, code.End-code.Start)
-		return inMemory(vdso, image[:proc.ReadMemory(tid, code.Start, image)]), nil
+		return elffile.InMemory(vdso, image[:proc.ReadMemory(tid, code.Start, image)]), nil
 	}
 	for _, path := range []string{
 		proc.Path(tid, fmt.Sprintf("map_files/%x-%x", code.Start, code.End)), // takes CAP_SYS_ADMIN
@@ -92,16 +96,16 @@ func openMapped(tid int, code proc.Mapping, first *proc.Mapping) (*Module, error
 		} else if err != nil {
 			continue
 		}
-		m, err := newModule(code.Path, file)
+		f, err := elffile.New(code.Path, file)
 		if err != nil {
 			continue
 		}
 		// On overlayfs and btrfs, maps names another device than stat does.
 		sameDevice := fmt.Sprintf("%02x:%02x", unix.Major(stat.Dev), unix.Minor(stat.Dev)) == code.Device
-		if stat.Ino == code.Inode && (sameDevice || !differs(tid, m, first)) || mapsAs(file, code) {
-			return m, nil
+		if stat.Ino == code.Inode && (sameDevice || !differs(tid, f, first)) || mapsAs(file, code) {
+			return f, nil
 		}
-		m.Close()
+		f.Close()
 	}
 	return nil, nil
 }
@@ -123,19 +127,4 @@ func mapsAs(file *os.File, code proc.Mapping) bool {
 	return slices.ContainsFunc(ours, func(m proc.Mapping) bool {
 		return m.Start == uint64(uintptr(unsafe.Pointer(&page[0]))) && m.Device == code.Device && m.Inode == code.Inode
 	})
-}
-
-// inMemory makes a module of an ELF image, or returns nil.
-func inMemory(path string, image []byte) *Module {
-	fd, err := unix.MemfdCreate("module", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil
-	}
-	file := os.NewFile(uintptr(fd), path)
-	if _, err := file.Write(image); err != nil {
-		_ = file.Close()
-		return nil
-	}
-	m, _ := newModule(path, file)
-	return m
 }

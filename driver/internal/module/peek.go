@@ -2,7 +2,6 @@ package module
 
 import (
 	"pmprof/driver/internal/unwind"
-	"pmprof/stacks"
 )
 
 // Peek answers a walk's questions while a thread is held, and so reads no file. Unlike a Lookup that is
@@ -29,14 +28,11 @@ func (p *Peek) Site(pc unwind.PC) *Site {
 	}
 	m := mapping.Module
 	pc.Address -= mapping.Bias
-	if site := m.site(pc, true); site != nil || !m.tablesRead.Load() {
+	if site := m.site(pc, true); site != nil {
 		return site
 	}
-	for _, table := range m.tables() {
-		if row := table.Row(pc.Within()); row != nil {
-			start, _ := table.Function(pc.Within())
-			return &Site{Place: unwind.Place{Row: row, Root: row.Root()}, Module: m, Frame: stacks.Frame{Offset: start}}
-		}
+	if location := m.rules.Peek(pc); location.Row != nil {
+		return m.newSite(location)
 	}
 	return nil
 }

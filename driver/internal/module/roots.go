@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/proc"
 )
 
@@ -49,7 +50,7 @@ func (r *roots) hold(tid int) (path string, release func()) {
 		r.open[key] = &root{folder: folder}
 	}
 	r.open[key].holds++
-	return FilePath(r.open[key].folder), func() { r.release(key) }
+	return elffile.OpenPath(r.open[key].folder), sync.OnceFunc(func() { r.release(key) })
 }
 
 func (r *roots) release(key rootKey) {

@@ -1,11 +1,10 @@
 package module
 
 import (
-	"bytes"
 	"sync/atomic"
 
-	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/epilogue"
+	"pmprof/driver/internal/framerules"
 	"pmprof/driver/internal/unwind"
 	"pmprof/stacks"
 )
@@ -85,84 +84,13 @@ func (s *Site) measureFrame(pc uint64) *frameSize {
 
 // Inspect returns a new site for one of the module's addresses. Any goroutine may call it. It reads
 // the file, and at first all its CFI, so it can be slow.
-func (m *Module) Inspect(pc unwind.PC) *Site {
-	s := &Site{Module: m, Address: pc.Within(), Frame: stacks.Frame{Module: m.Path, BuildID: m.BuildID}}
-	switch {
-	case m.inSignalTrampoline(pc):
-		s.Row = unwind.SignalRow
-		s.Frame.Name = stacks.SignalHandler
-		return s
-	case m.startsWith(pc.Address, arch.Host.CoroutineRoot), m.returnsIntoCoroutineEntry(pc):
-		s.Root = true
-		s.Address = pc.Address
-		s.Frame.Offset = pc.Address
-		return s
-	case m.startsWith(pc.Address, arch.Host.ThreadExit):
-		s.Root = true
-		s.Frame.Offset = s.Address
-		return s
+func (m *Module) Inspect(pc unwind.PC) *Site { return m.newSite(m.rules.Inspect(pc)) }
+
+func (m *Module) newSite(l framerules.Location) *Site {
+	frame := stacks.Frame{Module: m.Path, BuildID: m.BuildID, Offset: l.Function}
+	if l.Row != nil && l.Row.Signal {
+		frame.Name = stacks.SignalHandler
+		frame.Offset = 0
 	}
-	s.Frame.Offset = s.Address
-	for _, table := range m.tables() {
-		s.Row = table.Row(s.Address)
-		if s.Row != nil {
-			s.Frame.Offset, _ = table.Function(s.Address)
-			s.IntoFunction = pc.Address - s.Frame.Offset
-			s.Root = s.Row.Root()
-			break
-		}
-	}
-	if s.Row != nil && s.Row.Signal {
-		s.Frame.Name = stacks.SignalHandler
-		s.Frame.Offset = 0
-		return s
-	}
-	m.inspectStart(s, pc)
-	switch {
-	case m.isGo():
-		m.inspectGo(s, pc)
-	case s.Row == nil:
-		s.Root = s.Root || pc.Return && m.elf.Entry != 0 && s.Address-m.elf.Entry < entrySize
-	}
-	if s.Row == nil && !s.Root {
-		s.Inferred = m.inferRow(pc)
-	}
-	return s
+	return &Site{Place: l.Place, Module: m, Address: l.Address, Frame: frame}
 }
-
-// startsWith says whether the code at an address is a known piece of this machine's code.
-func (m *Module) startsWith(address uint64, signature []byte) bool {
-	var code [16]byte
-	m.Read(address, code[:])
-	return m.IsNative() && len(signature) > 0 && bytes.HasPrefix(bytes.TrimPrefix(code[:], arch.Host.BranchTarget), signature)
-}
-
-// inSignalTrampoline says whether a frame is in the code that a signal handler returns to. A leaf can be
-// before either of its two instructions, or after them while the kernel carries out the system call.
-func (m *Module) inSignalTrampoline(pc unwind.PC) bool {
-	trampoline := arch.Host.SignalReturn
-	switch {
-	case m.startsWith(pc.Address, trampoline):
-		return true
-	case pc.Return:
-		return false
-	case m.startsWith(pc.Address-uint64(len(trampoline)), trampoline):
-		return !m.startsFunction(pc.Address)
-	}
-	return m.startsWith(pc.Address-arch.Host.SignalReturnCall, trampoline)
-}
-
-func (m *Module) startsFunction(address uint64) bool {
-	for _, table := range m.tables() {
-		if start, found := table.Function(address); found {
-			return start == address
-		}
-	}
-	name, offset := m.Symbol(address)
-	return name != "" && offset == 0
-}
-
-// entrySize is how far past a program's entry point its one call lies, at most.
-const entrySize = 64
-
-func (m *Module) isGo() bool { return m.elf.Section(".go.buildinfo") != nil }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/unwind"
 	"pmprof/stacks"
@@ -66,19 +67,19 @@ type Space struct {
 	// foreign reads the memory of such a process.
 	foreign func(address uint64, into []byte) int
 
-	library *Cache
+	cache *Cache
 	// mappings is sorted by address, and replaced, not changed, so it may be handed out.
 	mappings []*Mapping
-	// held has an entry for each hold that the space has on a module of the library.
+	// held has an entry for each hold that the space has on a module of the cache.
 	held []*Module
 	// hasUnloaded says that some of the mappings are of libraries which the process has unloaded.
 	hasUnloaded bool
-	jit         perfMap
+	jit         jitSites
 	// period counts the calls of Tick, and reloadDebt is how far reloads are over their share of time.
 	period     int
 	reloaded   time.Time
 	reloadDebt time.Duration
-	header     [pageSize]byte
+	header     [elffile.MaxHeader]byte
 }
 
 // reloadShare keeps reloads to one part in so many of the time, after a first burst. Reading maps
@@ -89,17 +90,17 @@ const (
 )
 
 // NewSpace returns the space of the process that has the thread. It is empty until Reload.
-func (l *Cache) NewSpace(tid int) *Space {
-	return &Space{Memory: proc.NewMemory(tid), library: l, period: 1}
+func (c *Cache) NewSpace(tid int) *Space {
+	return &Space{Memory: proc.NewMemory(tid), cache: c, period: 1}
 }
 
 // NewForeignSpace returns the space of a process in a core file or on another host. It is empty until SetMappings.
-func (l *Cache) NewForeignSpace(read func(address uint64, into []byte) int) *Space {
-	return &Space{foreign: read, library: l}
+func (c *Cache) NewForeignSpace(read func(address uint64, into []byte) int) *Space {
+	return &Space{foreign: read, cache: c}
 }
 
 // SetMappings takes over mappings, which must be sorted by address. It is the only way to change them,
-// since it also tells the library which modules the space needs.
+// since it also tells the cache which modules the space needs.
 func (s *Space) SetMappings(mappings []*Mapping) {
 	var needed []*Module
 	s.hasUnloaded = false
@@ -109,7 +110,7 @@ func (s *Space) SetMappings(mappings []*Mapping) {
 		}
 		s.hasUnloaded = s.hasUnloaded || !m.unloaded.IsZero()
 	}
-	s.library.changeHolds(needed, s.held)
+	s.cache.changeHolds(needed, s.held)
 	s.held = needed
 	s.mappings = mappings
 }
@@ -127,7 +128,7 @@ func (s *Space) Read(address uint64, into []byte) int {
 
 // Close says that the process's modules are no longer needed for it.
 func (s *Space) Close() {
-	s.library.changeHolds(nil, s.held)
+	s.cache.changeHolds(nil, s.held)
 	s.held = nil
 	if s.Memory != nil {
 		s.Memory.Close()
@@ -216,7 +217,7 @@ func (s *Space) open(file mappedFile, needed bool) *Mapping {
 	if code.Inode == 0 && code.Path != vdso {
 		return mapping
 	}
-	found, err := s.library.module(s.TID, code, file.first, needed)
+	found, err := s.cache.module(s.TID, code, file.first, needed)
 	if found != nil {
 		s.held = append(s.held, found)
 		mapping.setModule(found, code.Offset, file.first)
@@ -229,7 +230,7 @@ func (s *Space) open(file mappedFile, needed bool) *Mapping {
 		mapping.postponed = &file
 	}
 	if needed && err != nil && !errors.Is(err, errPostponed) {
-		s.library.note("stacks end at %s, which cannot be opened: %v; raise the limit with ulimit -n", code.Path, err)
+		s.cache.note("stacks end at %s, which cannot be opened: %v; raise the limit with ulimit -n", code.Path, err)
 	}
 	return mapping
 }
@@ -248,7 +249,7 @@ func (s *Space) openPostponed(old *Mapping) *Mapping {
 
 // setModule makes it the mapping of a module from an offset on, if the module has code there.
 func (m *Mapping) setModule(module *Module, offset uint64, first *proc.Mapping) {
-	bias, ok := module.bias(m.Start, offset, m.End-m.Start)
+	bias, ok := module.Bias(m.Start, offset, m.End-m.Start)
 	if !ok {
 		return
 	}
@@ -289,8 +290,8 @@ func Find(mappings []*Mapping, address uint64) *Mapping {
 
 // HasPerfMap says whether the process names its generated code.
 func (s *Space) HasPerfMap() bool {
-	s.jit.update(s.TID)
-	return len(s.jit.pages) > 0
+	s.jit.names.Update(s.TID)
+	return !s.jit.names.Empty()
 }
 
 // Site returns the site of a frame, or nil where there is no code.

@@ -14,7 +14,7 @@ func (w *Walk) switchStacks(row *cfi.Row) (Frame, bool) {
 	}
 	w.Moves++
 	w.Base = w.registers.SP()
-	caller := Frame{PC{w.registers.PC(), true}, slot}
+	caller := Frame{PC: PC{w.registers.PC(), true}, Slot: slot}
 	_, called := callBefore(w.code, caller.Address)
 	return caller, called && w.Moves <= maxStacks
 }

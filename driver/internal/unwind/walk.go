@@ -33,6 +33,8 @@ type Frame struct {
 	PC
 	// Slot is the address in memory from which PC was read, or 0.
 	Slot uint64
+	// SP is the frame's stack pointer.
+	SP uint64
 }
 
 // Walk is a walk and its result. Running it again reuses its memory.
@@ -81,6 +83,7 @@ func (w *Walk) climb(frame Frame) {
 			w.Missing = frame.Address
 			return
 		}
+		frame.SP = w.registers.SP()
 		w.Frames = append(w.Frames, frame)
 		if place.Switch != nil {
 			frame, found = w.switchStacks(place.Switch)
@@ -128,7 +131,7 @@ func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
 	if w.Moves == 0 {
 		w.Top = next
 	}
-	return Frame{PC{w.registers.PC(), !row.Signal}, slot}, true
+	return Frame{PC: PC{w.registers.PC(), !row.Signal}, Slot: slot}, true
 }
 
 // apply follows a row. A register that cannot be restored is lost, which matters only if a later

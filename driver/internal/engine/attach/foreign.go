@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/meter"
@@ -104,7 +105,7 @@ func (f *Foreign) openCore() error {
 	if err == nil {
 		f.coreFile = file // gdb opens it again later
 		// This name needs no quoting, which gdb's versions disagree on.
-		_, err = f.debugger.Run(gdb.Patience, gdb.CLI("core-file %s", module.FilePath(file)))
+		_, err = f.debugger.Run(gdb.Patience, gdb.CLI("core-file %s", elffile.OpenPath(file)))
 	}
 	if err != nil {
 		return fmt.Errorf("open the core file %s: %w", f.core, err)

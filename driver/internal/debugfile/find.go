@@ -1,4 +1,5 @@
-package module
+// Package debugfile finds the separate file that has a module's debug info, on this host or on a debuginfod server.
+package debugfile
 
 import (
 	"bytes"
@@ -8,24 +9,27 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"pmprof/driver/internal/elffile"
 )
 
-// SystemDebugDir is where distributions install debug files.
-const SystemDebugDir = "/usr/lib/debug"
+// SystemDir is where distributions install debug files.
+const SystemDir = "/usr/lib/debug"
 
 // Identity is what the search for a module's debug file goes by.
 type Identity struct {
-	// Path and Root are as in a Module. BuildID is in hex, or "".
+	// Path, Root and BuildID are those of the module's own file.
 	Path, Root, BuildID string
 	// link and checksum are the module's debug link, if it has one.
 	link     string
 	checksum uint32
 }
 
-// DebugFile is a file with a module's symbols. It must be closed.
-type DebugFile struct {
-	*Module
+// File is a debug file. It must be closed.
+type File struct {
+	*elffile.File
 	Found Way
 }
 
@@ -44,28 +48,20 @@ type candidate struct {
 	way  Way
 }
 
-// ELF returns the parsed file, which can be read until the module is closed.
-func (m *Module) ELF() *elf.File { return m.elf }
-
-// HasDebugInfo says whether the file has DWARF of its own.
-func (m *Module) HasDebugInfo() bool {
-	return m.HasSection(".debug_info") || m.HasSection(".zdebug_info")
-}
-
-// OpenDebugFile looks for a file that tells more of the module than it does itself, and returns it or nil.
-func (m *Module) OpenDebugFile(given []string) *DebugFile {
-	if m.HasDebugInfo() {
+// Of returns a file that tells more of a module than the module does itself, or nil. It searches the given folders first.
+func Of(module *elffile.File, given []string) *File {
+	if module.HasDebugInfo() {
 		return nil
 	}
-	id := Identity{Path: m.Path, Root: m.Root, BuildID: m.BuildID}
-	id.link, id.checksum = m.debugLink()
-	return id.OpenDebugFile(given, !m.HasSection(".symtab"))
+	id := Identity{Path: module.Path, Root: module.Root, BuildID: module.BuildID}
+	id.link, id.checksum = debugLink(module.ELF())
+	return id.find(given, !module.HasSection(".symtab"))
 }
 
-// OpenDebugFile looks for the module's debug info in the given folders, in ours, in that of the process's own
+// find looks for the module's debug info in the given folders, in ours, in that of the process's own
 // file system, and beside the module. Only a file with the same build id, or with the checksum in the
 // module's debug link, is taken. With orSymbols, one that has only a symbol table will do if there is no other.
-func (id Identity) OpenDebugFile(given []string, orSymbols bool) (found *DebugFile) {
+func (id Identity) find(given []string, orSymbols bool) (found *File) {
 	for _, c := range id.candidates(given) {
 		other := id.open(c.path)
 		switch {
@@ -74,9 +70,9 @@ func (id Identity) OpenDebugFile(given []string, orSymbols bool) (found *DebugFi
 			if found != nil {
 				found.Close()
 			}
-			return &DebugFile{other, c.way}
+			return &File{other, c.way}
 		case found == nil && orSymbols && other.HasSection(".symtab"):
-			found = &DebugFile{other, c.way}
+			found = &File{other, c.way}
 		default:
 			other.Close()
 		}
@@ -86,9 +82,9 @@ func (id Identity) OpenDebugFile(given []string, orSymbols bool) (found *DebugFi
 
 // candidates returns the places at which the debug file may be.
 func (id Identity) candidates(given []string) (all []candidate) {
-	dirs := append(slices.Clone(given), SystemDebugDir)
+	dirs := append(slices.Clone(given), SystemDir)
 	if id.Root != "" {
-		dirs = append(dirs, id.Root+SystemDebugDir)
+		dirs = append(dirs, id.Root+SystemDir)
 	}
 	home, name := filepath.Split(id.Path)
 	folders := []string{id.Root + home, id.Root + home + ".debug/"}
@@ -110,20 +106,20 @@ func (id Identity) candidates(given []string) (all []candidate) {
 }
 
 // open returns the file at a path if it is of the module's build, or else nil.
-func (id Identity) open(path string) *Module {
+func (id Identity) open(path string) *elffile.File {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil
 	}
-	return id.Adopt(file)
+	return id.adopt(file)
 }
 
-// Adopt takes over a file, and returns it as a module if it is of the same build. Otherwise it returns nil.
-func (id Identity) Adopt(file *os.File) *Module {
-	other, err := newModule(id.Path, file)
+// adopt takes over a file, and returns it if it is of the same build. Otherwise it closes it and returns nil.
+func (id Identity) adopt(file *os.File) *elffile.File {
+	other, err := elffile.New(id.Path, file)
 	if err != nil {
 		return nil
 	}
@@ -144,15 +140,15 @@ func (id Identity) linksTo(file *os.File) bool {
 }
 
 // debugLink reads .gnu_debuglink: a name, padding, and a checksum.
-func (m *Module) debugLink() (name string, checksum uint32) {
-	section := m.elf.Section(".gnu_debuglink")
+func debugLink(file *elf.File) (name string, checksum uint32) {
+	section := file.Section(".gnu_debuglink")
 	if section == nil {
 		return "", 0
 	}
-	data, _ := io.ReadAll(io.LimitReader(section.Open(), pageSize))
+	data, _ := io.ReadAll(io.LimitReader(section.Open(), unix.PathMax))
 	before, after, _ := bytes.Cut(data, []byte{0})
 	if len(after) < 4 {
 		return "", 0
 	}
-	return filepath.Base(string(before)), m.elf.ByteOrder.Uint32(after[len(after)-4:])
+	return filepath.Base(string(before)), file.ByteOrder.Uint32(after[len(after)-4:])
 }

@@ -1,4 +1,4 @@
-package module
+package perfmap
 
 import (
 	"errors"
@@ -7,14 +7,12 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"pmprof/stacks"
 )
 
 func jitName(text string, address uint64) string {
-	var p perfMap
+	var p Map
 	p.add(strings.NewReader(text))
-	return p.site(&Space{}, stacks.Frame{}, address).Frame.Name
+	return p.Name(address)
 }
 
 func TestPerfMap(t *testing.T) {
@@ -29,7 +27,7 @@ func TestPerfMap(t *testing.T) {
 func TestPerfMapThatIsWrittenAnew(t *testing.T) {
 	path := fmt.Sprintf("/tmp/perf-%d.map", os.Getpid())
 	defer os.Remove(path)
-	space := NewCache().NewSpace(os.Getpid())
+	var p Map
 	for i, step := range []struct{ text, want string }{
 		{"1000 10 first\n", "first"},
 		{"1000 10 first\n1000 10 appended\n", "appended"},
@@ -40,8 +38,8 @@ func TestPerfMapThatIsWrittenAnew(t *testing.T) {
 		if err := errors.Join(os.WriteFile(path, []byte(step.text), 0o600), os.Chtimes(path, time.Time{}, time.Unix(int64(i+1), 0))); err != nil {
 			t.Fatal(err)
 		}
-		space.Tick()
-		if got := space.jit.site(space, stacks.Frame{}, 0x1001).Frame.Name; got != step.want {
+		p.Update(os.Getpid())
+		if got := p.Name(0x1001); got != step.want {
 			t.Errorf("with %q the name is %q", step.text, got)
 		}
 	}

@@ -1,6 +1,5 @@
-package module
-
-// This file reads Go's own table of functions, .gopclntab, which stripping leaves in place.
+// Package gotable reads Go's own table of functions, .gopclntab, which stripping leaves in place.
+package gotable
 
 import (
 	"bytes"
@@ -11,38 +10,42 @@ import (
 	"sort"
 )
 
-// goTable is nil for a module that has no Go code.
-type goTable struct {
-	// functions is sorted by address.
-	functions []goFunction
+var order = binary.LittleEndian
+
+// Table is the Go functions of one file. A nil table has none.
+type Table struct {
+	// Functions is sorted by address.
+	Functions []Function
 	// step is the unit of the distances between instructions.
 	step uint64
 }
 
-type goFunction struct {
-	symbol
+// Function is a function that Go has compiled or assembled.
+type Function struct {
+	Name        string
+	Start, Size uint64
 	// frameSizes says how far the stack pointer has moved at each instruction. It is nil before Go 1.18.
 	frameSizes []byte
 }
 
-// function returns the function that holds an address, or nil.
-func (t *goTable) function(address uint64) *goFunction {
+// At returns the function that holds an address, or nil.
+func (t *Table) At(address uint64) *Function {
 	if t == nil {
 		return nil
 	}
-	i := sort.Search(len(t.functions), func(i int) bool { return t.functions[i].start > address }) - 1
-	if i < 0 || address-t.functions[i].start >= t.functions[i].size {
+	i := sort.Search(len(t.Functions), func(i int) bool { return t.Functions[i].Start > address }) - 1
+	if i < 0 || address-t.Functions[i].Start >= t.Functions[i].Size {
 		return nil
 	}
-	return &t.functions[i]
+	return &t.Functions[i]
 }
 
-// frameSize returns how far a function has moved the stack pointer at an address. The list holds pairs of
+// FrameSize returns how far a function has moved the stack pointer at an address. The list holds pairs of
 // a change of that size and the length of the code for which it holds, and ends with a change of 0.
-func (t *goTable) frameSize(f *goFunction, address uint64) (size int64, known bool) {
+func (t *Table) FrameSize(f *Function, address uint64) (size int64, known bool) {
 	list := bytes.NewReader(f.frameSizes)
 	size = -1
-	for end := f.start; end <= address; {
+	for end := f.Start; end <= address; {
 		change, changeErr := binary.ReadVarint(list)
 		length, lengthErr := binary.ReadUvarint(list)
 		if changeErr != nil || lengthErr != nil || change == 0 {
@@ -54,16 +57,17 @@ func (t *goTable) frameSize(f *goFunction, address uint64) (size int64, known bo
 	return size, size >= 0
 }
 
-func (m *Module) readGoTable() (table *goTable) {
-	section := m.elf.Section(".gopclntab")
+// Read returns nil for a file without Go code.
+func Read(file *elf.File) (table *Table) {
+	section := file.Section(".gopclntab")
 	if section == nil {
-		section = m.elf.Section(".data.rel.ro.gopclntab")
+		section = file.Section(".data.rel.ro.gopclntab")
 	}
 	if section == nil {
 		return nil
 	}
 	data, err := section.Data()
-	text := m.goTextStart(section.Addr)
+	text := textStart(file, section.Addr)
 	if err != nil || text == 0 {
 		return nil
 	}
@@ -72,26 +76,26 @@ func (m *Module) readGoTable() (table *goTable) {
 		return nil
 	}
 	const stepAt = 6
-	table = &goTable{step: uint64(data[stepAt])}
+	table = &Table{step: uint64(data[stepAt])}
 	for i, f := range parsed.Funcs {
 		// The linker lists the C functions that it has linked too, and gaps between sections.
-		if sizes := goFrameSizes(data, i); sizes != nil || !hasGoFrameSizes(data) {
-			table.functions = append(table.functions, goFunction{symbol{f.Entry, f.End - f.Entry, f.Name}, sizes})
+		if sizes := frameSizes(data, i); sizes != nil || !hasFrameSizes(data) {
+			table.Functions = append(table.Functions, Function{f.Name, f.Entry, f.End - f.Entry, sizes})
 		}
 	}
 	return table
 }
 
-// hasGoFrameSizes says whether a table has the layout of a 64-bit Go 1.18 or later.
-func hasGoFrameSizes(table []byte) bool {
+// hasFrameSizes says whether a table has the layout of a 64-bit Go 1.18 or later.
+func hasFrameSizes(table []byte) bool {
 	const go118, go120, wordSizeAt, headerSize = 0xfffffff0, 0xfffffff1, 7, 72
 	return len(table) >= headerSize && table[wordSizeAt] == 8 && slices.Contains([]uint32{go118, go120}, order.Uint32(table))
 }
 
-// goFrameSizes finds a function's list of frame sizes, which debug/gosym does not give. The runtime's types
+// frameSizes finds a function's list of frame sizes, which debug/gosym does not give. The runtime's types
 // pcHeader, functab and _func are the layout.
-func goFrameSizes(table []byte, index int) []byte {
-	if !hasGoFrameSizes(table) {
+func frameSizes(table []byte, index int) []byte {
+	if !hasFrameSizes(table) {
 		return nil
 	}
 	offsetAt := func(at uint64) uint64 {
@@ -110,9 +114,9 @@ func goFrameSizes(table []byte, index int) []byte {
 	return table[min(offsetAt(listsAt)+list, uint64(len(table))):]
 }
 
-// goTextStart returns where Go's code starts, or 0 if that is not known. An external linker puts C code before it.
-func (m *Module) goTextStart(table uint64) uint64 {
-	text := m.elf.Section(".text")
+// textStart returns where Go's code starts, or 0 if that is not known. An external linker puts C code before it.
+func textStart(file *elf.File, table uint64) uint64 {
+	text := file.Section(".text")
 	if text == nil {
 		return 0
 	}
@@ -120,7 +124,7 @@ func (m *Module) goTextStart(table uint64) uint64 {
 	// in two of its words.
 	const minPCAt, textAt = 20 * 8, 22 * 8
 	for _, name := range []string{".go.module", ".noptrdata"} {
-		section := m.elf.Section(name)
+		section := file.Section(name)
 		if section == nil {
 			continue
 		}
@@ -132,11 +136,11 @@ func (m *Module) goTextStart(table uint64) uint64 {
 			}
 		}
 	}
-	symbols, _ := m.elf.Symbols()
+	symbols, _ := file.Symbols()
 	if i := slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == "runtime.text" }); i >= 0 {
 		return symbols[i].Value
 	}
-	if m.elf.Section(".eh_frame") == nil { // Go's own linker writes none.
+	if file.Section(".eh_frame") == nil { // Go's own linker writes none.
 		return text.Addr
 	}
 	return 0

@@ -1,4 +1,4 @@
-package symbols
+package offline
 
 import (
 	"flag"
@@ -108,7 +108,7 @@ func compare(t *testing.T, pid, count int, code func(*module.Space) unwind.Code)
 	if err != nil {
 		t.Fatal(err)
 	}
-	b, err := startBackend(gdb.Options{Program: program})
+	b, err := startSession(gdb.Options{Program: program})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -147,7 +147,7 @@ func compare(t *testing.T, pid, count int, code func(*module.Space) unwind.Code)
 
 // physicalFrames returns as many frames as ours has, of those that gdb does not call inlined or a
 // tail call. Asking it that is slow, and needless when the addresses leave no doubt.
-func physicalFrames(t *testing.T, b *backend, ours []uint64) (addresses []uint64, names []string) {
+func physicalFrames(t *testing.T, b *session, ours []uint64) (addresses []uint64, names []string) {
 	count := len(ours)
 	frames, err := b.ListFrames(gdb.Patience, thread, 0, 10*count+50)
 	if err != nil {

@@ -1,4 +1,4 @@
-package module
+package elffile
 
 import (
 	"bytes"
@@ -6,45 +6,34 @@ import (
 	"encoding/binary"
 	"io"
 	"slices"
-
-	"pmprof/driver/internal/proc"
 )
 
-// maxImageSize is the largest module that is rebuilt.
+// maxImageSize is the largest file that is rebuilt.
 const maxImageSize = 1 << 30
 
 var order = binary.LittleEndian
 
-// rebuildFromProcess makes a module from a process's memory, for a file that cannot be opened: only root
-// can open a deleted library.
-func rebuildFromProcess(tid int, path string, start uint64) *Module {
-	return rebuild(path, start, func(address uint64, into []byte) bool { return proc.ReadMemory(tid, address, into) == len(into) })
-}
-
-// withSections returns the module, or in its place one that has section headers if it has none.
-func (m *Module) withSections() *Module {
-	if len(m.elf.Sections) > 1 {
-		return m
+// WithSections returns the file, or in its place one that has section headers if it has none.
+func (f *File) WithSections() *File {
+	if len(f.elf.Sections) > 1 {
+		return f
 	}
-	rebuilt := rebuild(m.Path, m.Start, func(address uint64, into []byte) bool {
-		load := m.loadAt(address)
-		if load == nil {
-			return false
-		}
-		n, _ := m.file.ReadAt(into, int64(load.Off+address-load.Vaddr))
-		return n == len(into)
+	rebuilt := Rebuild(f.Path, f.Start, func(address uint64, into []byte) bool {
+		offset, found := f.FileOffset(address)
+		n, _ := f.file.ReadAt(into, int64(offset))
+		return found && n == len(into)
 	})
 	if rebuilt == nil {
-		return m
+		return f
 	}
-	m.Close()
+	f.Close()
 	return rebuilt
 }
 
-// rebuild makes a module from the segments of a 64-bit file that is loaded at start, or returns nil. What is
+// Rebuild makes a file from the segments of a 64-bit file that is loaded at start, or returns nil. What is
 // not loaded is lost, but the CFI, the exported symbols and the build id are there. Section headers are made
 // up for them, since gdb and debug/elf need those.
-func rebuild(path string, start uint64, read func(address uint64, into []byte) bool) *Module {
+func Rebuild(path string, start uint64, read func(address uint64, into []byte) bool) *File {
 	var header elf.Header64
 	page := make([]byte, pageSize)
 	if !read(start, page) || !bytes.HasPrefix(page, []byte(elf.ELFMAG+"\x02\x01")) {
@@ -70,12 +59,12 @@ func rebuild(path string, start uint64, read func(address uint64, into []byte) b
 	}
 	r.progs = parsed.Progs // now they can be read
 	r.addSections()
-	m := inMemory(path, r.finish(header))
-	if m != nil {
-		m.Header = mapped[:len(m.Header)]
-		m.rebuilt = true
+	f := InMemory(path, r.finish(header))
+	if f != nil {
+		f.Header = mapped[:len(f.Header)]
+		f.Rebuilt = true
 	}
-	return m
+	return f
 }
 
 type rebuilder struct {

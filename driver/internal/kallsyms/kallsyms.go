@@ -1,4 +1,5 @@
-package symbols
+// Package kallsyms names the kernel's frames from /proc/kallsyms.
+package kallsyms
 
 import (
 	"bufio"
@@ -79,9 +80,9 @@ func (t *kernelTable) frame(address uint64) stacks.Frame {
 	return frame
 }
 
-// NameKernel returns the kernel's frames at addresses that are given leaf first. The addresses themselves are
+// Frames returns the kernel's frames at addresses that are given leaf first. The addresses themselves are
 // not kept, since they would give away where the kernel lies.
-func (n *Namer) NameKernel(addresses []uint64) (*stacks.Stack, error) {
+func Frames(addresses []uint64) ([]stacks.Frame, error) {
 	table, err := ownKernel()
 	if err != nil {
 		return nil, err
@@ -93,5 +94,5 @@ func (n *Namer) NameKernel(addresses []uint64) (*stacks.Stack, error) {
 		}
 		frames[i] = table.frame(address)
 	}
-	return n.Intern(frames), nil
+	return frames, nil
 }

@@ -1,4 +1,4 @@
-package module
+package elffile
 
 import (
 	"debug/elf"
@@ -8,15 +8,15 @@ import (
 	"pmprof/driver/internal/arch"
 )
 
-// IsProgram says whether the module is an executable, rather than a library.
-func (m *Module) IsProgram() bool {
-	flags, _ := m.elf.DynValue(elf.DT_FLAGS_1)
-	return m.elf.Type == elf.ET_EXEC || len(flags) > 0 && elf.DynFlag1(flags[0])&elf.DF_1_PIE != 0
+// IsProgram says whether the file is an executable, rather than a library.
+func (f *File) IsProgram() bool {
+	flags, _ := f.elf.DynValue(elf.DT_FLAGS_1)
+	return f.elf.Type == elf.ET_EXEC || len(flags) > 0 && elf.DynFlag1(flags[0])&elf.DF_1_PIE != 0
 }
 
-// ExportedVariable returns the address of a variable that the module exports, or 0.
-func (m *Module) ExportedVariable(name string) uint64 {
-	symbols, _ := m.elf.DynamicSymbols()
+// ExportedVariable returns the address of a variable that the file exports, or 0.
+func (f *File) ExportedVariable(name string) uint64 {
+	symbols, _ := f.elf.DynamicSymbols()
 	for _, symbol := range symbols {
 		if symbol.Name == name && symbol.Section != elf.SHN_UNDEF && elf.ST_TYPE(symbol.Info) == elf.STT_OBJECT {
 			return symbol.Value
@@ -25,35 +25,35 @@ func (m *Module) ExportedVariable(name string) uint64 {
 	return 0
 }
 
-// ThreadLocals says where each thread has its copy of a module's thread-local variables.
+// ThreadLocals says where each thread has its copy of a file's thread-local variables.
 type ThreadLocals struct {
 	// The copy starts Offset bytes from the thread pointer. If Slot is set, the loader has chosen the place,
-	// and has left a further distance in the word at that address of the module.
+	// and has left a further distance in the word at that address of the file.
 	Offset int64
 	Slot   uint64
 }
 
 // ThreadLocals finds the variables of an executable, and those of a library that has them at a fixed distance
 // from the thread pointer, as the C library does. Other libraries ask the loader at each use.
-func (m *Module) ThreadLocals() (place ThreadLocals, found bool) {
-	segment := slices.IndexFunc(m.elf.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_TLS })
+func (f *File) ThreadLocals() (place ThreadLocals, found bool) {
+	segment := slices.IndexFunc(f.elf.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_TLS })
 	if segment < 0 {
 		return place, false
 	}
-	if m.IsProgram() {
-		tls := m.elf.Progs[segment]
+	if f.IsProgram() {
+		tls := f.elf.Progs[segment]
 		return ThreadLocals{Offset: arch.Host.ProgramThreadLocals(tls.Vaddr, tls.Memsz, max(tls.Align, 1))}, true
 	}
-	section := m.elf.Section(".rela.dyn")
+	section := f.elf.Section(".rela.dyn")
 	if section == nil {
 		return place, false
 	}
 	for relocations := section.Open(); ; {
 		var relocation elf.Rela64
-		if binary.Read(relocations, m.elf.ByteOrder, &relocation) != nil {
+		if binary.Read(relocations, f.elf.ByteOrder, &relocation) != nil {
 			return place, false
 		}
-		// A relocation that names no symbol is for one of the module's own variables, which the addend picks.
+		// A relocation that names no symbol is for one of the file's own variables, which the addend picks.
 		if relocation.Info == uint64(arch.Host.ThreadLocalRelocation) {
 			return ThreadLocals{Offset: -relocation.Addend, Slot: relocation.Off}, true
 		}

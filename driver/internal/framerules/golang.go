@@ -1,4 +1,4 @@
-package module
+package framerules
 
 // This file says how to walk through Go's code.
 
@@ -23,29 +23,31 @@ const cgoSwitch = "runtime.asmcgocall"
 // The DWARF numbers of x86-64's registers, for which the rows below are.
 const rbp, rsp = 6, 7
 
-// inspectGo completes a site of a module that has Go code.
-func (m *Module) inspectGo(s *Site, pc unwind.PC) {
-	table := m.goTable()
-	function := table.function(s.Address)
+func (c *Code) isGo() bool { return c.file.HasSection(".go.buildinfo") }
+
+// inspectGo completes a location of a module that has Go code.
+func (c *Code) inspectGo(l *Location, pc unwind.PC) {
+	table := c.GoTable()
+	function := table.At(l.Address)
 	if function == nil {
 		return
 	}
-	s.Frame.Offset = function.start
-	s.IntoFunction = pc.Address - function.start
-	switches := function.name == cgoSwitch || slices.Contains(goSwitches, function.name)
-	s.Root = s.Root || switches || slices.Contains(goRoots, function.name)
-	size, known := table.frameSize(function, s.Address)
-	if !known || !m.IsAMD64() {
+	l.Function = function.Start
+	l.IntoFunction = pc.Address - function.Start
+	switches := function.Name == cgoSwitch || slices.Contains(goSwitches, function.Name)
+	l.Root = l.Root || switches || slices.Contains(goRoots, function.Name)
+	size, known := table.FrameSize(function, l.Address)
+	if !known || !c.file.IsAMD64() {
 		return
 	}
 	// Go's own CFI says the same, but leaves out the frame pointer, and a stripped file has none.
-	s.Row = goRow(cfi.Rule{Kind: cfi.InRegister, Register: rsp, Offset: size + 8}, size)
+	l.Row = goRow(cfi.Rule{Kind: cfi.InRegister, Register: rsp, Offset: size + 8}, size)
 	switch {
 	case !switches || !pc.Return: // Within such a function, the thread may be on either stack.
-	case function.name == cgoSwitch:
-		s.Switch = goRow(cfi.Rule{Kind: cfi.IsExpression, Expression: cgoFrame(size)}, size)
+	case function.Name == cgoSwitch:
+		l.Switch = goRow(cfi.Rule{Kind: cfi.IsExpression, Expression: cgoFrame(size)}, size)
 	case size > 0:
-		s.Switch = goRow(cfi.Rule{Kind: cfi.InRegister, Register: rbp, Offset: 16}, size)
+		l.Switch = goRow(cfi.Rule{Kind: cfi.InRegister, Register: rbp, Offset: 16}, size)
 	}
 }
 

@@ -1,4 +1,4 @@
-package symbols
+package offline
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/stub"
@@ -16,48 +17,48 @@ import (
 // thread is gdb's number for the stub's one thread.
 const thread = "1"
 
-// backend is a gdb that is connected to a stub.
-type backend struct {
+// session is a gdb that is connected to a stub.
+type session struct {
 	*gdb.Session
 	layout *gdb.Layout
 	stub   stub.Stub
 }
 
-func startBackend(options gdb.Options) (*backend, error) {
-	session, err := gdb.Start(options)
+func startSession(options gdb.Options) (*session, error) {
+	started, err := gdb.Start(options)
 	if err != nil {
 		return nil, err
 	}
-	b := &backend{Session: session}
-	if b.layout, err = gdb.NewLayout(session); err != nil {
-		session.Close()
+	s := &session{Session: started}
+	if s.layout, err = gdb.NewLayout(started); err != nil {
+		started.Close()
 		return nil, err
 	}
-	if err = b.Set(gdb.NativeTarget...); err == nil {
+	if err = s.Set(gdb.NativeTarget...); err == nil {
 		// Without its caches gdb reads just the bytes that it needs, so the edge of a copy is no trouble.
-		err = b.Set("stack-cache off", "code-cache off", "remotetimeout 3600")
+		err = s.Set("stack-cache off", "code-cache off", "remotetimeout 3600")
 	}
 	if err == nil {
-		err = b.PrepareEvaluation()
+		err = s.PrepareEvaluation()
 	}
 	if err == nil {
-		err = b.connect()
+		err = s.connect()
 	}
 	if err != nil {
-		b.close()
+		s.close()
 		return nil, err
 	}
-	return b, nil
+	return s, nil
 }
 
-func (b *backend) close() {
-	b.Close()
-	b.layout.Close()
+func (s *session) close() {
+	s.Close()
+	s.layout.Close()
 }
 
 // connect serves the stub on a socket in a folder that only we can enter, and removes both once gdb
 // is through.
-func (b *backend) connect() error {
+func (s *session) connect() error {
 	path, err := os.MkdirTemp("", "pmprof-")
 	if err != nil {
 		return err
@@ -68,20 +69,20 @@ func (b *backend) connect() error {
 		return err
 	}
 	defer folder.Close()
-	socket := module.FilePath(folder) + "/stub" // short enough for a socket, whatever TMPDIR is
+	socket := elffile.OpenPath(folder) + "/stub" // short enough for a socket, whatever TMPDIR is
 	listener, err := net.Listen("unix", socket)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	b.stub.Show(blank(0))
+	s.stub.Show(blank(0))
 	go func() {
 		if connection, err := listener.Accept(); err == nil {
 			defer connection.Close()
-			b.stub.Serve(connection)
+			s.stub.Serve(connection)
 		}
 	}()
-	if _, err := b.Run(time.Minute, "-target-select remote "+socket); err != nil {
+	if _, err := s.Run(time.Minute, "-target-select remote "+socket); err != nil {
 		return fmt.Errorf("connect gdb to the stub: %w", err)
 	}
 	return nil
@@ -100,23 +101,23 @@ func blank(pc uint64) stub.View {
 
 // show has gdb look at another thread. Unlike a resume and a stop, this does not make gdb hide an
 // inlined function whose first instruction is next.
-func (b *backend) show(view stub.View) {
-	b.stub.Show(view)
-	b.Send(gdb.CLI("maintenance flush register-cache"))
+func (s *session) show(view stub.View) {
+	s.stub.Show(view)
+	s.Send(gdb.CLI("maintenance flush register-cache"))
 }
 
 // maxInlined is how deep inlining is followed.
 const maxInlined = 256
 
 // frames names a site: the functions inlined there, innermost first, and the one they are in.
-func (b *backend) frames(site *module.Site) ([]stacks.Frame, error) {
-	bias, err := b.layout.Somewhere(site.Module)
+func (s *session) frames(site *module.Site) ([]stacks.Frame, error) {
+	bias, err := s.layout.Somewhere(site.Module)
 	if err != nil {
 		return nil, err
 	}
 	pc := bias + site.Address
-	b.show(blank(pc))
-	listed, err := b.ListFrames(gdb.Patience, thread, 0, maxInlined)
+	s.show(blank(pc))
+	listed, err := s.ListFrames(gdb.Patience, thread, 0, maxInlined)
 	if err != nil {
 		return nil, err
 	}
@@ -131,5 +132,5 @@ func (b *backend) frames(site *module.Site) ([]stacks.Frame, error) {
 		frames = []gdb.Frame{{Frame: site.Frame, Site: site}}
 	}
 	frames[len(frames)-1].Inlined = false
-	return b.Named(frames)
+	return s.Named(frames)
 }

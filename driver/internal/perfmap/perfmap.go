@@ -1,4 +1,7 @@
-package module
+// Package perfmap names generated code from /tmp/perf-PID.map. Node.js appends to that file, and Java writes it anew:
+//
+//	7f3a4c0412a0 1c4 JS:*fib /app/main.js:3:13
+package perfmap
 
 import (
 	"bufio"
@@ -12,69 +15,56 @@ import (
 	"syscall"
 
 	"pmprof/driver/internal/proc"
-	"pmprof/driver/internal/unwind"
-	"pmprof/stacks"
 )
 
-// perfMap names JIT code from /tmp/perf-PID.map. Node.js appends to that, and Java writes it anew:
-//
-//	7f3a4c0412a0 1c4 JS:*fib /app/main.js:3:13
-type perfMap struct {
+// Map is the perf map of one process. The zero value is ready.
+type Map struct {
+	// AlwaysFramed says that all the generated code keeps a frame pointer.
+	AlwaysFramed bool
+
 	// pages lists the functions that touch each page, oldest first: addresses get reused. entries counts them.
-	pages   map[uint64][]jitFunction
+	pages   map[uint64][]entry
 	entries int
 	// read is how much of the file was read, and ends holds the first and the last bytes of that part.
 	read int64
 	ends []byte
-	// seen is the file as it was at the last look, and period is when that was.
-	seen   os.FileInfo
-	period int
-	path   string
-	sites  stacks.Cache[stacks.Frame, *Site]
-	// alwaysFramed says that all the generated code keeps a frame pointer.
-	alwaysFramed bool
+	// seen is the file as it was at the last look.
+	seen os.FileInfo
+	path string
 }
 
-type jitFunction struct {
+type entry struct {
 	start, size uint64
 	name        string
 }
 
 const (
-	// maxJITSize is the size of a function beyond which its line is taken for corrupt.
-	maxJITSize = 64 << 20
-	// maxJITEntries bounds a map. When it is full, the functions that were read so far lose their names.
-	maxJITEntries = 1 << 21
-	// maxJITSites bounds the cache of sites.
-	maxJITSites = 1 << 17
+	// maxSize is the size of a function beyond which its line is taken for corrupt.
+	maxSize = 64 << 20
+	// maxEntries bounds a map. When it is full, the functions that were read so far lose their names.
+	maxEntries = 1 << 21
+	pageSize   = 4096
 )
 
-// site returns the one site of the function at an address, which has the frame's module.
-func (p *perfMap) site(s *Space, frame stacks.Frame, address uint64) *Site {
-	if p.period != s.period {
-		p.period = s.period
-		p.update(s.TID)
-	}
+// Name returns the name of the function at an address, or "".
+func (p *Map) Name(address uint64) string {
 	for _, function := range slices.Backward(p.pages[address/pageSize]) {
 		if address-function.start < function.size {
-			frame.Name = function.name
-			break
+			return function.name
 		}
 	}
-	if p.sites[frame] == nil {
-		generated := frame.Module == jit
-		place := unwind.Place{Generated: generated, AlwaysFramed: generated && p.alwaysFramed}
-		p.sites.Put(frame, &Site{Place: place, Frame: frame}, maxJITSites)
-	}
-	return p.sites[frame]
+	return ""
 }
 
-// update reads the new lines. Anyone can write to /tmp, so the file must be the process owner's.
-func (p *perfMap) update(tid int) {
+// Empty says whether the map names nothing.
+func (p *Map) Empty() bool { return len(p.pages) == 0 }
+
+// Update reads the new lines. Anyone can write to /tmp, so the file must be the process owner's.
+func (p *Map) Update(tid int) {
 	if p.path == "" {
 		status, _ := proc.ReadStatus(tid)
 		p.path = fmt.Sprintf("root/tmp/perf-%d.map", status.InnerPID)
-		p.alwaysFramed = preservesFramePointer(tid)
+		p.AlwaysFramed = preservesFramePointer(tid)
 	}
 	file, err := os.OpenFile(proc.Path(tid, p.path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -108,7 +98,7 @@ func preservesFramePointer(tid int) bool {
 	})
 }
 
-func (p *perfMap) unchanged(now os.FileInfo) bool {
+func (p *Map) unchanged(now os.FileInfo) bool {
 	return p.seen != nil && os.SameFile(p.seen, now) && p.seen.Size() == now.Size() && p.seen.ModTime().Equal(now.ModTime())
 }
 
@@ -122,27 +112,27 @@ func endsOf(file *os.File, length int64) []byte {
 }
 
 // add leaves a line that has no end yet for the next time.
-func (p *perfMap) add(from io.Reader) {
+func (p *Map) add(from io.Reader) {
 	for lines := bufio.NewReader(from); ; {
 		line, err := lines.ReadString('\n')
 		if err != nil {
 			return
 		}
 		p.read += int64(len(line))
-		if function, ok := parseJITLine(line); ok {
+		if function, ok := parseLine(line); ok {
 			p.insert(function)
 		}
 	}
 }
 
 // insert also drops the functions whose place the new one has taken.
-func (p *perfMap) insert(function jitFunction) {
-	if p.pages == nil || p.entries >= maxJITEntries {
-		p.pages = map[uint64][]jitFunction{}
+func (p *Map) insert(function entry) {
+	if p.pages == nil || p.entries >= maxEntries {
+		p.pages = map[uint64][]entry{}
 		p.entries = 0
 	}
 	end := function.start + function.size
-	covered := func(old jitFunction) bool { return function.start <= old.start && old.start+old.size <= end }
+	covered := func(old entry) bool { return function.start <= old.start && old.start+old.size <= end }
 	for page := function.start / pageSize; page <= (end-1)/pageSize; page++ {
 		p.entries -= len(p.pages[page])
 		p.pages[page] = append(slices.DeleteFunc(p.pages[page], covered), function)
@@ -150,12 +140,12 @@ func (p *perfMap) insert(function jitFunction) {
 	}
 }
 
-func parseJITLine(line string) (jitFunction, bool) {
+func parseLine(line string) (entry, bool) {
 	fields := strings.SplitN(strings.TrimSpace(line), " ", 3)
 	if len(fields) < 3 {
-		return jitFunction{}, false
+		return entry{}, false
 	}
 	start, startErr := strconv.ParseUint(strings.TrimPrefix(fields[0], "0x"), 16, 63)
 	size, sizeErr := strconv.ParseUint(strings.TrimPrefix(fields[1], "0x"), 16, 63)
-	return jitFunction{start, size, strings.TrimSpace(fields[2])}, startErr == nil && sizeErr == nil && size > 0 && size <= maxJITSize
+	return entry{start, size, strings.TrimSpace(fields[2])}, startErr == nil && sizeErr == nil && size > 0 && size <= maxSize
 }
