@@ -149,6 +149,9 @@ func checkProcess(pid int) []Finding {
 	} else if err != nil {
 		findings = append(findings, Finding{Impairs, "tracer", "only the kernel engine serves it, since it is " + err.Error()})
 	}
+	if proc.ProbeLock(pid) {
+		findings = append(findings, Finding{Impairs, "memory", "stacks and modules cannot be read now, because " + proc.ErrLocked.Error()})
+	}
 	if proc.Sandboxed(pid) {
 		findings = append(findings, checkSandbox(chosen.name))
 	}

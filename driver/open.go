@@ -19,6 +19,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/engine/attach"
@@ -44,6 +45,7 @@ func Open(o Options) (*Sampler, error) {
 			return nil, fmt.Errorf("attach to %d: %w", pid, err)
 		}
 	}
+	awaitUnlocked(o.PIDs)
 	if err := checkTIDs(o); err != nil {
 		return nil, err
 	}
@@ -110,6 +112,15 @@ func (s *Sampler) openLocal() error {
 		s.Close()
 	}
 	return err
+}
+
+// awaitUnlocked waits up to a second for processes whose address spaces are locked. That outlasts a large
+// fork or munmap, and so a single round still gets their stacks.
+func awaitUnlocked(pids []int) {
+	deadline := time.Now().Add(time.Second)
+	for slices.ContainsFunc(pids, proc.ProbeLock) && time.Now().Before(deadline) {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 func checkUntraced(pids []int) error {

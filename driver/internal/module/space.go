@@ -156,7 +156,10 @@ func (s *Space) Reload() bool {
 		return false
 	}
 	s.Reopen()
-	all, _ := proc.ReadMaps(s.TID)
+	all, err := proc.ReadMaps(s.TID)
+	if errors.Is(err, proc.ErrLocked) {
+		return false
+	}
 	s.reloaded = start
 	s.reloadDebt = debt + time.Since(start)
 	if len(all) == 0 { // A process that has ended keeps its last mappings.

@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"os"
 	"strconv"
 	"strings"
 )
@@ -21,7 +20,7 @@ type Mapping struct {
 
 // ReadMaps returns the mappings of the process that has the thread, by address.
 func ReadMaps(tid int) ([]Mapping, error) {
-	text, err := os.ReadFile(Path(tid, "maps"))
+	text, err := readLockingFile(tid, "maps")
 	return parseMaps(string(text)), err
 }
 

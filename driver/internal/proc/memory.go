@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -10,16 +9,17 @@ import (
 )
 
 // ReadMemory copies from the process that has the thread, and returns how many bytes it got before
-// the first that cannot be read. It waits for a page that must be fetched from a file or by userfaultfd,
-// perhaps for ever. Use a Memory while a thread is held, or for an address that may be anything.
-func ReadMemory(tid int, address uint64, into []byte) int {
-	if len(into) == 0 {
-		return 0
+// the first that cannot be read. It waits up to a second for a page that must be fetched from a file or by
+// userfaultfd. Use a Memory while a thread is held, or for an address that may be anything.
+func ReadMemory(tid int, address uint64, into []byte) (length int) {
+	for length < len(into) {
+		n := request{source: anyPages, tid: tid, at: address + uint64(length)}.read(into[length:])
+		length += max(n, 0)
+		if n < chunkSize {
+			break
+		}
 	}
-	local := unix.Iovec{Base: &into[0]}
-	local.SetLen(len(into))
-	n, _ := unix.ProcessVMReadv(tid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(into)}}, 0)
-	return max(n, 0)
+	return length
 }
 
 // Memory reads only the pages that a process has in memory or in swap, and so never waits for the process
@@ -58,37 +58,45 @@ func (m *Memory) Reopen() {
 func (m *Memory) Close() { closeKept(&m.pagemap) }
 
 // Read copies memory, and returns the length up to the end of the last page that it could read. Missing
-// pages before that one read as zeros, which is what the untouched pages of a large frame hold. It allocates
-// nothing and bypasses Go's scheduler, so it may run while a thread is held.
+// pages before that one read as zeros, which is what the untouched pages of a large frame hold. It reads nothing
+// of a process that is Locked. It allocates nothing and bypasses Go's scheduler, so it may run while a thread is held.
 //
 //go:nosplit
 //go:norace
 func (m *Memory) Read(address uint64, into []byte) (length int) {
-	size := arch.PageSize
-	var room [32]uint64
-	for done := uint64(0); done < uint64(len(into)); {
-		first := (address + done) / size
-		last := (address + uint64(len(into)) - 1) / size
-		entries := m.readEntries(first, room[:min(last-first+1, uint64(len(room)))])
-		if len(entries) == 0 {
-			break
+	for done := 0; done < len(into); done += chunkSize {
+		if n := (request{source: presentPages, tid: m.TID, fd: m.pagemap, at: address + uint64(done)}).read(into[done:]); n > 0 {
+			clear(into[length:done])
+			length = done + n
 		}
-		for page := 0; page < len(entries); {
-			readable := isReadable(entries[page])
-			for page < len(entries) && isReadable(entries[page]) == readable {
-				page++
-			}
-			run := into[done:min((first+uint64(page))*size-address, uint64(len(into)))]
-			copied := 0
-			if readable {
-				copied = m.copy(address+done, run)
-			}
-			if copied > 0 {
-				clear(into[length:done])
-				length = int(done) + copied
-			}
-			done += uint64(len(run))
+	}
+	return length
+}
+
+// copyPresent runs on a proxy. It is Memory.Read for one chunk.
+//
+//go:nosplit
+//go:norace
+func (r *reader) copyPresent(into []byte) (length int) {
+	size, address := arch.PageSize, r.request.at
+	first := address / size
+	last := (address + uint64(len(into)) - 1) / size
+	entries := r.entries[:pread(r.request.fd, unsafe.Pointer(&r.entries), int(8*(last-first+1)), 8*first)/8]
+	for page, done := 0, 0; page < len(entries); {
+		readable := isReadable(entries[page])
+		for page < len(entries) && isReadable(entries[page]) == readable {
+			page++
 		}
+		run := into[done:min((first+uint64(page))*size-address, uint64(len(into)))]
+		copied := 0
+		if readable {
+			copied = copyMemory(r.request.tid, address+uint64(done), run)
+		}
+		if copied > 0 {
+			clear(into[length:done])
+			length = done + copied
+		}
+		done += len(run)
 	}
 	return length
 }
@@ -96,29 +104,4 @@ func (m *Memory) Read(address uint64, into []byte) (length int) {
 //go:nosplit
 func isReadable(entry uint64) bool {
 	return entry&pagePresent != 0 || entry&(pageSwapped|pageProtected) == pageSwapped
-}
-
-//go:nosplit
-//go:norace
-func (m *Memory) readEntries(firstPage uint64, into []uint64) []uint64 {
-	n, _, errno := syscall.RawSyscall6(unix.SYS_PREAD64, uintptr(m.pagemap), uintptr(unsafe.Pointer(&into[0])), uintptr(8*len(into)), uintptr(8*firstPage), 0, 0)
-	if errno != 0 {
-		return nil
-	}
-	return into[:n/8]
-}
-
-//go:nosplit
-//go:norace
-func (m *Memory) copy(address uint64, into []byte) int {
-	local := struct {
-		base *byte
-		size int
-	}{unsafe.SliceData(into), len(into)}
-	remote := [2]uint64{address, uint64(len(into))}
-	n, _, errno := syscall.RawSyscall6(unix.SYS_PROCESS_VM_READV, uintptr(m.TID), uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0)
-	if errno != 0 {
-		return 0
-	}
-	return int(n)
 }

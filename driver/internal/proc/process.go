@@ -67,8 +67,14 @@ const maxTitle = 1024
 // Title returns the command line as ps shows it, or "" if that cannot be read.
 func (p *Process) Title() string {
 	var buffer [maxTitle]byte
-	text, _ := p.Thread(p.PID).read("cmdline", &p.cmdline, buffer[:])
-	text = bytes.TrimRight(text, "\x00 ")
+	fd, err := p.Thread(p.PID).open("cmdline", &p.cmdline)
+	if err != nil {
+		return ""
+	}
+	if fd != p.cmdline {
+		defer unix.Close(fd)
+	}
+	text := bytes.TrimRight(buffer[:max(request{source: procFile, tid: p.PID, fd: fd}.read(buffer[:]), 0)], "\x00 ")
 	return redact.Line(string(bytes.ReplaceAll(text, []byte{0}, []byte{' '})))
 }
 

@@ -47,24 +47,30 @@ func closeKept(fd *int) {
 	}
 }
 
-// read reads a file of the thread. kept, unless nil, is where its descriptor may stay.
-func (t *Thread) read(file string, kept *int, buffer []byte) (text []byte, err error) {
-	fd := -1
-	if kept != nil {
-		fd = *kept
+// open returns a descriptor for a file of the thread. kept, unless nil, is where that may stay for the next
+// time. The caller closes a descriptor that is not the kept one.
+func (t *Thread) open(file string, kept *int) (int, error) {
+	if kept != nil && *kept >= 0 {
+		return *kept, nil
 	}
-	if fd < 0 {
-		if t.process.fd < 0 {
-			return nil, unix.ESRCH
-		}
-		if fd, err = unix.Openat(t.process.fd, strconv.Itoa(t.TID)+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
-			return nil, err
-		}
-		if kept != nil && fd < spareFilesFrom && (fd < fewFiles || kept == &t.schedstat) {
-			*kept = fd
-		} else {
-			defer unix.Close(fd)
-		}
+	if t.process.fd < 0 {
+		return -1, unix.ESRCH
+	}
+	fd, err := unix.Openat(t.process.fd, strconv.Itoa(t.TID)+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err == nil && kept != nil && fd < spareFilesFrom && (fd < fewFiles || kept == &t.schedstat) {
+		*kept = fd
+	}
+	return fd, err
+}
+
+// read reads a file of the thread.
+func (t *Thread) read(file string, kept *int, buffer []byte) ([]byte, error) {
+	fd, err := t.open(file, kept)
+	if err != nil {
+		return nil, err
+	}
+	if kept == nil || fd != *kept {
+		defer unix.Close(fd)
 	}
 	n, err := unix.Pread(fd, buffer, 0)
 	return buffer[:max(n, 0)], err

@@ -172,7 +172,8 @@ func (r *Roster) follow() {
 		return
 	}
 	before := osthread.CPUTime()
-	pid, err := proc.Find(r.targets.Follow, r.targets.Children)
+	// A restarted server may have forked already, so a match whose parent matches too never counts.
+	pid, err := proc.Find(r.targets.Follow, true)
 	r.nextSearch = start.Add(min(max(leastWait, share*(osthread.CPUTime()-before)), longestWait))
 	if err == nil && r.processes[pid] == nil {
 		if err = proc.CheckReadable(pid); err == nil {

@@ -34,6 +34,9 @@ type process struct {
 	// wanted ends with abandon, after which no gdb is started and no sample taken.
 	wanted  context.Context
 	abandon context.CancelFunc
+	// closed ends watchForLock, and killedForLock says that it has killed gdb.
+	closed        chan struct{}
+	killedForLock atomic.Bool
 
 	// connected is closed when the latest connect is over, and stopLoading cuts that short if gdb has
 	// not reached the process yet. Both are the sampling goroutine's.
@@ -58,7 +61,9 @@ func startProcess(pid int, shared engine.Shared, fail func(error)) *process {
 	p := &process{Shared: shared, pid: pid, fail: fail, jobs: make(chan func() error, 1024), asked: map[string]*request{}}
 	p.wanted, p.abandon = context.WithCancel(context.Background())
 	p.code = walk.NewProcess(shared.Modules.NewSpace(pid))
+	p.closed = make(chan struct{})
 	go p.serve()
+	go p.watchForLock()
 	return p
 }
 
@@ -92,9 +97,9 @@ func (p *process) check(err error) {
 	if d := p.debugger.Load(); d != nil {
 		d.Kill()
 	}
-	p.broken = true
+	p.broken = p.broken || !p.killedForLock.Load()
 	p.disconnect()
-	if _, alive := proc.LiveThread(p.pid); alive && !p.abandoned() {
+	if _, alive := proc.LiveThread(p.pid); alive && p.broken && !p.abandoned() {
 		p.fail(fmt.Errorf("sample process %d: %w", p.pid, err))
 	}
 }
@@ -125,9 +130,10 @@ func (p *process) connect() <-chan struct{} {
 	p.stopLoading = cancel
 	p.connected = p.run(func() error {
 		defer cancel()
-		if p.broken || p.guard != nil || ctx.Err() != nil {
+		if p.broken || p.guard != nil || ctx.Err() != nil || proc.ProbeLock(p.pid) {
 			return nil
 		}
+		p.killedForLock.Store(false)
 		return p.attach(ctx)
 	})
 	return p.connected
@@ -163,5 +169,6 @@ func (p *process) close() {
 	p.release()
 	p.abandon()
 	close(p.jobs)
+	close(p.closed)
 	p.code.Close()
 }

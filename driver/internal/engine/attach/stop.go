@@ -28,7 +28,7 @@ func (r *request) giveUp() { r.reading.Finish(rounds.Result{}) }
 // ask asks a thread to stop.
 func (p *process) ask(r *request) error {
 	d := p.debugger.Load()
-	if d == nil {
+	if d == nil || proc.ProbeLock(r.thread.TID) {
 		r.giveUp()
 		return nil
 	}

@@ -38,7 +38,9 @@ type Poller struct {
 	now   time.Time
 	// visited counts the threads of this round so far, and population those of the last round.
 	visited, population int
-	skew                skew
+	// locked says that the process which is being visited has its address space locked.
+	locked bool
+	skew   skew
 }
 
 // New returns a poller whose stacks come from the reader.
@@ -71,6 +73,7 @@ func (p *Poller) Round(now time.Time) ([]rounds.Change, error) {
 
 // visitProcess returns why the process can no longer be sampled, if it cannot.
 func (p *Poller) visitProcess(process *threads.Process) (failure error) {
+	p.locked = proc.Locked(process.PID)
 	ended := func(t *thread, refresh bool) bool {
 		err := p.visit(t, refresh)
 		if err != nil {
@@ -129,7 +132,8 @@ func (p *Poller) visit(t *thread, refresh bool) error {
 		return err
 	}
 	lostItsReading := t.seen.Reading != nil && t.seen.Reading.IsEmpty()
-	slept := t.reusable && runs.Same(t.runs) && !lostItsReading
+	unlocked := t.readWhileLocked && !p.locked
+	slept := t.reusable && runs.Same(t.runs) && !lostItsReading && !unlocked
 	if !slept || refresh {
 		t.runs = runs
 		if err := p.update(t, slept); err != nil {

@@ -15,6 +15,8 @@ type thread struct {
 	seen     threads.Sample
 	reusable bool
 	runs     proc.Runs
+	// readWhileLocked says that seen lacks its stack, because the address space was locked.
+	readWhileLocked bool
 	// lastRan is the last round in which the thread was found to have run.
 	lastRan  int
 	ioWorker bool
@@ -89,7 +91,7 @@ func (p *Poller) read(t *thread, sameStack bool) error {
 			sleep = nil
 		}
 		var volatile bool
-		if sample.Reading, volatile = p.reader.Read(t.Thread, sleep); sample.Reading != nil {
+		if sample.Reading, volatile = p.readStack(t, sleep); sample.Reading != nil {
 			t.reusable = t.reusable && !volatile
 			t.seen = sample
 			return nil
@@ -98,6 +100,18 @@ func (p *Poller) read(t *thread, sameStack bool) error {
 			return err
 		}
 	}
+}
+
+// readStack is Reader.Read, unless the process's memory cannot be read. Then no thread is stopped.
+func (p *Poller) readStack(t *thread, sleep *proc.Sleep) (reading *rounds.Reading, volatile bool) {
+	if !p.locked {
+		reading, volatile = p.reader.Read(t.Thread, sleep)
+		p.locked = proc.Locked(t.Process.PID)
+	}
+	if t.readWhileLocked = p.locked; p.locked {
+		return rounds.Finished(p.Roster.LockedResult(t.Thread, sleep != nil)), false
+	}
+	return reading, volatile
 }
 
 // stateOf returns a sample without a reading. A thread in a tracer's stop (state t) does not count as stopped

@@ -1,0 +1,45 @@
+package driver_test
+
+import (
+	"testing"
+
+	"pmprof/driver"
+	"pmprof/internal/testproc"
+)
+
+func TestRunGoesOnThroughAStuckAddressSpaceLock(t *testing.T) {
+	t.Parallel()
+	testproc.SkipIfShort(t, "root")
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		t.Parallel()
+		p := start(t, "hungmap.c", t.TempDir())
+		r := begin(t, brisk(p, engine, 0))
+		r.await(3, "^spinner: .*;spinner")
+		p.Ask("stall")
+		r.await(20, `^mapper: \[address space locked\];.*fuse_file_mmap`)
+		r.await(20, "^spinner: ")
+		p.Ask("release")
+		r.await(3, "^mapper: .*;mapper;rest;")
+		r.await(3, "^spinner: .*;spinner")
+		if got := r.stop(); !hasNote(got.info, "its address space is locked") {
+			t.Errorf("notes %q", got.info.Notes)
+		}
+	})
+}
+
+func TestRunThatStartsDuringAStuckLockGetsStacksAfterIt(t *testing.T) {
+	t.Parallel()
+	testproc.SkipIfShort(t, "root")
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		t.Parallel()
+		p := start(t, "hungmap.c", t.TempDir())
+		p.Ask("stall")
+		awaitStates(t, p.PID, "^S.DR$")
+		r := begin(t, brisk(p, engine, 0))
+		r.await(3, `^spinner: \[address space locked\]`)
+		r.await(3, `^hungmap: \[address space locked\]`)
+		p.Ask("release")
+		r.await(3, "^mapper: .*;mapper;rest;")
+		r.await(3, "^spinner: .*;spinner")
+	})
+}
