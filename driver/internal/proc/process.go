@@ -3,6 +3,7 @@ package proc
 import (
 	"bytes"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -75,7 +76,7 @@ func (p *Process) Title() string {
 		defer unix.Close(fd)
 	}
 	text := bytes.TrimRight(buffer[:max(request{source: procFile, tid: p.PID, fd: fd}.read(buffer[:]), 0)], "\x00 ")
-	return redact.Line(string(bytes.ReplaceAll(text, []byte{0}, []byte{' '})))
+	return strings.Join(redact.Command(strings.Split(string(text), "\x00")), " ")
 }
 
 // Look reads a thread's runs and state once. Both are zero if it is gone.
