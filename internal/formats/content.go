@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -73,7 +74,7 @@ func readContent(r io.Reader, each func(stacks.Round) error) (stacks.Info, error
 const readable = "pmprof reads its recordings, folded stacks, pprof files, the output of perf script and bcc, " +
 	"and the backtraces of gdb, pstack, quickstack, eu-stack and coredumpctl"
 
-// unpack undoes gzip, twice for a recording that someone has gzipped again.
+// unpack undoes gzip. A recording is gzipped by itself, so one that logrotate has compressed has two layers.
 func unpack(r io.Reader) (io.Reader, error) {
 	for range 2 {
 		buffered := bufio.NewReaderSize(r, firstHead)
@@ -84,22 +85,7 @@ func unpack(r io.Reader) (io.Reader, error) {
 		if err != nil {
 			return nil, err
 		}
-		r = &boundedReader{unzipped, maxUnpacked}
+		r = http.MaxBytesReader(nil, unzipped, maxUnpacked) // Unlike io.LimitReader, it ends with an error.
 	}
 	return r, nil
-}
-
-// boundedReader fails once more than it has left is read.
-type boundedReader struct {
-	r    io.Reader
-	left int64
-}
-
-func (b *boundedReader) Read(p []byte) (int, error) {
-	n, err := b.r.Read(p)
-	b.left -= int64(n)
-	if b.left < 0 {
-		return 0, fmt.Errorf("it unpacks to more than the limit of %d GiB; if that is right, pipe it through zcat", maxUnpacked>>30)
-	}
-	return n, err
 }

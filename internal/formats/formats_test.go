@@ -2,17 +2,26 @@ package formats
 
 import (
 	"bytes"
+	"compress/gzip"
+	"io"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
 
+	"pmprof/internal/testproc"
 	"pmprof/stacks"
 )
 
 func TestUnpackedSizeIsBounded(t *testing.T) {
-	_, err := new(bytes.Buffer).ReadFrom(&boundedReader{strings.NewReader("12345"), 4})
-	if err == nil || !strings.Contains(err.Error(), "limit of 2 GiB") {
+	testproc.SkipIfShort(t, "2 seconds")
+	var member bytes.Buffer // A gzip file may be a row of members.
+	packer := gzip.NewWriter(&member)
+	_, _ = packer.Write(make([]byte, 1<<24))
+	_ = packer.Close()
+	r, _ := unpack(bytes.NewReader(bytes.Repeat(member.Bytes(), maxUnpacked>>24+1)))
+	_, err := io.Copy(io.Discard, r)
+	if err = new(Input).failure(err); err == nil || !strings.Contains(err.Error(), "limit of 2 GiB") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"slices"
 	"time"
@@ -147,6 +148,9 @@ func (f *Input) Name() string {
 func (f *Input) failure(err error) error {
 	if _, corrupt := errors.AsType[flate.CorruptInputError](err); corrupt || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader) {
 		return fmt.Errorf("read %s: the file is damaged (%w)", f.Name(), err)
+	}
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		return fmt.Errorf("read %s: it unpacks to more than the limit of %d GiB; if that is right, pipe it through zcat", f.Name(), maxUnpacked>>30)
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("read %s: the file is cut short", f.Name())

@@ -25,7 +25,6 @@ const Engine = "perf"
 // Matches reports whether a file that starts with head holds the output of perf script.
 func Matches(head []byte) bool {
 	r := newReader(bytes.NewReader(head), func(stacks.Round) error { return nil })
-	defer r.in.Close()
 	for !r.sawFrames && r.in.Scan() {
 		r.readLine()
 		if r.header.hasTime && r.header.event != "" && r.header.tid != 0 {
@@ -40,7 +39,6 @@ func Matches(head []byte) bool {
 // had said by then. If lines or events were left out, the error is a stacks.ReadWarning.
 func Read(in io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	r := newReader(in, each)
-	defer r.in.Close()
 	for r.rounds.err == nil && r.in.Scan() {
 		r.readLine()
 		if len(r.frames) > lines.MaxDepth {
@@ -66,7 +64,7 @@ const maxCached = 1 << 16
 
 type reader struct {
 	in     *lines.Scanner
-	cache  map[string]frameLine
+	cache  stacks.Cache[string, frameLine]
 	table  stackTable
 	events events
 	rounds rounds
@@ -90,7 +88,7 @@ type reader struct {
 }
 
 func newReader(in io.Reader, each func(stacks.Round) error) *reader {
-	return &reader{in: lines.NewScanner(in), cache: map[string]frameLine{}, doubtful: map[int]lines.Line{}, rounds: newRounds(each), spacing: 1}
+	return &reader{in: lines.NewScanner(in), doubtful: map[int]lines.Line{}, rounds: newRounds(each), spacing: 1}
 }
 
 // readLine reads the scanner's current line.
@@ -117,7 +115,7 @@ func (r *reader) readLine() {
 		return
 	}
 	if f, ok := parseFrame(text); ok && r.mayBeFrame(f) {
-		r.remember(text, f)
+		r.cache.Put(text, f, maxCached)
 		r.addFrame(f, distance)
 	} else if r.sawHeaders {
 		r.in.Skip()
@@ -132,13 +130,6 @@ func (r *reader) mayBeFrame(f frameLine) bool {
 	const addressEnd = len("\t") + 16
 	address, _, _ := bytes.Cut(r.in.Line, []byte(" "))
 	return r.in.Indent+len(address) >= addressEnd || r.sawHeaders && (f.ended || r.in.Indent > 0)
-}
-
-func (r *reader) remember(text string, f frameLine) {
-	if len(r.cache) == maxCached {
-		clear(r.cache)
-	}
-	r.cache[text] = f
 }
 
 // perf script --header gives the time of day for a file that was recorded with -k:

@@ -20,7 +20,6 @@ import (
 // Matches reports whether a file that starts with head holds a backtrace.
 func Matches(head []byte) bool {
 	r := newReader(bytes.NewReader(head), func(stacks.Round) error { return nil })
-	defer r.in.Close()
 	for !r.sawFrame && r.in.Scan() {
 		r.readLine()
 	}
@@ -32,7 +31,6 @@ func Matches(head []byte) bool {
 // file had said by then. If lines were left out, the error is a stacks.ReadWarning.
 func Read(in io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	r := newReader(in, each)
-	defer r.in.Close()
 	for r.rounds.err == nil && r.in.Scan() {
 		r.readLine()
 		if len(r.stack.frames) >= lines.MaxDepth {

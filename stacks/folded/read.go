@@ -23,7 +23,6 @@ const (
 func Matches(head []byte) bool {
 	var all, bare, counted, deep int
 	in := lines.NewScanner(bytes.NewReader(head))
-	defer in.Close()
 	for in.Scan() {
 		if isComment(in.Line) {
 			continue
@@ -53,7 +52,6 @@ func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 		total   float64
 		suspect suspicions
 	)
-	defer in.Close()
 	for in.Scan() {
 		if isComment(in.Line) {
 			continue

@@ -3,11 +3,13 @@
 package lines
 
 import (
+	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
-	"sync"
 
 	"pmprof/stacks"
 )
@@ -18,14 +20,16 @@ const (
 	MaxDepth  = 1_000_000
 )
 
+// searchStep keeps a file with only one kind of line break from being searched to the end of the
+// buffer for the other kind.
+const searchStep = 512
+
 // Scanner yields the lines of a file that are not blank.
 type Scanner struct {
-	splitter       *splitter
-	current, ahead batch
-	readingAhead   sync.WaitGroup
-	// scanned and offset say how many lines and bytes of the current batch are done.
-	scanned, offset int
-	number          int
+	scanner *bufio.Scanner
+	number  int
+	// searched is how many bytes of the next line are known to hold no line break.
+	searched int
 
 	// Line is the current line without the space around it, and is good until the next Scan.
 	Line []byte
@@ -43,38 +47,64 @@ type Line struct {
 }
 
 // NewScanner returns a scanner that stands before the first line.
-func NewScanner(r io.Reader) *Scanner { return &Scanner{splitter: newSplitter(r)} }
+func NewScanner(r io.Reader) *Scanner {
+	s := &Scanner{scanner: bufio.NewScanner(r)}
+	s.scanner.Buffer(make([]byte, 64<<10), MaxLength)
+	s.scanner.Split(s.splitLine)
+	return s
+}
 
-// Close waits until the scanner has stopped reading ahead. Call it before r is used otherwise.
-func (s *Scanner) Close() { s.readingAhead.Wait() }
+// splitLine is bufio.ScanLines, except that a CR alone ends a line too, as it does in a terminal's log
+// after a prompt of gdb's pager.
+func (s *Scanner) splitLine(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	for ; s.searched < len(data); s.searched += searchStep {
+		piece := data[s.searched:min(s.searched+searchStep, len(data))]
+		piece, _, hasLF := bytes.Cut(piece, []byte("\n"))
+		piece, _, hasCR := bytes.Cut(piece, []byte("\r"))
+		end := s.searched + len(piece)
+		if !hasLF && !hasCR && len(piece) == searchStep {
+			continue
+		}
+		if end+1 >= len(data) && !hasLF { // The line, or its CRLF, may go on.
+			break
+		}
+		s.searched = 0
+		if bytes.HasPrefix(data[end:], []byte("\r\n")) {
+			return end + 2, data[:end], nil
+		}
+		return end + 1, data[:end], nil
+	}
+	if !atEOF {
+		return 0, nil, nil
+	}
+	return bufio.ScanLines(data, atEOF)
+}
 
 // Scan moves to the next line, and reports whether there is one.
 func (s *Scanner) Scan() bool {
-	for s.scanned == len(s.current.lines) {
-		if s.current.last {
-			return false
+	for s.scanner.Scan() {
+		s.number++
+		raw := withoutDecoration(s.scanner.Bytes())
+		if s.Line = bytes.TrimSpace(raw); len(s.Line) > 0 {
+			s.Indent = Indent(raw)
+			return true
 		}
-		s.nextBatch()
 	}
-	line := s.current.lines[s.scanned]
-	s.Line, s.Indent, s.number = s.current.text[s.offset:line.end], line.indent, line.number
-	s.scanned++
-	s.offset = line.end
-	return true
+	return false
 }
 
-// nextBatch moves to the next batch, and has another goroutine split off the one after it.
-// Reading and splitting are a quarter of the work on a large file.
-func (s *Scanner) nextBatch() {
-	if s.current.lines == nil {
-		s.ahead = s.splitter.next(batch{})
+var terminalCode = regexp.MustCompile(`\x1b\[[0-9;?]*[a-zA-Z]`)
+
+// withoutDecoration undoes what a line picks up on its way: colours from a terminal's log, no-break
+// spaces from a web page, and a byte order mark from being joined to another file.
+func withoutDecoration(line []byte) []byte {
+	if bytes.IndexByte(line, '\x1b') >= 0 {
+		line = terminalCode.ReplaceAll(line, nil)
 	}
-	s.readingAhead.Wait()
-	used := s.current
-	s.current, s.scanned, s.offset = s.ahead, 0, 0
-	if !s.current.last {
-		s.readingAhead.Go(func() { s.ahead = s.splitter.next(used) })
+	if bytes.Contains(line, []byte("\u00a0")) {
+		line = bytes.ReplaceAll(line, []byte("\u00a0"), []byte(" "))
 	}
+	return bytes.TrimPrefix(line, []byte("\ufeff"))
 }
 
 // Indent counts the spaces and tabs at the start of text.
@@ -111,7 +141,12 @@ func (s *Scanner) TooDeep() error {
 }
 
 // Err returns why Scan stopped, or nil at the end of the file.
-func (s *Scanner) Err() error { return s.current.err }
+func (s *Scanner) Err() error {
+	if errors.Is(s.scanner.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("line %d is longer than the limit of %d MiB", s.number+1, MaxLength>>20)
+	}
+	return s.scanner.Err()
+}
 
 // Verdict returns what to say of a file that was read to its end: an error if it had no stacks, a
 // stacks.ReadWarning if lines were skipped or the reader has doubts, or nil.

@@ -3,19 +3,19 @@ package lines
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
 )
 
-func TestLinesKeepTheirOrderAcrossBatches(t *testing.T) {
-	const count = 3 * batchSize / 10
+func TestLinesKeepTheirOrderAndNumbers(t *testing.T) {
+	const count = 20_000
 	var text strings.Builder
 	for i := range count {
 		fmt.Fprintf(&text, "%*sline %06d \r\n\n", i%3, "", i)
 	}
 	in := NewScanner(io.MultiReader(strings.NewReader(text.String()), iotest.ErrReader(io.ErrUnexpectedEOF)))
-	defer in.Close()
 	read := 0
 	for ; in.Scan(); read++ {
 		if string(in.Line) != fmt.Sprintf("line %06d", read) || in.Indent != read%3 || in.Number() != 2*read+1 {
@@ -27,16 +27,21 @@ func TestLinesKeepTheirOrderAcrossBatches(t *testing.T) {
 	}
 }
 
-// Whoever has peeked at a pipe goes on to read it, and must find all that the scanner did not take.
-func TestNothingIsReadAfterClose(t *testing.T) {
-	text := strings.Repeat("a line\n", batchSize)
-	source := strings.NewReader(text)
-	var taken strings.Builder
-	in := NewScanner(io.TeeReader(source, &taken))
-	in.Scan()
-	in.Close()
-	if rest, _ := io.ReadAll(source); taken.String()+string(rest) != text || len(rest) == 0 {
-		t.Errorf("%d bytes were taken and %d left, of %d", taken.Len(), len(rest), len(text))
+func TestEveryLineBreakAtEveryPlace(t *testing.T) {
+	for _, lineBreak := range []string{"\n", "\r\n", "\r"} {
+		for length := searchStep - 3; length < searchStep+3; length++ {
+			long := strings.Repeat("x", length)
+			text := strings.Join([]string{long, "", "a", long + long, ""}, lineBreak)
+			for _, source := range []io.Reader{strings.NewReader(text), iotest.OneByteReader(strings.NewReader(text))} {
+				var got []int
+				for in := NewScanner(source); in.Scan(); {
+					got = append(got, in.Number(), len(in.Line))
+				}
+				if !slices.Equal(got, []int{1, length, 3, 1, 4, 2 * length}) {
+					t.Errorf("lines of %d bytes and %q: got %v", length, lineBreak, got)
+				}
+			}
+		}
 	}
 }
 

@@ -2,7 +2,6 @@ package pprof
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/pprof/profile"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"pmprof/stacks"
 )
@@ -27,22 +27,19 @@ const (
 // which begins nearly every inner message and which text lacks.
 func Matches(head []byte) bool {
 	for rest := head; len(rest) > 0; {
-		field, wire := rest[0]>>3, rest[0]&7
-		want := byte(wireVarint)
-		if field <= 6 || field == 11 || field == 13 && wire == wireDelimited {
-			want = wireDelimited
+		number, kind, tagSize := protowire.ConsumeTag(rest)
+		want := protowire.VarintType
+		if number <= profileString || number == profilePeriodType || number == profileComment && kind == protowire.BytesType {
+			want = protowire.BytesType
 		}
-		value, size := binary.Uvarint(rest[1:])
-		if field < 1 || field > 15 || wire != want || size < 0 {
+		if tagSize != 1 || kind != want {
 			return false
 		}
-		rest = rest[1+size:]
-		if size == 0 || wire == wireDelimited && value > uint64(len(rest)) {
-			return bytes.IndexByte(head[:len(head)-len(rest)], 8) >= 0 // head ends inside this field
+		size := protowire.ConsumeFieldValue(number, kind, rest[tagSize:])
+		if size < 0 { // The head may end inside a field.
+			return errors.Is(protowire.ParseError(size), io.ErrUnexpectedEOF) && bytes.IndexByte(head[:len(head)-len(rest)], 8) >= 0
 		}
-		if wire == wireDelimited {
-			rest = rest[value:]
-		}
+		rest = rest[tagSize+size:]
 	}
 	return bytes.IndexByte(head, 8) >= 0
 }
