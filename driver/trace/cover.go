@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"iter"
 	"maps"
 	"regexp"
 	"slices"
-	"time"
 
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/symtab"
+	"pmprof/driver/trace/internal/code"
 	"pmprof/stacks"
 )
 
@@ -42,158 +43,96 @@ type ProcessCoverage struct {
 // Cover watches which functions run, until all processes have exited or the context ends. Once the
 // target has begun to run, it returns what it saw even with an error.
 func Cover(ctx context.Context, target Target, o CoverOptions) (*Coverage, error) {
-	c := &coverer{
-		options: o, modules: newModuleSet(o.Modules),
-		watched: map[*module.Module]*watched{}, ran: map[*process]map[*stacks.Frame]bool{},
-	}
-	var err error
-	if c.session, err = newSession(target, c); err != nil {
+	r, err := newRun(target, o.Modules)
+	if err != nil {
 		return nil, err
 	}
-	c.namesOnly = true
-	if err = c.run(ctx); err != nil && !c.begun {
+	defer r.modules.Close()
+	c := &coverer{run: r, match: o.Match, watched: map[*module.Module]watched{}, ran: map[*process]map[*stacks.Frame]bool{}}
+	if err = r.execute(ctx, newGDBCoverer(c).follow); err != nil && !r.begun {
 		return nil, err
 	}
-	c.modules.noteUnseen(c.session)
 	coverage := c.result()
-	if len(coverage.Functions) == 0 && err == nil && c.begun {
+	if len(coverage.Functions) == 0 && err == nil && r.begun {
 		err = errors.New("cover: there was no function to watch; the program needs its symbol table, and a library must be named as a module")
 	}
 	return coverage, err
 }
 
+// coverer keeps track of which functions ran, whichever engine sees them.
 type coverer struct {
-	*session
-	options CoverOptions
-	modules moduleSet
-	watched map[*module.Module]*watched
+	*run
+	match   *regexp.Regexp
+	watched map[*module.Module]watched
 	ran     map[*process]map[*stacks.Frame]bool
-	// order holds the keys of ran, oldest first.
-	order []*process
+	// processes holds the keys of ran, oldest first.
+	processes []*process
 }
 
-// watched is the symbols of a module that get breakpoints, and the function that each belongs to.
+// watched is what is watched in a module.
 type watched struct {
-	symbols   []symbol
-	functions []*stacks.Frame
+	// symbols has one symbol for each address, and functions holds the function that each address belongs to.
+	symbols   symtab.Table
+	functions map[uint64]*stacks.Frame
 }
 
-func (c *coverer) prepare() error {
-	if err := c.gdb.Set("$forking = 0"); err != nil || len(c.options.Modules) == 0 {
-		return err
-	}
-	return c.stopAtLibraries()
-}
-
-func (c *coverer) plant(m *module.Module, program bool) ([]string, error) {
-	named := c.modules.has(m)
-	if !program && !named {
-		return nil, nil
-	}
-	w := c.read(m, named)
-	if w == nil {
-		return nil, nil
-	}
-	names := make([]string, len(w.symbols))
-	for i, s := range w.symbols {
-		names[i] = s.linkName
-	}
-	slices.Sort(names)
-	numbers, err := c.insertAll(m, "", slices.Compact(names))
-	if err != nil {
-		return numbers, err
-	}
-	c.watched[m] = w
-	// A temporary breakpoint would go from all processes at once. gdb must pick the location
-	// itself, at the hit, since their numbers change with each fork.
-	for _, number := range numbers {
-		c.gdb.Send(fmt.Sprintf(`-break-commands %s "if !$forking" "disable %[1]s.$_hit_locno" "end"`, number))
-	}
-	return numbers, nil
-}
-
-// read returns the functions to watch in a module, or nil.
-func (c *coverer) read(m *module.Module, named bool) *watched {
-	if w := c.watched[m]; w != nil {
+// watch returns what to watch in a process's program, or in one of its libraries.
+func (c *coverer) watch(m *module.Module, program bool) watched {
+	named := c.isNamed(m)
+	if w, known := c.watched[m]; known || !program && !named {
 		return w
 	}
-	source, done := openSymbols(m, c.target.DebugDirs)
-	defer done()
-	symbols, _, stripped := readSymbols(source.ELF())
+	file := c.file(m)
 	switch {
-	case stripped && !named:
+	case file.Stripped && !named:
 		c.note("%s is stripped, so its functions were not watched", m.Path)
-		return nil
-	case stripped:
+		return watched{}
+	case file.Stripped:
 		c.note("%s is stripped, so only the functions that it exports were watched", m.Path)
 	}
-	if match := c.options.Match; match != nil {
-		symbols = slices.DeleteFunc(symbols, func(s symbol) bool { return !match.MatchString(s.shortName()) })
-	}
-	w := &watched{symbols: slices.CompactFunc(symbols, func(a, b symbol) bool { return a.address == b.address })}
-	places := readPlaces(source.ELF(), w.symbols)
-	functions := map[[2]string]*stacks.Frame{}
-	for _, s := range w.symbols {
-		at := places[s.address]
-		key := [2]string{s.name(), at.file}
-		if functions[key] == nil {
-			functions[key] = &stacks.Frame{Name: key[0], Module: m.Path, BuildID: m.BuildID, File: at.file, Line: at.line}
+	w := watched{functions: map[uint64]*stacks.Frame{}}
+	lines := file.FirstLines()
+	type source struct{ name, file string } // A compiler's copies of a function have the same.
+	bySource := map[source]*stacks.Frame{}
+	for _, s := range file.Functions {
+		if w.functions[s.Start] != nil || c.match != nil && !c.match.MatchString(code.ShortName(s)) {
+			continue
 		}
-		functions[key].Line = min(functions[key].Line, at.line)
-		w.functions = append(w.functions, functions[key])
+		line := lines[s.Start]
+		key := source{code.Name(s), line.File}
+		if bySource[key] == nil {
+			bySource[key] = &stacks.Frame{Name: key.name, Module: m.Path, BuildID: m.BuildID, File: line.File, Line: line.Number}
+		}
+		bySource[key].Line = min(bySource[key].Line, line.Number)
+		w.symbols = append(w.symbols, s)
+		w.functions[s.Start] = bySource[key]
 	}
+	c.watched[m] = w
 	return w
 }
 
-func (c *coverer) stopped(t *thread, stop event) error {
-	// A vfork's child shares its parent's breakpoints, so what it runs counts for the parent.
-	ran := c.meet(c.hostOf(t.process))
-	if stop.because("fork") {
-		c.meet(c.newborns[int(stop.Uint("newpid"))])
-		return c.resumeFork(t)
-	}
-	if stop.because("breakpoint-hit") {
-		c.update(func(info *stacks.Info) { info.Samples++ })
-		// The name may also be that of a function in a module that is not watched.
-		address := stop.Get("frame").Uint("addr")
-		if m := module.Find(c.spaceOf(t).Mappings(), address); m != nil && c.watched[m.Module] != nil {
-			if i, ok := symbolAt(c.watched[m.Module].symbols, address-m.Bias); ok {
-				ran[c.watched[m.Module].functions[i]] = true
-			}
-		}
-	}
-	return c.resume(t, 0, "continue")
-}
-
-// resumeFork has all breakpoints enabled when the child gets its places, since it may run at once.
-// Meanwhile a hit by another thread must not disable one.
-func (c *coverer) resumeFork(parent *thread) error {
-	c.gdb.Send("-gdb-set $forking = 1")
-	defer c.gdb.Send("-gdb-set $forking = 0")
-	var numbers []string
-	for m := range parent.process.modules {
-		numbers = append(numbers, c.planted[m]...)
-	}
-	c.revive(numbers)
-	return c.resume(parent, 0, "continue")
-}
-
-// meet returns the set of functions that a process has run.
-func (c *coverer) meet(p *process) map[*stacks.Frame]bool {
+// list adds a process to the result, unless it is there.
+func (c *coverer) list(p *process) {
 	if c.ran[p] == nil {
 		c.ran[p] = map[*stacks.Frame]bool{}
-		c.order = append(c.order, p)
+		c.processes = append(c.processes, p)
 	}
-	return c.ran[p]
 }
 
-func (c *coverer) left(*thread, time.Time) {}
+// reached notes that a listed process has run an address of a module, which need not be watched.
+func (c *coverer) reached(p *process, m *module.Module, address uint64) {
+	c.meter.Delivered(1, 0)
+	w := c.watched[m]
+	for _, s := range w.symbols.At(address) {
+		c.ran[p][w.functions[s.Start]] = true
+	}
+}
 
 func (c *coverer) result() *Coverage {
-	coverage := &Coverage{Functions: c.functionsOf(slices.Collect(maps.Keys(c.watched))), Info: c.snapshot()}
-	for _, p := range c.order {
+	coverage := &Coverage{Functions: c.functionsOf(maps.Keys(c.watched)), Info: c.Info()}
+	for _, p := range c.processes {
 		covered := ProcessCoverage{Process: p.Process}
-		for _, f := range c.functionsOf(slices.Collect(maps.Keys(p.modules))) {
+		for _, f := range c.functionsOf(maps.Keys(p.modules)) {
 			if c.ran[p][f] {
 				covered.Ran = append(covered.Ran, f)
 			} else {
@@ -207,12 +146,10 @@ func (c *coverer) result() *Coverage {
 	return coverage
 }
 
-func (c *coverer) functionsOf(modules []*module.Module) []*stacks.Frame {
+func (c *coverer) functionsOf(modules iter.Seq[*module.Module]) []*stacks.Frame {
 	var functions []*stacks.Frame
-	for _, m := range modules {
-		if w := c.watched[m]; w != nil {
-			functions = append(functions, w.functions...)
-		}
+	for m := range modules {
+		functions = slices.AppendSeq(functions, maps.Values(c.watched[m].functions))
 	}
 	slices.SortFunc(functions, func(a, b *stacks.Frame) int {
 		return cmp.Or(cmp.Compare(a.Module, b.Module), cmp.Compare(a.BuildID, b.BuildID),

@@ -23,7 +23,8 @@ func init() {
 	}
 }
 
-// gate becomes the command, stopped for its parent before the first instruction, or says why not.
+// gate runs exec, which stops the command for its parent before the first instruction. It returns only
+// if that fails.
 func gate(gdbPID, path string, args []string) syscall.Errno {
 	tracer, _ := strconv.Atoi(gdbPID)
 	_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(tracer), 0, 0, 0) // a kernel without Yama refuses
@@ -39,22 +40,22 @@ const gateUntraceable = 255
 
 // launch starts a command and leaves it stopped at its first instruction, for gdb to attach to.
 // It needs a SIGCONT to run.
-func launch(cmd *exec.Cmd, gdbPID int) error {
+func launch(cmd *exec.Cmd, gdbPID int) (pid int, err error) {
 	runtime.LockOSThread() // the thread that forks is the tracer
 	defer runtime.UnlockOSThread()
 	name := cmd.Path
 	cmd.Args = append([]string{gateName, strconv.Itoa(gdbPID), cmd.Path}, cmd.Args...)
 	cmd.Path = "/proc/self/exe"
 	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("run %s: %w", name, err)
+		return 0, fmt.Errorf("run %s: %w", name, err)
 	}
 	if err := park(cmd.Process.Pid); err != nil {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait() // park may have reaped it
 		cmd.Process = nil
-		return fmt.Errorf("run %s: %w", name, err)
+		return 0, fmt.Errorf("run %s: %w", name, err)
 	}
-	return nil
+	return cmd.Process.Pid, nil
 }
 
 // park waits for the gate's exec, and turns that stop into one which needs no tracer.

@@ -30,23 +30,23 @@ func (o Options) Check() error {
 	return err
 }
 
-func (o Options) places() ([]*where, error) {
-	var places []*where
+func (o Options) places() ([]*place, error) {
+	var places []*place
 	for _, text := range o.At {
-		w, err := parseWhere(text)
+		p, err := parsePlace(text)
 		if err != nil {
 			return nil, err
 		}
-		places = append(places, w)
+		places = append(places, p)
 	}
 	switch {
 	case len(places) == 0:
 		return nil, errors.New("say where to trace, as with --at malloc")
 	case o.MaxHits < 0:
 		return nil, errors.New("the number of hits cannot be negative")
-	case len(o.Modules) > 0 && !slices.ContainsFunc(places, isPattern):
+	case len(o.Modules) > 0 && !slices.ContainsFunc(places, (*place).isPattern):
 		return nil, errors.New("modules only narrow a regex; give one, as in --at /^parse_/")
-	case o.Returns && !slices.ContainsFunc(places, isEntry):
+	case o.Returns && !slices.ContainsFunc(places, (*place).isEntry):
 		return nil, errors.New("only a function returns, not a line or a probe; name a function")
 	}
 	for _, capture := range o.Captures {
@@ -59,7 +59,3 @@ func (o Options) places() ([]*where, error) {
 	}
 	return places, gdb.CheckExpression(o.If)
 }
-
-func isPattern(w *where) bool { return w.pattern != nil }
-
-func isEntry(w *where) bool { return w.entry }

@@ -79,8 +79,8 @@ func TestValuesAndDurations(t *testing.T) {
 
 func TestDelayDoesNotEatALongCall(t *testing.T) {
 	var d delay
-	for _, leg := range []struct{ length, settingOff, want time.Duration }{{10000, 200, 500}, {450, 200, 450}, {10000, 300, 550}, {100, 300, 100}} {
-		if got := d.of(leg.length, leg.settingOff); got != leg.want {
+	for _, leg := range []struct{ length, resuming, want time.Duration }{{10000, 200, 500}, {450, 200, 450}, {10000, 300, 550}, {100, 300, 100}} {
+		if got := d.of(leg.length, leg.resuming); got != leg.want {
 			t.Errorf("%+v: %d", leg, got)
 		}
 	}

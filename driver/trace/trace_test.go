@@ -173,7 +173,7 @@ func TestEachKindOfPlace(t *testing.T) {
 	wantCounts(t, got.count(func(s stacks.Sample) string { return leaf(s) + s.Vars["round"] }),
 		map[string]int{"lookup": 4, "main0": 1, "main1": 1, "main2": 1, "plugin_run": 2, "plugin_load": 2, "plugin_step": 4})
 	wantNote(t, got.info, "absent: no program or library had it")
-	wantNote(t, got.info, "capture x could never be read")
+	wantNote(t, got.info, "capture x had no value in 4 of its samples")
 	if last := got.samples[len(got.samples)-1].Stack.Leaf(); last.Module != plugin || last.BuildID == "" || last.Line != 4 {
 		t.Errorf("the last leaf is %+v", last)
 	}
@@ -277,12 +277,12 @@ func TestMistakesInOptions(t *testing.T) {
 	}
 }
 
-func FuzzWhereStaysOneCommand(f *testing.F) {
+func FuzzPlaceStaysOneCommand(f *testing.F) {
 	for _, seed := range []string{"f", "a.c:3", "/^f/", "usdt:a:b", `a" -c "b`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if w, err := parseWhere(text); err == nil && ((w.location+w.probe == "") == (w.pattern == nil) || strings.ContainsAny(w.location+w.probe, "\n\r\x00")) {
+		if w, err := parsePlace(text); err == nil && ((w.location+w.usdt == "") == (w.pattern == nil) || strings.ContainsAny(w.location+w.usdt, "\n\r\x00")) {
 			t.Errorf("%q gives %+v", text, w)
 		}
 	})

@@ -48,6 +48,18 @@ func StartFollowing(o Options, namesOnly bool) (*Session, error) {
 	return start(o, args)
 }
 
+// Locations returns those locations of a breakpoint that have an address. gdb lists them only if they are
+// several or unusual:
+//
+//	{number="1",enabled="y",addr="<MULTIPLE>",locations=[{number="1.1",enabled="N",addr="0x1139"}]}
+func Locations(breakpoint mi.Value) []mi.Item {
+	locations := slices.Clone(breakpoint.Get("locations").Items)
+	if len(locations) == 0 {
+		locations = []mi.Item{{Value: breakpoint}}
+	}
+	return slices.DeleteFunc(locations, func(location mi.Item) bool { return location.Uint("addr") == 0 })
+}
+
 // maxSilences is how often in a row a gdb with breakpoints may seem to hang before it is given up.
 // It also sits idle while it waits for a thread that is in a slow system call.
 const maxSilences = 15
@@ -138,13 +150,13 @@ func (s *Session) liveGroups() ([]string, error) {
 
 // ForgetIfDead tells gdb of the end of a process, which it misses if it has a thread of it stopped.
 // As a rule that takes "kill", since "detach" can wait for ever for a dead thread's step. With
-// holding set, gdb holds all other threads for such a step, and only "detach" lets them go.
-func (s *Session) ForgetIfDead(group string, pid int, holding bool) bool {
+// allStopped set, gdb holds all other threads for such a step, and only "detach" lets them go.
+func (s *Session) ForgetIfDead(group string, pid int, allStopped bool) bool {
 	if !surelyDead(pid) {
 		return false
 	}
 	verb := "kill"
-	if holding {
+	if allStopped {
 		verb = "detach"
 	}
 	_, _ = s.Run(Patience, CLI("%s inferiors %s", verb, strings.TrimPrefix(group, "i"))) // it may have learnt by now

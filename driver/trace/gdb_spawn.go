@@ -28,16 +28,14 @@ type spawn struct {
 
 // mustWait keeps a stop for later, if a spawn is under way, or else looks whether it starts one.
 func (s *session) mustWait(t *thread, stop event) bool {
-	if s.spawn != nil && t != s.spawn.by && t.process == s.spawn.by.process {
+	spawns := stop.because("breakpoint-hit") && isSpawner.MatchString(stop.Get("frame").Str("func")) && s.hasSibling(t)
+	// Spawns of different processes take turns too.
+	if s.spawn != nil && t != s.spawn.by && (spawns || t.inferior == s.spawn.by.inferior) {
 		s.spawn.waiting = append(s.spawn.waiting, stop)
 		return true
 	}
-	if !stop.because("breakpoint-hit") || !isSpawner.MatchString(stop.Get("frame").Str("func")) || !s.hasSibling(t) {
+	if !spawns {
 		return false
-	}
-	if s.spawn != nil && s.spawn.by != t { // one at a time
-		s.spawn.waiting = append(s.spawn.waiting, stop)
-		return true
 	}
 	if s.spawn == nil {
 		s.spawn = &spawn{by: t}
@@ -50,12 +48,12 @@ func (s *session) mustWait(t *thread, stop event) bool {
 // haltSiblings stops the threads that may still be in a step. gdb stops them for a vfork anyway.
 func (s *session) haltSiblings(t *thread) {
 	running := func(id string) bool {
-		reply, _ := s.do("-thread-info %s", id) // should gdb have ended, the next command says so
+		reply, _ := s.do("-thread-info %s", id)
 		listed := reply.Get("threads").Items
 		return len(listed) > 0 && listed[0].Str("state") == "running"
 	}
 	for _, other := range s.threads {
-		if other == t || other.group != t.group || !other.trapped {
+		if other == t || other.group != t.group || !other.atBreakpoint {
 			continue
 		}
 		for start := time.Now(); running(other.id) && time.Since(start) < spawnPatience; time.Sleep(time.Millisecond) {
@@ -64,8 +62,8 @@ func (s *session) haltSiblings(t *thread) {
 	}
 }
 
-func (f *family) hasSibling(t *thread) bool {
-	for _, other := range f.threads {
+func (all *inferiors) hasSibling(t *thread) bool {
+	for _, other := range all.threads {
 		if other != t && other.group == t.group {
 			return true
 		}
@@ -73,9 +71,9 @@ func (f *family) hasSibling(t *thread) bool {
 	return false
 }
 
-// endSpawn hands on the stops that have waited, once there is no child in borrowed memory.
+// endSpawn hands on the stops that have waited, once no child runs in its parent's memory.
 func (s *session) endSpawn() {
-	if s.spawn != nil && !slices.ContainsFunc(s.living(), func(p *process) bool { return p.borrows }) {
+	if s.spawn != nil && !slices.ContainsFunc(s.living(), func(p *inferior) bool { return p.vforked }) {
 		s.releaseWaiting()
 	}
 }

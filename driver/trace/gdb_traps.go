@@ -16,9 +16,9 @@ import (
 // found.
 var trapCode = map[string][]byte{"amd64": {0xcc}, "386": {0xcc}, "arm64": {0x00, 0x00, 0x20, 0xd4}}[runtime.GOARCH]
 
-// removeInheritedTraps mends a newborn child. gdb takes out of it the breakpoints that the parent
-// has when gdb learns of the fork. One that went in the meantime, for another thread's sake, would
-// stay, and gdb would later skip it as the program's own, with the first byte of an instruction.
+// removeInheritedTraps cleans the code of a forked child. gdb removes from the child only the breakpoints
+// that the parent still has when gdb learns of the fork. One that was deleted in between would stay in the
+// child. gdb would later take it for the program's own, and skip the first byte of an instruction.
 func (s *session) removeInheritedTraps(parent *thread, child int) {
 	// gdb shows the parent's code as it is without breakpoints.
 	goneFromParent := func(address uint64, original []byte) bool {
@@ -27,21 +27,21 @@ func (s *session) removeInheritedTraps(parent *thread, child int) {
 		return len(blocks) == 0 || blocks[0].Str("contents") == hex.EncodeToString(original)
 	}
 	if err := removeTraps(child, s.spaceOf(parent), goneFromParent); err != nil && !proc.Gone(err) {
-		s.note("a forked child could not be checked for left-over breakpoints: %v", err)
+		s.shared.note("a forked child could not be checked for left-over breakpoints: %v", err)
 	}
 }
 
-// removeOrphanedTraps does what it can for the processes of a gdb that has died.
+// removeOrphanedTraps removes the breakpoints that a dead gdb has left in its processes.
 func (s *session) removeOrphanedTraps() {
 	for _, p := range s.living() {
 		tid, alive := proc.LiveThread(p.PID)
 		if !alive {
 			continue
 		}
-		space := s.library.NewSpace(tid)
+		space := s.shared.modules.NewSpace(tid)
 		space.Reload()
 		if err := removeTraps(tid, space, func(uint64, []byte) bool { return true }); err != nil && !proc.Gone(err) {
-			s.note("process %d may still hold breakpoints, and should be restarted: %v", p.PID, err)
+			s.shared.note("process %d may still hold breakpoints, and should be restarted: %v", p.PID, err)
 		}
 	}
 }

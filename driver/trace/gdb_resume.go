@@ -13,16 +13,16 @@ import (
 )
 
 // resume lets a thread run, by a console command such as "continue" in one of its frames. A few
-// refusals are no error: the thread has been killed, or is resumed at the next checkup.
+// refusals are no error: the thread has been killed, or is resumed at the next check.
 func (s *session) resume(t *thread, level int, command string) error {
 	const maxRefusals = 20
 	line := fmt.Sprintf("-interpreter-exec --thread %s --frame %d console ", t.id, level)
 	switch {
 	case len(s.threads) == 1 && len(s.newborns) == 0 && command == "continue":
 		line = "-exec-continue --thread " + t.id // it is cheaper, and there is no other thread to hold
-	case t.trapped:
-		// Asked to step a dead process over a breakpoint, gdb holds all others. Reading $_siginfo
-		// fails as soon as a thread is killed, so this checks at the last moment. 38 is &.
+	case t.atBreakpoint:
+		// If gdb is asked to step a dead process over a breakpoint, it holds all others. Reading $_siginfo
+		// fails as soon as a thread is killed, so this checks at the last moment. Character 38 is &.
 		line += mi.Quote(`eval "` + command + ` %c", 38 + 0 * $_siginfo.si_signo`)
 	case !isHeld(t.tid):
 		return nil // it has been killed
@@ -34,8 +34,8 @@ func (s *session) resume(t *thread, level int, command string) error {
 		t.refusals = 0
 		return err
 	}
-	s.observer.left(t, time.Now())
-	s.troubled = true
+	s.observer.threadLost(t, time.Now())
+	s.needsCheck = true
 	if t.refusals++; t.refusals > maxRefusals && isHeld(t.tid) {
 		return fmt.Errorf("resume thread %d: %w", t.tid, err)
 	}
@@ -49,42 +49,43 @@ func isHeld(tid int) bool {
 }
 
 const (
-	checkupPeriod = 100 * time.Millisecond
-	// stuckAfter is how many checkups in a row must find a thread held while gdb is idle.
+	checkPeriod = 100 * time.Millisecond
+	// stuckAfter is how many checks in a row must find a thread held while gdb is idle.
 	stuckAfter = 10
 )
 
-// checkUp makes up for what gdb drops when a process ends under its hands.
-func (s *session) checkUp() error {
+// checkHealth repairs what gdb gets wrong when a process ends while gdb works on it. gdb then misses the
+// end, or leaves other threads stopped.
+func (s *session) checkHealth() error {
 	s.forgetDead()
 	if s.spawn != nil && time.Since(s.spawn.since) > spawnPatience {
 		s.endSpawn()
 	}
-	if !s.troubled || s.spawn != nil {
+	if !s.needsCheck || s.spawn != nil {
 		return nil
 	}
-	s.troubled = false
+	s.needsCheck = false
 	s.gdb.Nudge()
-	if err := errors.Join(s.resumeIdle(""), s.afterExit()); err != nil || s.info.Ended != "" {
+	if err := errors.Join(s.resumeIdle(""), s.afterExit()); err != nil || s.shared.ctx.Err() != nil {
 		return err
 	}
 	// gdb has just answered, so it is not busy, and it should hold no thread for long.
 	longest := s.watchHeld()
-	s.troubled = s.troubled || longest > 0
+	s.needsCheck = s.needsCheck || longest > 0
 	if longest > stuckAfter {
 		return errors.New("gdb got stuck when a process ended in the middle of a hit; the result ends there, and the other processes run on untraced")
 	}
 	return nil
 }
 
-// hold says for how many checkups a thread has been held without running in between. One that
+// hold says for how many checks a thread has been held without running in between. One that
 // meets a false condition all the time is nearly always found held, but it does run.
 type hold struct {
-	runs     proc.Runs
-	checkups int
+	runs   proc.Runs
+	checks int
 }
 
-// watchHeld brings s.held up to date, and returns the most checkups that it has for a thread.
+// watchHeld brings s.held up to date, and returns the most checks that it has for a thread.
 func (s *session) watchHeld() (longest int) {
 	before := s.held
 	s.held = map[int]hold{}
@@ -95,51 +96,51 @@ func (s *session) watchHeld() (longest int) {
 		}
 		for _, tid := range slices.DeleteFunc(process.Threads(), func(tid int) bool { return !isHeld(tid) }) {
 			thread := process.Thread(tid)
-			now := hold{checkups: 1}
+			now := hold{checks: 1}
 			now.runs, _ = thread.Runs()
 			if now.runs == before[tid].runs {
-				now.checkups += before[tid].checkups
+				now.checks += before[tid].checks
 			}
 			thread.Close()
 			s.held[tid] = now
-			longest = max(longest, now.checkups)
+			longest = max(longest, now.checks)
 		}
 		process.Close()
 	}
 	return longest
 }
 
-// forgetDead has gdb let go of the processes whose end it has missed for two checkups.
+// forgetDead has gdb let go of the processes whose end it has missed for two checks.
 func (s *session) forgetDead() {
 	forgotten := false
-	left := false
+	deadRemain := false
 	for group, p := range s.groups {
 		_, alive := proc.LiveThread(p.PID)
-		if !alive && p.foundDead && s.caughtUp() && s.gdb.ForgetIfDead(group, p.PID, s.holding) {
+		if !alive && p.foundDead && s.caughtUp() && s.gdb.ForgetIfDead(group, p.PID, s.allStopped) {
 			forgotten = true
-			s.troubled = true
+			s.needsCheck = true
 		} else if !alive {
-			left = true
+			deadRemain = true
 		}
 		p.foundDead = !alive
 	}
-	if forgotten && !left {
-		s.holding = false
+	if forgotten && !deadRemain {
+		s.allStopped = false
 	}
 }
 
-// caughtUp says whether s.holding is up to date. It must be: gdb crashes in a detach if the
+// caughtUp says whether s.allStopped is up to date. It must be: gdb crashes in a detach if the
 // thread that it holds the others for is gone from its lists.
 func (s *session) caughtUp() bool {
 	_, err := s.do("-list-features")
 	return err == nil && !s.events.has(func(e event) bool {
-		return s.holding && e.Class == "stopped" || announcesHolding(e)
+		return s.allStopped && e.Class == "stopped" || announcesAllStop(e)
 	})
 }
 
-// announcesHolding knows what gdb says when a thread that it is to step over a breakpoint has just
+// announcesAllStop recognizes what gdb says when a thread that it is to step over a breakpoint has just
 // lost its memory. It then stops all others until that step is done.
-func announcesHolding(e event) bool {
+func announcesAllStop(e event) bool {
 	return e.Kind == mi.Log && strings.Contains(e.Text, "disabling displaced stepping")
 }
 

@@ -32,7 +32,7 @@ end
 func TestOthersAreTracedOnWhenAProcessIsKilledInAHit(t *testing.T) {
 	t.Parallel()
 	if exec.Command(testproc.GDB(), "-nx", "-batch", "-ex", "python pass").Run() != nil {
-		t.Skip("gdb has no Python")
+		t.Fatal("this test needs a gdb with Python")
 	}
 	wrapper := filepath.Join(t.TempDir(), "gdb")
 	script := fmt.Appendf(nil, "#!/bin/sh\nexec '%s' -ix \"$0.gdb\" \"$@\"\n", testproc.GDB())
@@ -57,7 +57,7 @@ func TestFalseConditionInHotCodeIsNotTakenForAStuckGDB(t *testing.T) {
 	defer cancel()
 	wait := attach(ctx, t, p.PID, Options{At: []string{"work"}, If: "n < 0"}, func(stacks.Round) error { return nil })
 	p.Ask("fork") // gdb's warnings about a new process start the checks
-	time.Sleep((stuckAfter + 5) * checkupPeriod)
+	time.Sleep((stuckAfter + 5) * checkPeriod)
 	if status, _ := proc.ReadStatus(p.PID); status.Tracer == 0 {
 		t.Error("the run ended early")
 	}

@@ -1,0 +1,176 @@
+package trace
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/meter"
+	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/trace/internal/code"
+	"pmprof/stacks"
+)
+
+// run is what a trace and a cover run have in common, whichever engine catches the hits. Any goroutine may
+// call Info, note and stop. The rest belongs to the engine's goroutine.
+type run struct {
+	target     Target
+	gdbOptions gdb.Options
+	captures   []stacks.Capture
+	meter      meter.Meter
+	// ctx ends with the run, and its cause says why.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// begun is set once the target runs with its first breakpoints in place.
+	begun bool
+
+	modules *module.Cache
+	files   map[*module.Module]*code.File
+	// named holds the modules that the user has named, and whether a process has loaded each.
+	named map[string]bool
+	// listed holds the meter's entry for each pid.
+	listed stacks.Cache[int, *stacks.Process]
+
+	mu         sync.Mutex
+	start, end time.Time
+}
+
+// maxCached bounds the caches of threads and processes.
+const maxCached = 1 << 16
+
+func newRun(target Target, namedModules []string) (*run, error) {
+	program, err := target.check()
+	if err != nil {
+		return nil, err
+	}
+	r := &run{
+		target: target, gdbOptions: gdb.Options{Program: program, DebugDirs: target.DebugDirs},
+		modules: module.NewCache(), files: map[*module.Module]*code.File{}, named: map[string]bool{},
+	}
+	r.ctx, r.cancel = context.WithCancelCause(context.Background())
+	r.modules.Note = r.note
+	for _, name := range namedModules {
+		r.named[name] = false
+	}
+	return r, nil
+}
+
+// Info returns the run so far. Any goroutine may call it.
+func (r *run) Info() stacks.Info {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	info := stacks.Info{Command: os.Args, Engine: "trace", Captures: r.captures, Start: r.start, Duration: r.end.Sub(r.start)}
+	info.Host, _ = os.Hostname() // It is only a caption.
+	if r.end.IsZero() && !r.start.IsZero() {
+		info.Duration = time.Since(r.start)
+	}
+	if cause := context.Cause(r.ctx); cause != nil {
+		info.Ended = cause.Error()
+	}
+	r.meter.Fill(&info)
+	return info
+}
+
+func (r *run) note(format string, args ...any) { r.meter.Note(format, args...) }
+
+// stop makes the run end, unless it is ending already. why completes "the run ended because".
+func (r *run) stop(why string) { r.cancel(errors.New(why)) }
+
+// execute runs an engine until it returns, which it does once the run has been stopped.
+func (r *run) execute(ctx context.Context, engine func() error) error {
+	defer context.AfterFunc(ctx, func() { r.cancel(context.Cause(ctx)) })()
+	err := engine()
+	if err != nil {
+		r.stop("of an error")
+	}
+	if command := r.target.Command; command != nil && command.Process != nil && !r.begun {
+		_ = command.Process.Kill() // It has run nothing yet, and should not run untraced.
+		if err == nil {
+			err = errors.New("the command was not run, because " + r.Info().Ended)
+		}
+	}
+	for name, loaded := range r.named {
+		if !loaded && r.begun {
+			r.note("no process loaded a module called %s", name)
+		}
+	}
+	return err
+}
+
+// mark sets r.start or r.end to the present time.
+func (r *run) mark(moment *time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	*moment = time.Now()
+}
+
+// begin is called when the first breakpoints are in place.
+func (r *run) begin() {
+	r.begun = true
+	if r.target.Duration > 0 {
+		time.AfterFunc(r.target.Duration, func() { r.stop("the time was up") })
+	}
+}
+
+// file returns the code of a module.
+func (r *run) file(m *module.Module) *code.File {
+	if r.files[m] == nil {
+		r.files[m] = code.Read(m, r.target.DebugDirs, true)
+	}
+	return r.files[m]
+}
+
+// isNamed says whether the user has named a module, by a path or by its file's name. The ending may be left
+// out: libz and libz.so.1 both name libz.so.1.2.13.
+func (r *run) isNamed(m *module.Module) (found bool) {
+	for name := range r.named {
+		rest, prefixed := strings.CutPrefix(filepath.Base(m.Path), name)
+		if prefixed && (rest == "" || rest[0] == '.') || name == m.Path || sameFile(name, m.OpenPath()) {
+			r.named[name] = true
+			found = true
+		}
+	}
+	return found
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// process is a process while it runs one program. An exec makes a new one, with the same pid.
+type process struct {
+	stacks.Process
+	// modules are those that it has had at any time.
+	modules map[*module.Module]bool
+	// variants holds the variant that each call of an ifunc reaches.
+	variants map[ifuncCall]int
+}
+
+func (r *run) newProcess(pid int) *process {
+	p := &process{
+		Process: stacks.Process{PID: pid, Name: nameOf(pid), Command: proc.Command(pid)},
+		modules: map[*module.Module]bool{}, variants: map[ifuncCall]int{},
+	}
+	r.listed.Put(pid, r.meter.List(r.listed[pid], p.Process), maxCached)
+	return p
+}
+
+// nameOf returns the name of a process or thread, or "" if it is gone.
+func nameOf(id int) string {
+	name, _ := os.ReadFile(proc.Path(id, "comm"))
+	return strings.TrimSuffix(string(name), "\n")
+}
+
+// programOf returns the path of the program that a thread runs, or "" if it is gone.
+func programOf(tid int) string {
+	path, _ := os.Readlink(proc.Path(tid, "exe"))
+	return strings.TrimSuffix(path, " (deleted)")
+}
