@@ -84,33 +84,47 @@ func watchMemory(limit pipeline.MemoryLimit, sampler *driver.Sampler, cancel con
 // lets go of the process first. A launched command gets the terminal's signals by itself, and a
 // SIGTERM through us.
 func handleSignals(sampler *driver.Sampler, launched *os.Process, cancel context.CancelCauseFunc) {
-	endings, jobControl := make(chan os.Signal, 4), make(chan os.Signal, 4)
-	signal.Notify(endings, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(endings, syscall.SIGHUP)
-	}
-	signal.Notify(jobControl, syscall.SIGTSTP)
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed stdout is then an error like any other
-	go func() {
-		for count := 1; ; count++ {
-			received := (<-endings).(syscall.Signal)
-			cancel(errors.New("pmprof got " + unix.SignalName(received)))
-			switch {
-			case launched != nil && received == syscall.SIGTERM:
-				_ = launched.Signal(received)
-			case count > 2 && launched == nil: // the output must be stuck; the process is safe whenever we end
-				os.Exit(128 + int(received))
-			}
-			if count > 1 {
-				sampler.Abandon()
-			}
+	endAtSignals(endingSignals, launched != nil, cancel, func(count int, received syscall.Signal) {
+		if launched != nil && received == syscall.SIGTERM {
+			_ = launched.Signal(received)
 		}
-	}()
+		if count > 1 {
+			sampler.Abandon()
+		}
+	})
+	jobControl := make(chan os.Signal, 4)
+	signal.Notify(jobControl, syscall.SIGTSTP)
 	go func() {
 		for range jobControl {
 			resume := sampler.Hold()
 			suspend()
 			resume()
+		}
+	}()
+}
+
+// endingSignals are those that end a run.
+var endingSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP}
+
+// endAtSignals ends the run at the first of the signals, and then calls each for every one. The third ends
+// pmprof itself, unless it has a command to wait for: a rule or the output must be stuck, and the process is
+// safe whenever pmprof ends.
+func endAtSignals(signals []os.Signal, launched bool, cancel context.CancelCauseFunc, each func(count int, received syscall.Signal)) {
+	endings := make(chan os.Signal, 4)
+	for _, ending := range signals {
+		if ending != syscall.SIGHUP || !signal.Ignored(ending) { // nohup ignores it.
+			signal.Notify(endings, ending)
+		}
+	}
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // A closed stdout is then an error like any other.
+	go func() {
+		for count := 1; ; count++ {
+			received := (<-endings).(syscall.Signal)
+			cancel(errors.New("pmprof got " + unix.SignalName(received)))
+			if count > 2 && !launched {
+				os.Exit(128 + int(received))
+			}
+			each(count, received)
 		}
 	}()
 }

@@ -3,13 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"pmprof/driver/trace"
 	"pmprof/internal/message"
@@ -92,7 +91,13 @@ func (f *breakpointFlags) run(args []string, resultToStdout bool, work func(cont
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	r, command := &breakpointRun{target: target, cancel: cancel, maxMemory: f.maxMemory}, target.Command
-	terminated := endAtSignals(cancel, command != nil)
+	terminated := make(chan struct{}, 1)
+	// The command has not started yet, and must inherit the signals that are ignored.
+	endAtSignals(slices.DeleteFunc(slices.Clone(endingSignals), signal.Ignored), command != nil, cancel, func(_ int, received syscall.Signal) {
+		if received == syscall.SIGTERM && len(terminated) == 0 {
+			terminated <- struct{}{}
+		}
+	})
 	err = work(ctx, r)
 	if r.memory != nil {
 		r.memory.Stop()
@@ -113,28 +118,4 @@ func (f *breakpointFlags) run(args []string, resultToStdout bool, work func(cont
 		status = waitForStatus(command)
 	}
 	return launchResult(status, err)
-}
-
-// endAtSignals ends the run at a first signal. The channel tells of each SIGTERM.
-func endAtSignals(cancel context.CancelCauseFunc, launched bool) <-chan struct{} {
-	endings, terminated := make(chan os.Signal, 4), make(chan struct{}, 1)
-	for _, ending := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP} {
-		if !signal.Ignored(ending) { // as under nohup, which a command must inherit
-			signal.Notify(endings, ending)
-		}
-	}
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed stdout is then an error like any other
-	go func() {
-		for count := 1; ; count++ {
-			received := (<-endings).(syscall.Signal)
-			cancel(errors.New("pmprof got " + unix.SignalName(received)))
-			switch {
-			case launched && received == syscall.SIGTERM && len(terminated) == 0:
-				terminated <- struct{}{}
-			case count > 2 && !launched: // a rule or the output must be stuck; the guard removes any breakpoints
-				os.Exit(128 + int(received))
-			}
-		}
-	}()
-	return terminated
 }
