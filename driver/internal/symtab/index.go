@@ -24,7 +24,8 @@ func NewIndex(file *elffile.File) *Index { return &Index{file: file} }
 // HasReadSymbols says whether Symbol will answer at once.
 func (x *Index) HasReadSymbols() bool { return x.own.Load() != nil }
 
-func (x *Index) ownTable() Table {
+// OwnSymbols returns the symbols in the module's own file.
+func (x *Index) OwnSymbols() Table {
 	if !x.HasReadSymbols() {
 		x.own.Store(new(newTable(read(x.file.ELF()))))
 	}
@@ -34,7 +35,7 @@ func (x *Index) ownTable() Table {
 // Symbol returns the variable or function that holds an address, by the module's own file, and how far into it
 // the address lies. The name is "" if there is none.
 func (x *Index) Symbol(address uint64) (name string, offset uint64) {
-	aliases := x.ownTable().At(address)
+	aliases := x.OwnSymbols().At(address)
 	if aliases == nil {
 		return "", 0
 	}
@@ -42,7 +43,7 @@ func (x *Index) Symbol(address uint64) (name string, offset uint64) {
 }
 
 // SymbolsBefore returns the last symbols in the module's own file that start at or before an address.
-func (x *Index) SymbolsBefore(address uint64) []Symbol { return x.ownTable().before(address) }
+func (x *Index) SymbolsBefore(address uint64) []Symbol { return x.OwnSymbols().before(address) }
 
 // Functions returns the code symbols of the module, and those of its debug file or else of its MiniDebugInfo.
 // Only the first call's folders are searched for the debug file.

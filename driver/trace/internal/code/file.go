@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"pmprof/driver/internal/debugfile"
+	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/symtab"
 	"pmprof/stacks"
@@ -50,7 +52,11 @@ func Read(m *module.Module, debugDirs []string, forGDB bool) *File {
 		data, _ := source.ELF().DWARF()
 		return data
 	})
-	for _, s := range symtab.Read(source.ELF()) {
+	symbols := m.Functions(debugDirs)
+	if forGDB && f.Stripped {
+		symbols = m.OwnSymbols()
+	}
+	for _, s := range symbols {
 		switch {
 		case s.Kind == symtab.Indirect:
 			f.IFuncs = append(f.IFuncs, IFunc{Resolver: s})
@@ -66,15 +72,15 @@ func Read(m *module.Module, debugDirs []string, forGDB bool) *File {
 }
 
 // openSymbols returns the module's debug file, or else the module. Call done afterwards.
-func openSymbols(m *module.Module, debugDirs []string, forGDB bool) (source *module.Module, done func()) {
-	debug := m.OpenDebugFile(debugDirs)
+func openSymbols(m *module.Module, debugDirs []string, forGDB bool) (source *elffile.File, done func()) {
+	debug := debugfile.Of(m.File, debugDirs)
 	switch {
 	case debug == nil:
-		return m, func() {}
-	case forGDB && debug.Found == module.ByName:
-		return m, debug.Close
+		return m.File, func() {}
+	case forGDB && debug.Found == debugfile.ByName:
+		return m.File, debug.Close
 	}
-	return debug.Module, debug.Close
+	return debug.File, debug.Close
 }
 
 // Name returns a function's name as in its source, with its parameter list if the symbol has one.
