@@ -68,22 +68,6 @@ func SyscallOf(tid int) *Syscall {
 	return call
 }
 
-// Sleep is where a thread was found asleep. Runs was read before the Syscall.
-type Sleep struct {
-	Syscall
-	Runs Runs
-}
-
-// StillIn says that a thread has not run since it was found asleep, so that what was read of it since is whole.
-func (t *Thread) StillIn(sleep *Sleep) bool {
-	if sleep.Runs.Times == 0 { // Without schedstat, all that can be checked is that it is at the same call.
-		again, _ := t.Syscall()
-		return again != nil && *again == sleep.Syscall
-	}
-	again, err := t.Runs()
-	return err == nil && again.Same(sleep.Runs)
-}
-
 // parseSyscall reads "232 0x3 0x7ffd1c 0x1 0xffffffff 0x0 0x0 0x7ffd08 0x7f4c53" or "-1 0x7ffd08 0x7f4c53".
 func parseSyscall(text string) (*Syscall, error) {
 	fields := strings.Fields(text)

@@ -16,6 +16,13 @@ type examined struct {
 // CallWhileBusy sets a function that is called often while the owners of locks are read, which can take long.
 func (r *Roster) CallWhileBusy(serve func()) { r.waits.Serve = serve }
 
+// BeginBatch is for an engine that takes its rounds late, several at a time. Call it before each batch, once Ended
+// is set on every proc.Sleep that is known to have ended.
+func (r *Roster) BeginBatch() {
+	r.waits.SomeThreads = len(r.targets.Selection.TIDs) > 0 || r.targets.Selection.Name != nil
+	r.waits.BeginBatch()
+}
+
 // Examine finds out what a sample's sleep is for, unless that is known. SetSample does so too, but by then the
 // thread may have been stopped, or have left that sleep.
 func (r *Roster) Examine(t *Thread, sample Sample) {

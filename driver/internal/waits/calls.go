@@ -80,38 +80,28 @@ func kindOfCall(name string) stacks.WaitKind {
 	return stacks.WaitOther
 }
 
-// examineCall reads all that must be read while the sleep lasts, and sets follow for the rest.
+// examineCall reads all that must be read while the sleep lasts, and prepares the rest for Refresh.
 func (s *Sleep) examineCall() {
 	s.next = plainWait(s.at.Call)
 	if s.next.Call == "restart_syscall" {
 		s.examineRestart()
 	}
 	args := &s.at.Args
-	switch s.next.Call {
-	case "futex":
-		s.over = !s.thread.StillIn(s.at)
-		s.follow = s.examineFutex
-	case "wait4":
+	switch call, note := s.next.Call, noteOfCall(s.next.Call); {
+	case call == "futex":
+		s.examineFutex()
+	case call == "wait4":
 		s.followChild(int(int32(args[0])))
-	case "waitid":
+	case call == "waitid":
 		s.examineWaitid()
-	case "flock":
+	case call == "flock", call == "fcntl" && (int32(args[1]) == unix.F_SETLKW || int32(args[1]) == unix.F_OFD_SETLKW):
 		s.examineFileLock()
-	case "fcntl":
-		if command := int32(args[1]); command == unix.F_SETLKW || command == unix.F_OFD_SETLKW {
-			s.examineFileLock()
-		}
-	case "read", "readv", "pread64", "preadv", "preadv2", "write", "writev", "pwrite64", "pwritev", "pwritev2",
-		"fsync", "fdatasync", "syncfs", "sync_file_range", "fallocate", "ftruncate", "getdents64", "fstat", "fstatfs", "ioctl":
+	case note == NoteFile:
 		s.examineDescriptor()
-	case "open", "stat", "lstat", "statfs", "access", "unlink", "mkdir", "rename", "readlink":
+	case note == NotePath0:
 		s.examinePath(args[0])
-	case "openat", "openat2", "newfstatat", "statx", "unlinkat", "mkdirat", "renameat", "renameat2", "faccessat", "readlinkat":
+	case note == NotePath1:
 		s.examinePath(args[1])
-	default:
-		if s.next.Kind == stacks.WaitSocket {
-			s.examineDescriptor()
-		}
 	}
 }
 
@@ -127,8 +117,14 @@ func (s *Sleep) examineRestart() {
 	}
 }
 
-// waitChannel returns the kernel's function in which the thread sleeps, or "0" if the kernel does not tell.
+// waitChannel returns the kernel's function in which the thread sleeps. It is "" or "0" if that cannot be told.
 func (s *Sleep) waitChannel() string {
+	if s.hasEnded() {
+		return ""
+	}
 	text, _ := os.ReadFile(proc.Path(s.thread.TID, "wchan"))
+	if s.process.tracker.batched && !s.lasts() {
+		return ""
+	}
 	return string(text)
 }

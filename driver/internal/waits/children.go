@@ -14,8 +14,7 @@ func (s *Sleep) examineWaitid() {
 	case unix.P_ALL:
 		s.followChild(-1)
 	case unix.P_PIDFD:
-		pid := int(readDescriptorInfo(s.thread.TID, id).number("Pid"))
-		if s.thread.StillIn(s.at) {
+		if pid := int(s.descriptorInfo(id).number("Pid")); s.lasts() {
 			s.followChildQuestion(childQuestion{process: s.process, pid: pid})
 		}
 	}
@@ -37,14 +36,12 @@ type childQuestion struct {
 
 // followChildQuestion keeps asking, since a child takes another name at its exec.
 func (s *Sleep) followChildQuestion(q childQuestion) {
-	s.follow = func() bool {
+	s.findOwner = func() owner {
 		last, _ := s.process.tracker.surveyor.ask(q, s.retryFrom())
-		if !last.asked.Before(s.began) {
-			child := last.value.(proc.Status)
-			s.setOwner(s.ownerByStatus(child))
-			s.next.Object = child.Name
+		if last.asked.Before(s.examined) {
+			return owner{}
 		}
-		return true
+		return s.ownerByStatus(last.value.(proc.Status))
 	}
 }
 

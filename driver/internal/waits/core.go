@@ -29,10 +29,10 @@ func OfCore(file io.ReaderAt, space *module.Space) map[int]*stacks.Wait {
 			continue
 		}
 		var w window
-		space.Read(call.Args[0]-windowBefore, w[:])
+		space.Read(call.Args[0]-proc.NotedBefore, w[:])
 		f := newFutexCall(call, &w, space.Mappings())
-		f.describe(wait)
-		if f.owner == nil || f.shared && f.holder == nil { // Outside a module's data, another process could hold it.
+		f.describe(wait, new(futexNames))
+		if f.owner == nil || f.shared && f.home == nil { // Outside a module's data, another process could hold it.
 			continue
 		}
 		id := int(f.owner(&w))

@@ -58,6 +58,9 @@ func (s *Sleep) isNewlyInCycle() bool { return !s.wait.Deadlocked || s.wait.Owne
 func (t *Tracker) confirm(cycle []*Sleep) bool {
 	again := make([]proc.Sleep, len(cycle))
 	for i, s := range cycle {
+		if s.at.Ended {
+			return false
+		}
 		runs, _ := s.thread.Runs()
 		call, _ := s.thread.Syscall()
 		if call == nil || *call != s.at.Syscall {
@@ -65,16 +68,8 @@ func (t *Tracker) confirm(cycle []*Sleep) bool {
 		}
 		again[i] = proc.Sleep{Syscall: *call, Runs: runs}
 	}
-	// The round keeps the owners that were read first, which are nearer in time to its stacks.
-	ofTheRound := t.lockOwners
-	t.lockOwners = nil
-	defer func() { t.lockOwners = ofTheRound }()
 	for _, s := range cycle {
-		before := s.next
-		s.follow()
-		after := s.next
-		s.next = before
-		if after.Owner != before.Owner || s.canEnd {
+		if s.ownerNow().id != s.next.Owner || s.canEnd {
 			return false
 		}
 	}
@@ -85,4 +80,12 @@ func (t *Tracker) confirm(cycle []*Sleep) bool {
 		}
 	}
 	return true
+}
+
+// ownerNow reads the owner afresh. The round keeps the one that was read first, which is nearer in time to its stacks.
+func (s *Sleep) ownerNow() owner {
+	if s.lock != nil {
+		return s.futexOwner(s.lock.read())
+	}
+	return s.findOwner()
 }

@@ -68,19 +68,17 @@ func (held fileLock) blocks(request fileLock) bool {
 }
 
 func (s *Sleep) examineFileLock() {
-	info := readDescriptorInfo(s.thread.TID, s.descriptor())
-	request, understood := s.requestedLock(info)
 	s.next.Kind = stacks.WaitLock
-	if link := s.link(); kindOfLink(link) == stacks.WaitFile {
+	if link := s.link(s.descriptor()); kindOfLink(link) == stacks.WaitFile {
 		s.next.Object = link
 	}
-	if s.next.Object == "" || !understood {
+	if s.next.Object == "" || s.hasEnded() {
 		return
 	}
-	q := contendersQuestion{s.process, s.next.Object, info.number("ino")}
-	s.follow = func() bool {
-		s.setOwner(s.fileLockOwner(q, request))
-		return true
+	info := s.descriptorInfo(s.descriptor())
+	if request, understood := s.requestedLock(info); understood && s.lasts() {
+		q := contendersQuestion{s.process, s.next.Object, info.number("ino")}
+		s.findOwner = func() owner { return s.fileLockOwner(q, request) }
 	}
 }
 
@@ -118,7 +116,7 @@ func (s *Sleep) fileLockOwner(q contendersQuestion, request fileLock) owner {
 	surveyor := &s.process.tracker.surveyor
 	last := surveyor.answers[q]
 	found, _ := last.value.(contenders)
-	if q.inode == 0 && last.asked.Before(s.began) { // The path may have stood for another file then.
+	if q.inode == 0 && last.asked.Before(s.examined) { // The path may have stood for another file then.
 		found = contenders{}
 	}
 	for _, c := range found.descriptors {

@@ -15,11 +15,14 @@ import (
 
 // examinePath takes the object from a call's argument, as the process wrote it.
 func (s *Sleep) examinePath(address uint64) {
+	s.next.Kind = stacks.WaitFile
+	if s.at.Noted != nil {
+		s.next.Object = s.at.Noted.Path
+		return
+	}
 	var buffer [unix.PathMax]byte
 	s.process.read(s.thread.TID, address, buffer[:])
-	path, _, _ := bytes.Cut(buffer[:], []byte{0})
-	s.next.Kind = stacks.WaitFile
-	if s.thread.StillIn(s.at) {
+	if path, _, _ := bytes.Cut(buffer[:], []byte{0}); s.lasts() {
 		s.next.Object = string(path)
 	}
 }
@@ -31,11 +34,14 @@ func descriptorPath(id int, folder string, descriptor int) string {
 	return proc.Path(id, folder+"/"+strconv.Itoa(descriptor))
 }
 
-// link returns what the call's descriptor leads to, such as a path or "pipe:[4711]". It returns "" if the thread has
-// woken, since the number may by then stand for something else. Unlike stat, readlink never asks a file server.
-func (s *Sleep) link() string {
-	link, _ := os.Readlink(descriptorPath(s.thread.TID, "fd", s.descriptor()))
-	if !s.thread.StillIn(s.at) {
+// link returns what one of the call's descriptors leads to, such as a path or "pipe:[4711]". It returns "" if the thread
+// has woken, since the number may by then stand for something else. Unlike stat, readlink never asks a file server.
+func (s *Sleep) link(descriptor int) string {
+	if s.at.Noted != nil {
+		return s.notedLink(descriptor)
+	}
+	link, _ := os.Readlink(descriptorPath(s.thread.TID, "fd", descriptor))
+	if !s.lasts() {
 		return ""
 	}
 	return link
@@ -53,9 +59,9 @@ func (s *Sleep) examineDescriptor() {
 	case socketChannel.MatchString(channel):
 		s.next.Kind = stacks.WaitSocket
 	}
-	link := s.link()
+	link := s.link(s.descriptor())
 	kind := kindOfLink(link)
-	if s.next.Kind == stacks.WaitPipe && kind == stacks.WaitFile && s.isNamedPipe() {
+	if kind == stacks.WaitFile && s.isNamedPipe() {
 		kind = stacks.WaitPipe
 	}
 	if s.next.Kind != stacks.WaitOther && s.next.Kind != kind {
@@ -74,7 +80,7 @@ func (s *Sleep) examineDescriptor() {
 
 func kindOfLink(link string) stacks.WaitKind {
 	switch {
-	case strings.HasPrefix(link, "/"):
+	case strings.HasPrefix(link, "/"), strings.HasPrefix(link, unknownFolder):
 		return stacks.WaitFile
 	case strings.HasPrefix(link, "pipe:"):
 		return stacks.WaitPipe
@@ -88,11 +94,11 @@ func kindOfLink(link string) stacks.WaitKind {
 	return stacks.WaitOther
 }
 
-// isNamedPipe asks only for what the kernel has cached, so that a hung file server cannot hold it up.
 func (s *Sleep) isNamedPipe() bool {
-	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, descriptorPath(s.thread.TID, "fd", s.descriptor()), unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
-	return err == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO
+	if s.at.Noted != nil {
+		return s.at.Noted.File.Mode&unix.S_IFMT == unix.S_IFIFO
+	}
+	return s.next.Kind == stacks.WaitPipe && statLink(descriptorPath(s.thread.TID, "fd", s.descriptor())).Mode&unix.S_IFMT == unix.S_IFIFO
 }
 
 // descriptorInfo is the text of a file in /proc/PID/fdinfo.
@@ -101,6 +107,14 @@ type descriptorInfo string
 func readDescriptorInfo(id, descriptor int) descriptorInfo {
 	text, _ := os.ReadFile(descriptorPath(id, "fdinfo", descriptor))
 	return descriptorInfo(text)
+}
+
+// descriptorInfo is empty for a sleep that has ended.
+func (s *Sleep) descriptorInfo(descriptor int) descriptorInfo {
+	if s.hasEnded() {
+		return ""
+	}
+	return readDescriptorInfo(s.thread.TID, descriptor)
 }
 
 // number returns the value of a line such as "pos:	4096", or 0.

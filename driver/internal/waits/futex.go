@@ -20,15 +20,15 @@ const (
 // These are the bounds of what can be a pointer, and of what can be a thread's id or a count of threads.
 const lowestPointer, highestThreadID = 1 << 16, 1 << 22
 
-const windowBefore, windowAfter = 64, 48
-
 // window is the memory around a futex word. Offsets count from that word.
-type window [windowBefore + windowAfter]byte
+type window [proc.NotedBefore + proc.NotedAfter]byte
 
-func (w *window) word(offset int) uint32 { return binary.NativeEndian.Uint32(w[windowBefore+offset:]) }
+func (w *window) word(offset int) uint32 {
+	return binary.NativeEndian.Uint32(w[proc.NotedBefore+offset:])
+}
 
 func (w *window) pointer(offset int) uint64 {
-	return binary.NativeEndian.Uint64(w[windowBefore+offset:])
+	return binary.NativeEndian.Uint64(w[proc.NotedBefore+offset:])
 }
 
 // futex is a futex that a thread sleeps on, and what libc has built around it.
@@ -52,7 +52,6 @@ type futex struct {
 func recognise(call *proc.Syscall, w *window, library string) futex {
 	var f futex
 	operation := uint32(call.Args[1])
-	expected := uint32(call.Args[2])
 	shared := operation&futexPrivate == 0
 	switch operation &^ (futexPrivate | futexRealtime) {
 	case futexLockPI, futexLockPI2:
@@ -65,7 +64,7 @@ func recognise(call *proc.Syscall, w *window, library string) futex {
 	case futexWait:
 		f = recognisePlainWait(call, w, library)
 	case futexWaitBitset: // musl has none of these.
-		f = recogniseGlibcWait(call.Args[0], expected, w, shared)
+		f = recogniseGlibcWait(call, w, shared)
 	default:
 		f.kind = stacks.WaitOther
 	}
@@ -102,7 +101,8 @@ func recognisePlainWait(call *proc.Syscall, w *window, library string) futex {
 	return futex{kind: stacks.WaitOther}
 }
 
-func recogniseGlibcWait(address uint64, expected uint32, w *window, shared bool) futex {
+func recogniseGlibcWait(call *proc.Syscall, w *window, shared bool) futex {
+	address, expected, timed := call.Args[0], uint32(call.Args[2]), call.Args[3] != 0
 	// All of glibc's objects start at a multiple of 8. In an rwlock, the writers' futex follows the readers' one.
 	skew := int(address % 8)
 	rwLockStart := -8 - skew
@@ -120,6 +120,14 @@ func recogniseGlibcWait(address uint64, expected uint32, w *window, shared bool)
 	if before == 0 && shared && expected != 0 && expected <= highestThreadID && afterLinks {
 		return futex{kind: stacks.WaitJoin, nameless: true, owner: idInWord}
 	}
+	// The memory of a sleep that has ended shows its lock released. A semaphore's waiter expects 0.
+	switch {
+	case before != 0:
+	case expected == 2 && skew == 0 && timed && isMutex(w):
+		return futex{kind: stacks.WaitLock, owner: mutexOwner}
+	case (expected == 2 || expected == 3) && hasRWLockShape(w, rwLockStart):
+		return futex{kind: stacks.WaitLock, before: uint64(-rwLockStart), owner: rwLockWriter(rwLockStart)}
+	}
 	return futex{kind: stacks.WaitCondition, before: before}
 }
 
@@ -133,7 +141,7 @@ func conditionBefore(w *window, skew int) uint64 {
 	if waiters == 0 || waiters > highestThreadID {
 		return 0
 	}
-	justAhead := func(waits, first uint64) bool { return waits > first && waits-first <= highestThreadID }
+	justAhead := func(waits, first uint64) bool { return waits > 0 && waits >= first && waits-first <= highestThreadID }
 	references := w.word(-24) / 2
 	switch {
 	case references > 0 && references <= waiters && justAhead(w.pointer(-oldLayout-skew)/2, w.pointer(-oldLayout+8-skew)/2):
@@ -177,8 +185,13 @@ func mutexOwner(w *window) uint32 {
 func isRWLock(w *window, start int) bool {
 	const wantedByWriter, fewerThanAConditionHas = 2, 8
 	word := func(n int) uint32 { return w.word(start + 4*n) }
-	plausible := word(0)&wantedByWriter != 0 && word(2) <= 3 && word(3) <= 3 && word(4) == 0 && word(5) == 0
+	plausible := word(0)&wantedByWriter != 0 && hasRWLockShape(w, start)
 	return plausible && (word(1) < fewerThanAConditionHas || word(6) != 0 && word(2)&word(3)&1 != 0)
+}
+
+// hasRWLockShape checks what is true of an rwlock in any state: its futexes are small, and its unused words are 0.
+func hasRWLockShape(w *window, start int) bool {
+	return w.word(start+8) <= 3 && w.word(start+12) <= 3 && w.pointer(start+16) == 0
 }
 
 func rwLockWriter(start int) func(*window) uint32 {

@@ -1,172 +1,189 @@
 package waits
 
 import (
-	"fmt"
-	"path"
-	"regexp"
-	"time"
-
-	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/stacks"
-	"pmprof/stacks/linkname"
-	"pmprof/stacks/waiting"
 )
 
-// lockKey is a futex word in a process.
+// lockKey is the start of a lock in a process. An rwlock's readers and writers share it, though not their futexes.
 type lockKey struct {
 	process *Process
 	address uint64
 }
 
-// examineFutex is the first follow of a futex. It comes at the end of the round, because only by then has the
-// engine read the process's mappings.
-func (s *Sleep) examineFutex() bool {
-	var w window
-	s.process.read(s.thread.TID, s.at.Args[0]-windowBefore, w[:])
-	call := newFutexCall(&s.at.Syscall, &w, s.process.mappings())
-	s.futex = &call.futex
-	s.canEnd = call.timed
-	described := false
-	s.follow = func() bool {
-		id := s.readOwner()
-		if !described {
-			if callerReady, holderReady := s.hasSymbols(call.caller), s.hasSymbols(call.holder); !callerReady || !holderReady {
-				return true
-			}
-			call.describe(&s.next)
-			described = true
+// lock is a futex that can have an owner, with the threads that wait for it. It is read once for all of them.
+type lock struct {
+	process *Process
+	futex   futex
+	// waiters has the futex that each waiter sleeps on.
+	waiters map[*Sleep]*futexCall
+	// owner is the id in the lock at the present round, and earlier the id at the start of that round.
+	owner, earlier int
+	// round is the round that owner was found for.
+	round int
+	// lastRead is the id at the last reading, which was in the batch readIn. proven says that it still holds, since no
+	// waiter has left.
+	lastRead, readIn int
+	proven           bool
+}
+
+// examineFutex takes the memory around the futex word now. The rest is done at the end of the round, because only
+// by then has the engine read the process's mappings.
+func (s *Sleep) examineFutex() {
+	w := s.memoryAtArgument()
+	var call *futexCall
+	s.finish = func() bool {
+		if call == nil {
+			call = newFutexCall(&s.at.Syscall, w, s.process.mappings())
 		}
-		if call.owner == nil {
+		if callerReady, homeReady := s.hasSymbols(call.caller), s.hasSymbols(call.home); !callerReady || !homeReady {
 			return false
 		}
-		s.setOwner(s.futexOwner(id))
+		call.describe(&s.next, &s.process.names)
+		s.canEnd = call.timed
+		if call.owner != nil && !s.over {
+			s.joinWaiters(call)
+		}
 		return true
 	}
-	return s.follow()
+}
+
+// memoryAtArgument returns the memory around the address in the call's first argument. It is all zeros if the sleep
+// is long over, and the kernel noted nothing.
+func (s *Sleep) memoryAtArgument() *window {
+	if s.at.Noted != nil {
+		return (*window)(&s.at.Noted.Memory)
+	}
+	w := new(window)
+	if !s.hasEnded() {
+		s.process.read(s.thread.TID, s.at.Args[0]-proc.NotedBefore, w[:])
+	}
+	if !s.lasts() && s.process.tracker.batched {
+		clear(w[:])
+	}
+	return w
+}
+
+func (s *Sleep) joinWaiters(call *futexCall) {
+	locks := s.process.tracker.locks
+	key := lockKey{s.process, call.address - call.before}
+	if locks[key] == nil {
+		locks[key] = &lock{process: s.process, waiters: map[*Sleep]*futexCall{}}
+	}
+	s.lock = locks[key]
+	s.lock.futex = call.futex
+	s.lock.waiters[s] = call
+}
+
+func (l *lock) removeWaiter(s *Sleep) {
+	delete(l.waiters, s)
+	l.proven = false
+}
+
+// window reads the lock's memory through any of its waiters.
+func (l *lock) window() *window {
+	w := new(window)
+	for s := range l.waiters {
+		l.process.read(s.thread.TID, l.futex.address-proc.NotedBefore, w[:])
+		break
+	}
+	return w
+}
+
+// read returns the id that the lock holds now, or 0.
+func (l *lock) read() int { return int(l.futex.owner(l.window())) }
+
+// ownerInRound returns the id that the lock held when one of its waiters was sampled, or 0 if that is not known.
+func (l *lock) ownerInRound(waiter *Sleep) int {
+	t := l.process.tracker
+	switch {
+	case !t.batched && waiter.woke:
+		return 0
+	case l.round == t.round:
+	case t.batched:
+		l.owner = l.pastOwner()
+	default:
+		l.owner = l.read()
+	}
+	l.round = t.round
+	return l.owner
+}
+
+// pastOwner returns the owner at an instant in the past. Releasing a contended lock wakes the thread that has waited
+// longest. So the lock keeps its owner from the instant until the first of that instant's waiters is woken, and any
+// reading within that span will do: one of an earlier batch, one that the kernel noted at a timeout, or a new one.
+func (l *lock) pastOwner() int {
+	t := l.process.tracker
+	if l.proven && l.readIn == t.batch {
+		return l.lastRead
+	}
+	atTimeout, timedOut := 0, false
+	for s, call := range l.waiters {
+		switch noted := s.at.Noted; {
+		case !s.hasEnded():
+		case noted != nil && noted.TimedOut && l.seesAllWaiters():
+			atTimeout, timedOut = contendedOwner(&call.futex, (*window)(&noted.Memory)), true
+		case l.proven && l.seesAllWaiters():
+			return l.lastRead
+		default:
+			return 0
+		}
+	}
+	if timedOut {
+		return atTimeout
+	}
+	if l.readIn == t.batch && !l.seesAllWaiters() {
+		return 0
+	}
+	id := contendedOwner(&l.futex, l.window())
+	for s := range l.waiters {
+		if !s.isUndisturbed() {
+			return l.pastOwner()
+		}
+	}
+	// A waiter that is not sampled may have been woken instead. Then it takes two equal readings.
+	l.proven = l.seesAllWaiters() || id == l.lastRead || t.complete
+	l.lastRead = id
+	l.readIn = t.batch
+	if !l.proven {
+		return 0
+	}
+	return id
+}
+
+func (l *lock) seesAllWaiters() bool { return !l.futex.shared && !l.process.tracker.SomeThreads }
+
+// contendedOwner returns the owner of a lock that is marked as having waiters. A thread that takes a lock just as it
+// is passed on leaves a 1 in its word, and will release it without waking anybody.
+func contendedOwner(f *futex, w *window) int {
+	if f.kind == stacks.WaitLock && w.word(0) == 1 {
+		return 0
+	}
+	return int(f.owner(w))
+}
+
+// isUndisturbed is like lasts, but also notices a thread that has been woken and still waits for a CPU.
+func (s *Sleep) isUndisturbed() bool {
+	if call, _ := s.thread.Syscall(); call == nil {
+		s.woke = true
+	}
+	return s.lasts()
 }
 
 // futexOwner returns the live thread that an id from the sleep's futex stands for.
 func (s *Sleep) futexOwner(id int) owner {
 	q := ownerQuestion{process: s.process, innerID: id}
-	if s.futex.shared {
-		q.sharedLock = s.futex.address
+	if s.lock.futex.shared {
+		q.sharedLock = s.lock.futex.address
 	}
 	return s.threadOwner(q)
 }
 
 // WasGranted says that the sleep was for a lock which its thread held at the start of this round.
 func (s *Sleep) WasGranted() bool {
-	if s == nil || s.futex == nil {
+	if s == nil || s.lock == nil {
 		return false
 	}
-	id := s.process.tracker.earlierOwners[lockKey{s.process, s.futex.address}]
-	return s.futexOwner(id).id == s.thread.TID
-}
-
-// readOwner returns the id that the futex's memory holds in this round, or 0.
-func (s *Sleep) readOwner() int {
-	f := s.futex
-	if f.owner == nil {
-		return 0
-	}
-	tracker, key := s.process.tracker, lockKey{s.process, f.address}
-	id, known := tracker.lockOwners[key]
-	if !known {
-		var w window
-		s.process.read(s.thread.TID, f.address-windowBefore, w[:])
-		id = int(f.owner(&w))
-		remember(&tracker.lockOwners, key, id)
-	}
-	return id
-}
-
-// symbolsQuestion has a module's symbol tables read, which takes long for a large program.
-type symbolsQuestion struct{ module *module.Module }
-
-func (q symbolsQuestion) answer(*survey) any {
-	q.module.Symbol(0)
-	return nil
-}
-
-func (s *Sleep) hasSymbols(m *module.Mapping) bool {
-	if m == nil || m.Module.HasReadSymbols() {
-		return true
-	}
-	s.process.tracker.surveyor.ask(symbolsQuestion{m.Module}, time.Time{})
-	return false
-}
-
-// futexCall is a futex, and where the call and the word are.
-type futexCall struct {
-	futex
-	pc uint64
-	// caller is a mapping of the module that made the call, and holder one of the module whose data has the word.
-	// Either may be nil.
-	caller, holder *module.Mapping
-	library        string
-}
-
-func newFutexCall(call *proc.Syscall, w *window, mappings []*module.Mapping) *futexCall {
-	c := &futexCall{pc: call.PC, caller: moduleAt(mappings, call.PC)}
-	if c.caller != nil {
-		c.library = path.Base(c.caller.Module.Path)
-	}
-	c.futex = recognise(call, w, c.library)
-	c.holder = moduleAt(mappings, c.address)
-	return c
-}
-
-// moduleAt returns a mapping of the module whose code or data has an address, or nil.
-func moduleAt(mappings []*module.Mapping, address uint64) *module.Mapping {
-	for _, m := range mappings {
-		if m.Module != nil && m.Module.Start <= address-m.Bias && address-m.Bias < m.Module.End {
-			return m
-		}
-	}
-	return nil
-}
-
-// libcFunction matches the functions in which a static glibc or musl calls futex.
-var libcFunction = regexp.MustCompile(`^_+(GI_+)?(lll_|futex_|pthread_|new_sem_|cp_|syscall_c|internal_syscall_cancel|timedwait|wait$|lock$)|^pthread_|^sccp$`)
-
-// byLibc says whether the call is libc's own. Other code calls futex for locks of its own design, whose memory
-// may look like anything.
-func (c *futexCall) byLibc() bool {
-	if c.caller == nil {
-		return false
-	}
-	function, _ := c.caller.Module.Symbol(c.pc - 1 - c.caller.Bias)
-	if waiting.IsLibc(c.library) {
-		return function != "syscall"
-	}
-	return function == "" || libcFunction.MatchString(function)
-}
-
-// describe sets a wait's kind and object. It may read symbol tables.
-func (c *futexCall) describe(wait *stacks.Wait) {
-	if !c.kernelOwned && !c.byLibc() {
-		c.futex = futex{address: c.address, kind: stacks.WaitOther}
-	}
-	wait.Kind = c.kind
-	if !c.nameless {
-		wait.Object = c.object()
-	}
-}
-
-// object returns the symbol of the lock or condition, with an offset if that is a part of something larger.
-// Without a symbol it returns the address.
-func (c *futexCall) object() string {
-	if c.holder != nil {
-		// Going by the word itself, the symbol is right even if the start of the object was misjudged.
-		symbol, offset := c.holder.Module.Symbol(c.address - c.holder.Bias)
-		symbol = linkname.Demangle(symbol)
-		if offset > c.before {
-			return fmt.Sprintf("%s+%d", symbol, offset-c.before)
-		}
-		if symbol != "" {
-			return symbol
-		}
-	}
-	return fmt.Sprintf("%#x", c.address-c.before)
+	l := s.process.tracker.locks[lockKey{s.process, s.lock.futex.address - s.lock.futex.before}]
+	return l != nil && s.futexOwner(l.earlier).id == s.thread.TID
 }

@@ -24,10 +24,10 @@ type owner struct {
 
 // retryFrom returns the time before which a survey that found no owner no longer counts.
 func (s *Sleep) retryFrom() time.Time {
-	if longAgo := s.process.tracker.now.Add(-retryAfter); longAgo.After(s.began) {
+	if longAgo := s.process.tracker.now.Add(-retryAfter); longAgo.After(s.examined) {
 		return longAgo
 	}
-	return s.began
+	return s.examined
 }
 
 // processOwner returns a process as the owner of a sleep.
@@ -74,7 +74,7 @@ func (s *Sleep) threadOwner(q ownerQuestion) owner {
 		}
 	}
 	found.checked = tracker.now
-	remember(&p.owners, q, found)
+	p.owners.Put(q, found, maxCached)
 	return found
 }
 

@@ -25,18 +25,22 @@ type peer struct {
 func (s *Sleep) followPeer(link string) {
 	inode, _ := strconv.ParseUint(strings.Trim(link, "socket:[]"), 10, 64)
 	q := peerQuestion{s.process, inode}
-	s.follow = func() bool {
+	s.finish = func() bool {
 		surveyor := &s.process.tracker.surveyor
-		since := s.began
+		since := s.examined
 		if last, _ := surveyor.answers[q].value.(peer); last.lasting {
 			since = time.Time{}
 		}
 		last, known := surveyor.ask(q, since)
 		if !known || last.asked.Before(since) {
-			return true
+			return false
 		}
-		s.next.Object = cmp.Or(last.value.(peer).name, link)
-		return false
+		found := last.value.(peer)
+		if !found.lasting && s.process.tracker.batched && !s.lasts() { // It may have had another peer during the sleep.
+			found.name = ""
+		}
+		s.next.Object = cmp.Or(found.name, link)
+		return true
 	}
 }
 

@@ -3,6 +3,8 @@ package waits
 import (
 	"maps"
 	"time"
+
+	"pmprof/stacks"
 )
 
 // question is something that may take milliseconds to find out, such as a socket's peer. Equal questions
@@ -20,7 +22,7 @@ type answer struct {
 
 // survey answers a batch of questions. It holds the tables that several of them may need, each read once.
 type survey struct {
-	questions map[question]bool
+	questions map[question]time.Time
 	// sockets is by network namespace, and threads by process.
 	sockets   map[string]map[uint64]peer
 	threads   map[int][]threadID
@@ -30,11 +32,14 @@ type survey struct {
 
 // surveyor runs one survey at a time.
 type surveyor struct {
-	answers map[question]answer
-	// open holds the questions for the next survey.
-	open map[question]bool
-	// running yields the answers of the survey that is under way. It is nil if there is none.
-	running chan surveyResult
+	answers stacks.Cache[question, answer]
+	// open holds the questions for the next survey, each with the earliest time from which an answer will do.
+	open stacks.Cache[question, time.Time]
+	// done is closed when the survey that is under way has put its answers in result. It is nil if there is none.
+	done   chan struct{}
+	result *surveyResult
+	// finished counts the surveys, and startedIn is the batch in which the last one began.
+	finished, startedIn int
 	// restUntil keeps surveys to one part in surveyShare of the time.
 	restUntil time.Time
 	// swept is when the old answers were last dropped.
@@ -53,11 +58,11 @@ type surveyResult struct {
 }
 
 // ask returns the last answer to a question, if there is one. Unless that was asked at or after since,
-// a survey will get a new one. Ask again in each round, until it has come.
+// a survey will get a new one.
 func (s *surveyor) ask(q question, since time.Time) (last answer, known bool) {
 	last, known = s.answers[q]
-	if !known || last.asked.Before(since) {
-		remember(&s.open, q, true)
+	if earlier, isOpen := s.open[q]; (!known || last.asked.Before(since)) && (!isOpen || earlier.Before(since)) {
+		s.open.Put(q, since, maxCached)
 	}
 	return last, known
 }
@@ -68,33 +73,58 @@ func (s *surveyor) collect(now time.Time) {
 		s.swept = now
 		maps.DeleteFunc(s.answers, func(_ question, a answer) bool { return now.Sub(a.asked) > answersLast })
 	}
-	clear(s.open)
 	select {
-	case result := <-s.running:
-		for q, a := range result.answers {
-			remember(&s.answers, q, a)
-		}
-		s.running = nil
-		s.restUntil = time.Now().Add((surveyShare - 1) * result.took)
+	case <-s.done:
 	default:
+		return
+	}
+	for q, a := range s.result.answers {
+		s.answers.Put(q, a, maxCached)
+		if !a.asked.Before(s.open[q]) {
+			delete(s.open, q)
+		}
+	}
+	s.done = nil
+	s.finished++
+	s.restUntil = time.Now().Add((surveyShare - 1) * s.result.took)
+}
+
+// isBusy says that some question has no answer yet.
+func (s *surveyor) isBusy() bool { return len(s.open) > 0 || s.done != nil }
+
+// isDue says that there are questions, that the surveyor has rested, and that the batch has had no survey.
+func (s *surveyor) isDue(batch int) bool {
+	return len(s.open) > 0 && s.startedIn != batch && time.Now().After(s.restUntil)
+}
+
+// start begins a survey of the open questions, unless there are none or one is under way.
+func (s *surveyor) start(batch int) (started bool) {
+	if len(s.open) == 0 || s.done != nil {
+		return false
+	}
+	s.startedIn = batch
+	s.done = make(chan struct{})
+	s.result = new(surveyResult)
+	go runSurvey(s.open, s.result, s.done)
+	s.open = nil
+	return true
+}
+
+// await waits for the survey that is under way, but no longer than patience.
+func (s *surveyor) await(patience time.Duration) {
+	select {
+	case <-s.done:
+	case <-time.After(patience):
 	}
 }
 
-// start begins a survey of the open questions, if it is time for one. It says whether there are any.
-func (s *surveyor) start(urgent bool) (waiting bool) {
-	if len(s.open) > 0 && s.running == nil && (urgent || time.Now().After(s.restUntil)) {
-		s.running = make(chan surveyResult, 1)
-		go runSurvey(maps.Clone(s.open), s.running)
-	}
-	return len(s.open) > 0
-}
-
-func runSurvey(questions map[question]bool, done chan<- surveyResult) {
+func runSurvey(questions map[question]time.Time, result *surveyResult, done chan<- struct{}) {
 	began := time.Now()
 	s := &survey{questions: questions, sockets: map[string]map[uint64]peer{}, threads: map[int][]threadID{}}
 	answers := map[question]answer{}
 	for q := range questions {
 		answers[q] = answer{q.answer(s), began}
 	}
-	done <- surveyResult{answers, time.Since(began)}
+	*result = surveyResult{answers, time.Since(began)}
+	close(done)
 }

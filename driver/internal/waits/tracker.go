@@ -2,7 +2,11 @@
 // call, the process's memory and /proc. It stops nothing, and needs no debug symbols.
 //
 // A sleep is examined once, when it is new. From then on it costs nothing, unless it can have an owner, which
-// is read again in every round. Whatever may be slow to find out is left to a survey, in the background.
+// is read again in every round, or in every batch of rounds. Slow lookups are left to a survey, in the background.
+//
+// The kernel engine hands over its rounds in batches, up to a quarter of a second late. By then a descriptor may have
+// been reused, and a lock may have changed hands. So a sleep that has ended is judged by what the kernel noted as its
+// thread resumed, and what is read now counts only where it is proven to have held at the round's instant.
 package waits
 
 import (
@@ -14,24 +18,28 @@ import (
 	"pmprof/stacks"
 )
 
-// maxRemembered bounds each of the package's caches.
-const maxRemembered = 1 << 16
+// maxCached bounds each of the package's caches.
+const maxCached = 1 << 16
 
 // Tracker follows the sleeps of all processes of a run. Its zero value is ready; one goroutine uses it.
 type Tracker struct {
 	// Serve, unless nil, is called often within Refresh. An engine releases the threads that have stopped meanwhile.
 	Serve func()
+	// SomeThreads says that not every thread of a process is sampled, so a lock may have waiters that are not seen.
+	SomeThreads bool
 
 	// followed holds the sleeps whose wait can still change, by thread.
 	followed map[int]*Sleep
+	locks    map[lockKey]*lock
 	surveyor surveyor
-	// lockOwners holds the ids that were read from locks at the end of this round, so that each lock is read once.
-	// earlierOwners holds those from its start.
-	lockOwners, earlierOwners map[lockKey]int
-	interned                  map[stacks.Wait]*stacks.Wait
-	now                       time.Time
-	// walks numbers the walks along owners, in search of a cycle.
-	walks int
+	interned stacks.Cache[stacks.Wait, *stacks.Wait]
+	now      time.Time
+	// batched says that rounds come late, in batches. Otherwise each round is a batch of its own.
+	batched bool
+	// complete says that the present round waits for the surveys.
+	complete bool
+	// batch and round count up, and so does walks with each walk along owners in search of a cycle.
+	batch, round, walks int
 }
 
 // Process is a process whose threads sleep.
@@ -43,11 +51,17 @@ type Process struct {
 	// memory is opened at its first use.
 	memory *proc.Memory
 	// owners caches the threads that ids in the process's memory stand for.
-	owners map[ownerQuestion]owner
+	owners stacks.Cache[ownerQuestion, owner]
+	names  futexNames
+	paths  stacks.Cache[notedFile, knownPath]
 }
 
 // Process starts to follow a process.
 func (t *Tracker) Process(pid int, mappings func() []*module.Mapping) *Process {
+	if t.followed == nil {
+		t.followed = map[int]*Sleep{}
+		t.locks = map[lockKey]*lock{}
+	}
 	return &Process{tracker: t, pid: pid, mappings: mappings}
 }
 
@@ -58,97 +72,48 @@ func (p *Process) Close() {
 	}
 }
 
-// Sleep is one sleep of a thread.
-type Sleep struct {
-	process *Process
-	thread  *proc.Thread
-	at      *proc.Sleep
-	began   time.Time
-	// wait is what was last published, and next is what will be.
-	wait *stacks.Wait
-	next stacks.Wait
-	// follow brings next up to date, and says whether it can change again. It is nil if it cannot.
-	follow func() (again bool)
-	// futex is nil for another call, and until the first Refresh.
-	futex *futex
-	// canEnd says that the sleep can end though its owner does nothing, as by a timeout.
-	canEnd bool
-	// over says that the thread is known to have woken.
-	over bool
-	// walk is the last walk that passed this sleep, and failedLooks counts the second looks that found it awake.
-	walk, failedLooks int
+// BeginBatch says that the rounds up to the next call have their instants in the past. Call it once Ended is set on
+// every sleep that is known to have ended.
+func (t *Tracker) BeginBatch() {
+	t.batched = true
+	t.nextBatch()
 }
 
-// Examine looks at a sleep that is new. Call it before anything stops the thread. It returns nil if there is
-// nothing to tell, and else a sleep to Follow for as long as it is the thread's sample.
-func (p *Process) Examine(thread *proc.Thread, at *proc.Sleep, activity stacks.Activity) *Sleep {
-	if at.Call < 0 && activity == stacks.Stopped || is32Bit(&at.Syscall) {
-		return nil
-	}
-	s := &Sleep{process: p, thread: thread, at: at, began: time.Now()}
-	s.examineCall()
-	s.wait = p.tracker.intern(s.next)
-	return s
-}
-
-// is32Bit recognises a process whose system calls have other numbers.
-func is32Bit(call *proc.Syscall) bool { return (call.SP|call.PC)>>32 == 0 }
-
-// Wait returns what the thread waits for, as of the last Refresh. It is nil for a nil sleep.
-func (s *Sleep) Wait() *stacks.Wait {
-	if s == nil {
-		return nil
-	}
-	return s.wait
-}
-
-// Follow has Refresh keep the sleep up to date until End. Both do nothing for a nil sleep.
-func (s *Sleep) Follow() {
-	if s == nil || s.follow == nil {
-		return
-	}
-	t := s.process.tracker
-	if t.followed == nil {
-		t.followed = map[int]*Sleep{}
-	}
-	t.followed[s.thread.TID] = s
-}
-
-// End says that the sleep is over. If it is followed again, to stand in for a sleep like it, it has no owner.
-func (s *Sleep) End() {
-	if s == nil {
-		return
-	}
-	t := s.process.tracker
-	delete(t.followed, s.thread.TID)
-	s.over = true
-	s.setOwner(owner{})
-	s.next.Deadlocked = false
-	s.wait = t.intern(s.next)
-}
-
-// BeginRound reads the owners of the contended locks before the threads are sampled.
+// BeginRound starts a round. Outside a batch, it reads the owners of contended locks before the threads are sampled.
 func (t *Tracker) BeginRound() {
-	clear(t.lockOwners)
-	for _, s := range t.followed {
-		if s.futex != nil && s.futex.kind == stacks.WaitLock {
-			s.readOwner()
+	t.round++
+	if t.batched {
+		return
+	}
+	t.nextBatch()
+	for _, l := range t.locks {
+		if l.futex.kind == stacks.WaitLock {
+			l.earlier = l.read()
 		}
 	}
-	t.lockOwners, t.earlierOwners = t.earlierOwners, t.lockOwners
 }
 
-// Refresh ends a round: it reads the owners again, looks for deadlocks, and tells of each thread whose Wait has
+func (t *Tracker) nextBatch() {
+	t.batch++
+	t.now = time.Now()
+	for key, l := range t.locks {
+		if len(l.waiters) == 0 {
+			delete(t.locks, key)
+		}
+	}
+}
+
+// Refresh ends a round: it brings the owners up to date, looks for deadlocks, and tells of each thread whose Wait has
 // changed. A round that must be complete, such as the only one of a dump, waits a while for the surveys.
 func (t *Tracker) Refresh(complete bool, changed func(pid, tid int)) {
-	const patience, pause = 2 * time.Second, 100 * time.Microsecond
-	clear(t.lockOwners)
-	t.now = time.Now()
-	for t.update(complete) && complete && time.Since(t.now) < patience {
-		osthread.Sleep(time.Now().Add(pause))
+	t.complete = complete
+	if complete {
+		t.updateCompletely()
+	} else {
+		t.updateQuickly()
 	}
-	if t.undoHandovers() {
-		t.update(false)
+	if !t.batched && t.undoHandovers() {
+		t.update()
 	}
 	for tid, s := range t.followed {
 		if s.hasGotItsLock() {
@@ -158,64 +123,65 @@ func (t *Tracker) Refresh(complete bool, changed func(pid, tid int)) {
 			s.wait = t.intern(s.next)
 			changed(s.process.pid, tid)
 		}
-		if s.follow == nil {
+		if s.isSettled() {
 			delete(t.followed, tid)
 		}
 	}
 }
 
-// hasGotItsLock says that the thread has become the owner since it was seen asleep.
-func (s *Sleep) hasGotItsLock() bool { return s.next.Owner == s.thread.TID && !s.next.Deadlocked }
+func (t *Tracker) updateCompletely() {
+	const patience, pause = 2 * time.Second, 100 * time.Microsecond
+	for start := time.Now(); time.Since(start) < patience; osthread.Sleep(time.Now().Add(pause)) {
+		undecided := t.update()
+		t.surveyor.start(t.batch)
+		if !undecided && !t.surveyor.isBusy() {
+			return
+		}
+	}
+}
+
+// updateQuickly starts at most one survey in a batch. A batch that is late anyway can wait a moment for the answers.
+func (t *Tracker) updateQuickly() {
+	const patience = 20 * time.Millisecond
+	t.update()
+	if t.surveyor.isDue(t.batch) && t.surveyor.start(t.batch) && t.batched {
+		t.surveyor.await(patience)
+		t.update()
+	}
+}
+
+// update says whether another look, a little later, could confirm one more deadlock.
+func (t *Tracker) update() (undecided bool) {
+	t.surveyor.collect(t.now)
+	// Every waiter of a lock must be known before its owner is judged.
+	for _, step := range []func(*Sleep){(*Sleep).tryToFinish, (*Sleep).updateOwner} {
+		for _, s := range t.followed {
+			if t.Serve != nil {
+				t.Serve()
+			}
+			step(s)
+		}
+	}
+	return t.markDeadlocks()
+}
 
 // undoHandovers goes back to the owner from the start of the round, for each lock whose present owner was still
 // waiting for it when it was sampled. It says whether there is such a lock.
 func (t *Tracker) undoHandovers() (found bool) {
 	for _, s := range t.followed {
-		key := lockKey{s.process, s.at.Args[0]}
-		if earlier := t.earlierOwners[key]; s.hasGotItsLock() && earlier != 0 {
-			remember(&t.lockOwners, key, earlier)
+		if s.lock != nil && s.hasGotItsLock() && s.lock.earlier != 0 {
+			s.lock.owner = s.lock.earlier
 			found = true
 		}
 	}
 	return found
 }
 
-// update says whether another try, a little later, could tell more.
-func (t *Tracker) update(urgent bool) (incomplete bool) {
-	t.surveyor.collect(t.now)
-	for _, s := range t.followed {
-		if t.Serve != nil {
-			t.Serve()
-		}
-		if s.follow != nil && !s.follow() {
-			s.follow = nil
-		}
-	}
-	undecided := t.markDeadlocks()
-	return t.surveyor.start(urgent) || undecided
-}
-
-func (s *Sleep) setOwner(o owner) {
-	if s.over {
-		o = owner{}
-	}
-	s.next.Owner = o.id
-	s.next.OwnerName = o.name
-}
-
 // intern makes equal waits one pointer, which keeps the caches of later stages small.
 func (t *Tracker) intern(wait stacks.Wait) *stacks.Wait {
 	// A server that starts a thread or a connection for each request has new waits without end.
 	const maxInterned = 1 << 10
-	known := t.interned[wait]
-	if known == nil {
-		if len(t.interned) >= maxInterned {
-			t.interned = nil
-		}
-		known = new(wait)
-		remember(&t.interned, wait, known)
-	}
-	return known
+	return t.interned.Load(wait, func(wait stacks.Wait) *stacks.Wait { return &wait }, maxInterned)
 }
 
 // read copies the process's memory through one of its threads. What cannot be had without waiting reads as zeros.
@@ -230,12 +196,4 @@ func (p *Process) read(tid int, address uint64, into []byte) {
 		length = p.memory.Read(address, into)
 	}
 	clear(into[length:])
-}
-
-// remember adds to a cache, which starts afresh when it is full.
-func remember[K comparable, V any](cache *map[K]V, key K, value V) {
-	if *cache == nil || len(*cache) >= maxRemembered {
-		*cache = map[K]V{}
-	}
-	(*cache)[key] = value
 }

@@ -1,0 +1,150 @@
+package waits
+
+import (
+	"time"
+
+	"pmprof/driver/internal/proc"
+	"pmprof/stacks"
+)
+
+// Sleep is one sleep of a thread.
+type Sleep struct {
+	process *Process
+	thread  *proc.Thread
+	at      *proc.Sleep
+	// examined is when the sleep was first looked at.
+	examined time.Time
+	// wait is what was last published, and next is what will be.
+	wait *stacks.Wait
+	next stacks.Wait
+
+	// finish fills in what had to wait for a survey, and says whether it is done. It is nil from then on.
+	finish func() (done bool)
+	// lock is set for a futex that can have an owner, and findOwner for any other wait that can.
+	lock      *lock
+	findOwner func() owner
+	// foundAt tells when findOwner last ran.
+	foundAt lookup
+
+	// canEnd says that the sleep can end though its owner does nothing, as by a timeout.
+	canEnd bool
+	// woke says that the thread was found awake, and over that the rounds have passed the sleep's end.
+	woke, over bool
+	// walk is the last walk that passed this sleep, and failedLooks counts the second looks that found it awake.
+	walk, failedLooks int
+}
+
+// lookup is a batch, and the number of surveys that have finished. Until one of them changes, nothing new is learned.
+type lookup struct{ batch, surveys int }
+
+// Examine looks at a sleep that is new. Call it before anything stops the thread. It returns nil if there is
+// nothing to tell, and else a sleep to Follow for as long as it is the thread's sample.
+func (p *Process) Examine(thread *proc.Thread, at *proc.Sleep, activity stacks.Activity) *Sleep {
+	if at.Call < 0 && activity == stacks.Stopped || is32Bit(&at.Syscall) {
+		return nil
+	}
+	s := &Sleep{process: p, thread: thread, at: at, examined: time.Now()}
+	s.examineCall()
+	s.wait = p.tracker.intern(s.next)
+	return s
+}
+
+// is32Bit recognises a process whose system calls have other numbers.
+func is32Bit(call *proc.Syscall) bool { return (call.SP|call.PC)>>32 == 0 }
+
+// Wait returns what the thread waits for, as of the last Refresh. It is nil for a nil sleep.
+func (s *Sleep) Wait() *stacks.Wait {
+	if s == nil {
+		return nil
+	}
+	return s.wait
+}
+
+// Follow has Refresh keep the sleep up to date until End. Both do nothing for a nil sleep.
+func (s *Sleep) Follow() {
+	if s != nil && !s.isSettled() {
+		s.process.tracker.followed[s.thread.TID] = s
+	}
+}
+
+// End says that the sleep is over. If it is followed again, to stand in for a sleep like it, it has no owner.
+func (s *Sleep) End() {
+	if s == nil {
+		return
+	}
+	t := s.process.tracker
+	delete(t.followed, s.thread.TID)
+	if s.lock != nil && !s.over {
+		s.lock.removeWaiter(s)
+	}
+	s.over = true
+	s.setOwner(owner{})
+	s.next.Deadlocked = false
+	if s.next != *s.wait {
+		s.wait = t.intern(s.next)
+	}
+}
+
+// isSettled says that the wait cannot change any more.
+func (s *Sleep) isSettled() bool {
+	return s.finish == nil && (s.over || s.lock == nil && s.findOwner == nil)
+}
+
+// hasEnded says that the thread is known to have been woken by now. The rounds may not have come that far yet.
+func (s *Sleep) hasEnded() bool { return s.at.Ended || s.woke }
+
+// lasts says that the thread has not run since it was found asleep, so that what was read meanwhile is of this sleep.
+func (s *Sleep) lasts() bool {
+	s.woke = s.hasEnded() || !s.thread.StillIn(s.at)
+	return !s.woke
+}
+
+func (s *Sleep) tryToFinish() {
+	if s.finish != nil && s.finish() {
+		s.finish = nil
+	}
+}
+
+func (s *Sleep) updateOwner() {
+	t := s.process.tracker
+	now := lookup{t.batch, t.surveyor.finished}
+	switch {
+	case s.over:
+	case s.lock != nil:
+		s.setOwner(s.futexOwner(s.lock.ownerInRound(s)))
+	case s.findOwner != nil && s.foundAt != now:
+		s.foundAt = now
+		s.updateProcessOwner()
+	}
+}
+
+// updateProcessOwner reads the owner of a file lock or the child. In a batch, a sleep that has ended keeps the owner
+// that it had. An owner that has just changed may have done so after the batch's instants, so it waits for the next.
+func (s *Sleep) updateProcessOwner() {
+	if !s.process.tracker.batched {
+		s.setOwner(s.findOwner())
+		return
+	}
+	if s.hasEnded() {
+		return
+	}
+	found := s.findOwner()
+	switch {
+	case !s.lasts():
+	case s.next.Owner != 0 && s.next.Owner != found.id:
+		s.setOwner(owner{})
+	default:
+		s.setOwner(found)
+	}
+}
+
+func (s *Sleep) setOwner(o owner) {
+	s.next.Owner = o.id
+	s.next.OwnerName = o.name
+	if s.next.Kind == stacks.WaitChild && o.id != 0 {
+		s.next.Object = o.name
+	}
+}
+
+// hasGotItsLock says that the thread has become the owner since it was seen asleep.
+func (s *Sleep) hasGotItsLock() bool { return s.next.Owner == s.thread.TID && !s.next.Deadlocked }
