@@ -55,10 +55,10 @@ func (r *rule) factsOf(round *stacks.Round, holders waiting.Holders) (*roundFact
 	facts := &roundFacts{
 		number: r.rules.rounds, start: r.rules.start, time: round.Time, classifier: &r.rules.classifier, holders: holders,
 	}
-	if len(holders) > 0 {
-		facts.holderFrames = map[*stacks.Stack][]*frame{}
-	}
-	for _, holder := range holders {
+	for holder := range holders.All() {
+		if facts.holderFrames == nil {
+			facts.holderFrames = map[*stacks.Stack][]*frame{}
+		}
 		known, err := r.know(holder.Stack)
 		if err != nil {
 			return nil, err

@@ -35,13 +35,17 @@ type question struct {
 	unfiltered *stacks.Stack
 	thread     *stacks.Thread
 	wait       *stacks.Wait
-	// state holds the Activity. It is wide so that the struct has no padding, and is
+	// state holds the Activity and Holding. It is wide so that the struct has no padding, and is
 	// hashed in one piece.
 	state uint64
 }
 
 func questionOf(s *stacks.Sample) question {
-	return question{s.Stack, s.Unfiltered, s.Thread, s.Wait, uint64(s.Activity)}
+	q := question{s.Stack, s.Unfiltered, s.Thread, s.Wait, uint64(s.Activity)}
+	if s.Holding {
+		q.state |= 1 << 8
+	}
+	return q
 }
 
 func (q question) withoutWait() question {
@@ -154,6 +158,17 @@ func (c *cache) keyOf(s *moment, fields fieldSet) []byte {
 	if fields&fieldWait != 0 && c.addFlag(s.Wait != nil) {
 		c.addWait(s.Wait)
 	}
+	if fields&fieldHeldUp != 0 {
+		c.addFlag(s.round.classifier.HeldUp(&s.Sample))
+	}
+	if fields&fieldHolderName != 0 {
+		if holder := s.round.classifier.HolderOf(&s.Sample); c.addFlag(holder.ID != 0) {
+			c.addText(holder.Name)
+		}
+	}
+	if fields&fieldLastHolder != 0 {
+		c.addFlag(s.lastHolder() != nil)
+	}
 	if fields&fieldHolder != 0 {
 		c.addFlag(s.holder() != nil)
 	}
@@ -181,6 +196,8 @@ func (c *cache) addWait(wait *stacks.Wait) {
 	c.addText(wait.Object)
 	c.addNumber(uint64(wait.Owner))
 	c.addText(wait.OwnerName)
+	c.addNumber(uint64(wait.Waker))
+	c.addText(wait.WakerName)
 	c.addFlag(wait.Deadlocked)
 }
 

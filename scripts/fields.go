@@ -14,7 +14,7 @@ type moment struct {
 	stacks.Sample
 	round *roundFacts
 	// These are made when the rule first reads them.
-	varsTable, waitTable, holderList *lua.LTable
+	varsTable, waitTable, holderList, lastHolderList *lua.LTable
 }
 
 // roundFacts is what the samples of a round share. It never changes.
@@ -30,8 +30,6 @@ type roundFacts struct {
 
 func (m *moment) class() waiting.Class { return m.round.classifier.Class(&m.Sample) }
 
-func (m *moment) holder() *stacks.Sample { return m.round.holders.Of(&m.Sample) }
-
 // fieldSet is a set of the fields of s that do not follow from its stack.
 type fieldSet uint32
 
@@ -46,8 +44,11 @@ const (
 	fieldWait
 	fieldIdle
 	fieldClass
-	// fieldHolder is whether there is a holder, and fieldsOfHolder is all that a rule can learn of it.
+	fieldHeldUp
+	fieldHolderName
+	// fieldHolder and fieldLastHolder are whether there is one, and fieldsOfHolder is all that a rule can learn of it.
 	fieldHolder
+	fieldLastHolder
 	fieldsOfHolder
 	fieldVars
 	fieldCount
@@ -59,7 +60,7 @@ const (
 	fieldDuration
 
 	// waitFields depend on a sample's Wait.
-	waitFields = fieldWait | fieldIdle | fieldClass
+	waitFields = fieldWait | fieldIdle | fieldClass | fieldHeldUp | fieldHolderName
 	// steadyFields follow from a sample's question.
 	steadyFields = fieldThread | fieldTID | fieldPID | fieldProcess | fieldTitle | fieldRunning | fieldState | waitFields
 	// fleetingFields hardly ever repeat, so a result that depends on them is not worth keeping.
@@ -68,12 +69,13 @@ const (
 
 var fieldsByName = map[string]fieldSet{
 	"thread": fieldThread, "tid": fieldTID, "pid": fieldPID, "process": fieldProcess, "title": fieldTitle,
-	"running": fieldRunning, "state": fieldState, "wait": fieldWait, "idle": fieldIdle, "class": fieldClass, "holder": fieldHolder,
+	"running": fieldRunning, "state": fieldState, "wait": fieldWait, "idle": fieldIdle, "class": fieldClass,
+	"held_up": fieldHeldUp, "holder": fieldHolder, "holder_name": fieldHolderName, "last_holder": fieldLastHolder,
 	"vars": fieldVars, "count": fieldCount, "time": fieldTime, "round": fieldRound, "clock": fieldClock,
 	"returned": fieldReturned, "depth": fieldDepth, "duration": fieldDuration,
 }
 
-// get returns any field but the holder.
+// get returns any field but the holders.
 func (m *moment) get(ls *lua.LState, field fieldSet) lua.LValue {
 	switch field {
 	case fieldThread:
@@ -102,6 +104,13 @@ func (m *moment) get(ls *lua.LState, field fieldSet) lua.LValue {
 		return lua.LBool(m.class() == waiting.Idle)
 	case fieldClass:
 		return lua.LString(m.class().String())
+	case fieldHeldUp:
+		return lua.LBool(m.round.classifier.HeldUp(&m.Sample))
+	case fieldHolderName:
+		if holder := m.round.classifier.HolderOf(&m.Sample); holder.ID != 0 {
+			return lua.LString(holder.Name)
+		}
+		return lua.LNil
 	case fieldCount:
 		return lua.LNumber(m.Count)
 	case fieldTime:
@@ -145,6 +154,10 @@ func (m *moment) wait(ls *lua.LState) lua.LValue {
 		if m.Wait.Owner != 0 {
 			t.RawSetString("owner", lua.LNumber(m.Wait.Owner))
 			t.RawSetString("owner_name", lua.LString(m.Wait.OwnerName))
+		}
+		if m.Wait.Waker != 0 {
+			t.RawSetString("waker", lua.LNumber(m.Wait.Waker))
+			t.RawSetString("waker_name", lua.LString(m.Wait.WakerName))
 		}
 		m.waitTable = t
 	}

@@ -80,8 +80,11 @@ func (r *rule) field(l *list, name string) lua.LValue {
 		return lua.LNil
 	}
 	r.reads |= field
-	if field == fieldHolder {
-		return r.holderOf(l.moment)
+	switch m := l.moment; field {
+	case fieldHolder:
+		return r.holderList(m.holder(), m.round, &m.holderList)
+	case fieldLastHolder:
+		return r.holderList(m.lastHolder(), m.round, &m.lastHolderList)
 	}
 	return l.moment.get(ls, field)
 }
@@ -96,19 +99,6 @@ func (r *rule) lockCall(frames []*frame) lua.LValue {
 		return lua.LNumber(i + 1)
 	}
 	return lua.LNil
-}
-
-// holderOf returns the s of the thread that a sample waits for, or nil.
-func (r *rule) holderOf(m *moment) lua.LValue {
-	holder := m.holder()
-	if holder == nil {
-		return lua.LNil
-	}
-	r.reads |= fieldsOfHolder
-	if m.holderList == nil {
-		m.holderList = r.newList(m.round.holderFrames[holder.Stack], &moment{Sample: *holder, round: m.round})
-	}
-	return m.holderList
 }
 
 // receiver returns the frames for the labels that a method's list holds now, and its sample.

@@ -15,9 +15,9 @@ import (
 
 // rule is one script, with its own globals.
 type rule struct {
-	rules *Rules
-	name  string
-	vm    *lua51.VM
+	rules        *Rules
+	name, source string
+	vm           *lua51.VM
 	// top is the script itself. A hook that it does not define is nil.
 	top, frame, stack, report *lua.LFunction
 	// loaded says that the top has run, and captures that it declared a capture.
@@ -38,7 +38,7 @@ type rule struct {
 }
 
 func newRule(rules *Rules, name, source string, args map[string]string) (*rule, error) {
-	r := &rule{rules: rules, name: name, vm: lua51.New(rules.watch)}
+	r := &rule{rules: rules, name: name, source: source, vm: lua51.New(rules.watch)}
 	r.forgetStacks()
 	r.vm.Print = func(line string) error {
 		_, _ = io.WriteString(rules.stderr, printable(line)) // a lost message must not end the run

@@ -24,6 +24,7 @@ import (
 // Rules is a chain of rules for labelled stacks. Any goroutine may use it.
 type Rules struct {
 	watch    *lua51.Watch
+	args     map[string]string
 	captures []stacks.Capture
 	reporter *rule
 	// stderr gets warnings, and what rules print outside report.
@@ -55,9 +56,13 @@ func Load(names []string, args map[string]string) (*Rules, error) {
 }
 
 func (r *Rules) load(names []string, args map[string]string) error {
-	r.watch = lua51.NewWatch()
+	r.watch, r.args = lua51.NewWatch(), args
 	for _, name := range names {
-		if err := r.add(name, args); err != nil {
+		source, err := readSource(name)
+		if err == nil {
+			err = r.add(name, source)
+		}
+		if err != nil {
 			r.Close()
 			return fmt.Errorf("load rule: %w", err)
 		}
@@ -65,12 +70,20 @@ func (r *Rules) load(names []string, args map[string]string) error {
 	return nil
 }
 
-func (r *Rules) add(name string, args map[string]string) error {
-	source, err := readSource(name)
-	if err != nil {
-		return err
+// Again loads the same rules once more, from the text that they had at Load. What they print is dropped.
+func (r *Rules) Again() (*Rules, error) {
+	again := &Rules{watch: lua51.NewWatch(), args: r.args, stderr: io.Discard, patience: r.patience}
+	for _, each := range r.chain {
+		if err := again.add(each.name, each.source); err != nil {
+			again.Close()
+			return nil, fmt.Errorf("load rule: %w", err)
+		}
 	}
-	added, err := newRule(r, name, source, args)
+	return again, nil
+}
+
+func (r *Rules) add(name, source string) error {
+	added, err := newRule(r, name, source, r.args)
 	if err != nil {
 		return err
 	}
@@ -124,7 +137,7 @@ func (r *Rules) Apply(round *stacks.Round) error {
 	r.rounds++
 	var holders waiting.Holders
 	for _, rule := range r.chain {
-		holders = waiting.HoldersOf(round.Samples, holders)
+		holders = r.classifier.HoldersOf(round.Samples, holders)
 		failure = cmp.Or(failure, rule.apply(round, holders))
 	}
 	if failure != nil {

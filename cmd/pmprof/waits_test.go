@@ -64,9 +64,9 @@ func TestLocksOfOtherLanguages(t *testing.T) {
 		},
 		"Rust": {
 			[]string{testproc.Build(t, "testdata/locks.rs")},
-			`^1 thread, blocked: .*\n  waits for lock locks::LEDGER\n(?s:.*)1 thread, idle: .*\n  waits for condition locks::FILLED\n`,
+			`\n\n1 thread, blocked: .*\n  waits for lock locks::LEDGER\n(?s:.*)1 thread, idle: .*\n  waits for condition locks::FILLED\n`,
 		},
-		"Python": {[]string{"/usr/bin/python3.11", "-c", python}, `^1 thread, blocked: .*\n  waits for lock 0x\w+\n`},
+		"Python": {[]string{"/usr/bin/python3.11", "-c", python}, `\n\n1 thread, blocked: .*\n  waits for lock 0x\w+\n`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			awaitOutput(t, c.want, "dump", "-p", strconv.Itoa(testproc.Start(t, c.command[0], c.command[1:]...).PID))
@@ -90,10 +90,11 @@ func TestAnOpenTransactionInMariaDB(t *testing.T) {
 	start(db.Client("-e", "alter table stock add column price int"))
 	awaitQuery("state like '%metadata lock'")
 
+	const summary = `^== A lock with no known holder holds up 2 threads\nHolder +No owner is stored, and the waits have not ended.*\n(.+\n)+\n`
 	const blocked = `1 thread, blocked: .*\n  waits for .*\n(    .*\n)+\n`
-	dump := awaitOutput(t, "^"+blocked+blocked, "dump", "-p", pid).stdout
+	dump := awaitOutput(t, summary+blocked+blocked, "dump", "-p", pid).stdout
 	groups := strings.Split(dump, "\n\n")
-	if first := groups[0] + groups[1]; !strings.Contains(first, "mysql_update") || !strings.Contains(first, "mysql_alter_table") {
+	if first := groups[1] + groups[2]; !strings.Contains(first, "mysql_update") || !strings.Contains(first, "mysql_alter_table") {
 		t.Errorf("the dump does not start with the two statements:\n%s", dump)
 	}
 	if !regexp.MustCompile(`, idle: .*\n  waits in p?poll\n(    .*\n)+    my_net_read_packet `).MatchString(dump) {

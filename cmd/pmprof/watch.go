@@ -37,6 +37,7 @@ func newWatch() *cobra.Command {
 			"process, and carries on after its restarts.",
 		Example: `  pmprof watch --name mariadbd --dir /var/lib/pmprof --when 'locked >= 10' --for 2s
   pmprof watch --name postgres --children --when 'disk >= 5 or deadlocked > 0'
+  pmprof watch --name postgres -s postgres --when 'locked >= 5' --exec 'psql -c "table pg_locks"'
   pmprof watch --name nginx --children --push http://localhost:4318 --label env=prod`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return f.run() },
@@ -54,6 +55,7 @@ func newWatch() *cobra.Command {
 	flags.Var((*lengthFlag)(&o.For), "for", "--when must hold for this `TIME`")
 	flags.Var((*lengthFlag)(&o.Before), "before", "save this much `TIME` from before the trigger")
 	flags.Var((*lengthFlag)(&o.After), "after", "save this much `TIME` from after the trigger")
+	flags.StringVar(&o.Exec, "exec", "", "run a shell `COMMAND` at each trigger, for at most 10s, and save its output with the incident")
 	flags.Var((*durationFlag)(&f.pipeline.Every), "every", "send to --push after each `PERIOD` (default 10s)")
 	return cmd
 }

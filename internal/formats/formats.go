@@ -31,6 +31,8 @@ type Format struct {
 	// Private output always holds command lines or values as they were captured, so its file gets mode 0600.
 	// ShowsValues output holds the values that its samples have, and is private if there are any.
 	Private, ShowsValues bool
+	// ShowsHolders output depends on who holds up whom, so rounds are held back until their wakers are known.
+	ShowsHolders bool
 	// Open is for a format that gathers rounds and is written at the end. It is called before
 	// sampling starts, and again for each period of --every.
 	Open func(Options) (stacks.Writer, error)
@@ -56,14 +58,16 @@ type Options struct {
 var formats = []Format{
 	{Name: "folded", Extensions: []string{".folded", ".collapsed"},
 		Open: func(Options) (stacks.Writer, error) { return new(folded.Writer), nil }},
-	{Name: "text", Open: func(o Options) (stacks.Writer, error) { return &report.Text{Color: o.Color}, nil }},
-	{Name: "blockers", Open: func(o Options) (stacks.Writer, error) { return &report.Blockers{Color: o.Color}, nil }},
+	{Name: "text", ShowsValues: true, ShowsHolders: true,
+		Open: func(o Options) (stacks.Writer, error) { return &report.Text{Color: o.Color}, nil }},
+	{Name: "blockers", ShowsValues: true, ShowsHolders: true,
+		Open: func(o Options) (stacks.Writer, error) { return &report.Blockers{Color: o.Color}, nil }},
 	{Name: "flat", Open: openFlat},
 	{Name: "tree", Open: func(o Options) (stacks.Writer, error) { return &report.Tree{Color: o.Color}, nil }},
 	{Name: "callers", Open: openCallers},
 	{Name: "info", Private: true, Open: func(Options) (stacks.Writer, error) { return new(report.Info), nil }},
 	{Name: "pt-pmp", Open: func(Options) (stacks.Writer, error) { return new(report.PtPmp), nil }},
-	{Name: "html", Extensions: []string{".html", ".htm"}, Open: openPage},
+	{Name: "html", Extensions: []string{".html", ".htm"}, ShowsHolders: true, Open: openPage},
 	{Name: "pprof", Extensions: []string{".pprof", ".pb.gz", ".pprof.gz"}, Binary: true, ShowsValues: true, Open: withoutOptions(pprof.NewWriter)},
 	{Name: "speedscope", Extensions: []string{".speedscope.json", ".speedscope", ".json"}, Open: withoutOptions(speedscope.NewWriter)},
 	{Name: "trace-event", Extensions: []string{".trace.json", ".trace"}, ShowsValues: true, Open: withoutOptions(traceevent.NewWriter)},

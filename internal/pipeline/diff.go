@@ -11,6 +11,7 @@ import (
 	"pmprof/internal/output"
 	"pmprof/stacks"
 	"pmprof/stacks/diff"
+	"pmprof/stacks/waiting"
 )
 
 // Diff compares two files, each after the same stages. Its fields are the flags of pmprof diff.
@@ -107,12 +108,18 @@ func (d *Diff) readSide(in formats.Inputs, s *Stages) (*diff.Side, error) {
 	rules := Stages{rules: s.rules} // the watch may outlive this side, and s gets new rules for the next
 	memory := d.MaxMemory.Watch(nil, rules.Interrupt)
 	defer memory.Stop()
-	_, err := in.Read(func(round stacks.Round) error {
+	s.marker = waiting.Marker{}
+	s.resolveHolders(false, waiting.FullPatience)
+	show := func(round stacks.Round) error {
 		d.Selection.Apply(&round)
 		err := s.Apply(&round)
 		side.Add(round)
 		return cmp.Or(err, memory.Err())
-	})
+	}
+	_, err := in.Read(func(round stacks.Round) error { return s.resolve(round, show) })
+	if err == nil {
+		err = s.flush(show)
+	}
 	if err == nil && side.Total() == 0 {
 		err = fmt.Errorf("%s has no samples to compare; check that it has some, and that the selection, filters and rules leave them", side.Name)
 	}

@@ -104,6 +104,7 @@ func (o *Options) Open() (*Pipeline, error) {
 	if format.Stream != nil {
 		p.ruleValues = nil // jsonl is no profile: it shows each sample as a rule sees it, in a private file.
 	}
+	p.resolveHolders(format.ShowsHolders && !p.ruleReports || o.Ongoing != nil, p.patience())
 	p.run = func() stacks.Info { return stacks.Info{} }
 	if err := p.openSinks(); err != nil {
 		p.Abort()
@@ -123,7 +124,7 @@ func (p *Pipeline) openSinks() error {
 	if watcher == nil {
 		return p.openOutputs()
 	}
-	sampled, shown := watcher.Sinks(p.info)
+	sampled, shown := watcher.Sinks(p.info, p.Replay)
 	p.recorders = append(p.recorders, &periods{sink: sampled})
 	p.results = append(p.results, &periods{sink: shown})
 	if p.rules != nil {

@@ -28,8 +28,9 @@ type Sink interface {
 
 // Watcher takes the place of the output and the recording, for pmprof watch.
 type Watcher interface {
-	// Sinks returns the sinks for the rounds before and after the stages, given the info of the run so far.
-	Sinks(run func() stacks.Info) (sampled, shown Sink)
+	// Sinks returns the sinks for the rounds before and after the stages, given the info of the run so far
+	// and the pipeline's Replay.
+	Sinks(run func() stacks.Info, replay Replayer) (sampled, shown Sink)
 	// RuleTriggered is called between the two, when a rule calls trigger.
 	RuleTriggered(reason string)
 }
@@ -58,7 +59,9 @@ type Pipeline struct {
 	// whyNoSamples is what a command knows of why it may have added no sample.
 	whyNoSamples string
 	ruleErr      error
-	ended        bool
+	// showFailed says that a rule or a result has failed, so that the rounds which are held back stay unshown.
+	showFailed bool
+	ended      bool
 }
 
 // Begin gives the run's info so far, which any goroutine may ask for. Call it before the first Add.
@@ -81,7 +84,7 @@ func (p *Pipeline) complete(info stacks.Info) stacks.Info {
 	return info
 }
 
-// Add records a round, passes it through labels, filters and rules, and hands it to the results.
+// Add records a round, holds it back for its wakers if they are asked for, and then shows it.
 // An error ends the run; Close still writes what was taken. After a rule has failed, rounds are
 // only recorded.
 func (p *Pipeline) Add(round stacks.Round) error {
@@ -92,6 +95,12 @@ func (p *Pipeline) Add(round stacks.Round) error {
 	if p.ruleErr != nil {
 		return p.ruleErr
 	}
+	return cmp.Or(p.resolve(round, p.show), sinkErr)
+}
+
+// show passes a round through labels, filters and rules, and hands it to the results.
+func (p *Pipeline) show(round stacks.Round) error {
+	var sinkErr error
 	for _, result := range p.results {
 		sinkErr = cmp.Or(sinkErr, result.advance(round))
 	}
@@ -100,6 +109,7 @@ func (p *Pipeline) Add(round stacks.Round) error {
 	for _, result := range p.results {
 		sinkErr = cmp.Or(sinkErr, result.add(round))
 	}
+	p.showFailed = p.ruleErr != nil || sinkErr != nil
 	return cmp.Or(p.ruleErr, sinkErr)
 }
 
@@ -124,6 +134,9 @@ func (p *Pipeline) Close(info stacks.Info) error {
 	p.ended = true
 	info = p.complete(info)
 	var err error
+	if !p.showFailed {
+		err = p.flush(p.show)
+	}
 	for _, recorder := range p.recorders {
 		err = errors.Join(err, recorder.close(info))
 	}

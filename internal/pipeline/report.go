@@ -87,7 +87,8 @@ func replay(in formats.Inputs, w *window, selection stacks.Selection, renamer *d
 		anySample           bool
 		inWindow, stateless int
 	)
-	info, err := in.Read(func(round stacks.Round) error {
+	// Holders are resolved first, since a wait inside the window may end after it.
+	show := func(round stacks.Round) error {
 		anySample = anySample || len(round.Samples) > 0
 		if !w.admit(&round) {
 			return nil
@@ -98,14 +99,20 @@ func replay(in formats.Inputs, w *window, selection stacks.Selection, renamer *d
 			stateless += len(round.Samples)
 		}
 		selection.Apply(&round)
+		return p.show(round)
+	}
+	info, err := in.Read(func(round stacks.Round) error {
 		if renamer != nil {
 			renamer.Apply(&round)
 		}
-		addErr = cmp.Or(p.Add(round), memory.Err())
+		addErr = cmp.Or(p.resolve(round, show), memory.Err())
 		return addErr
 	})
 	if err != nil && addErr == nil {
 		return err
+	}
+	if !p.showFailed {
+		addErr = cmp.Or(addErr, p.flush(show))
 	}
 	switch {
 	case !anySample:

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"slices"
 
 	"pmprof/internal/formats"
 	"pmprof/internal/message"
@@ -28,7 +29,7 @@ func (p *Pipeline) openResult(file *output.File, info func() stacks.Info) (Sink,
 	if err != nil {
 		return nil, err
 	}
-	result := &gathered{file: file, writer: writer, holdsRawValues: p.holdsRawValues}
+	result := &gathered{file: file, writer: writer, info: info, holdsRawValues: p.holdsRawValues}
 	if p.ruleReports {
 		result.reporter = p.reporter()
 	}
@@ -40,11 +41,20 @@ type gathered struct {
 	file           *output.File
 	writer         stacks.Writer
 	holdsRawValues func(stacks.Round) bool
+	// info is nil once the writer has begun.
+	info func() stacks.Info
 	// reporter, if not nil, runs a rule's report, which takes the writer's place.
 	reporter stacks.Writer
 }
 
 func (g *gathered) Add(round stacks.Round) error {
+	if g.info != nil {
+		info := g.info()
+		g.info = nil
+		begin(g.writer, info)
+		// The output of watch --exec may hold statements as the server has them.
+		g.file.Private = g.file.Private || slices.ContainsFunc(info.Incidents, func(i stacks.Incident) bool { return i.Exec != nil })
+	}
 	g.file.Private = g.file.Private || g.holdsRawValues(round)
 	g.writer.Add(round)
 	if g.reporter != nil {

@@ -36,6 +36,9 @@ type Stages struct {
 	captures  []stacks.Capture
 	// ruleValues names the values that only rules have asked for. They go no further than the rules.
 	ruleValues []string
+	// resolver is nil unless the output or a rule asks for holders.
+	resolver *waiting.Resolver
+	marker   waiting.Marker
 	// starting is set from Begin until the first round.
 	starting func() stacks.Info
 
@@ -159,6 +162,7 @@ func (s *Stages) Apply(round *stacks.Round) (err error) {
 	}
 	s.labeler.Apply(round)
 	s.classifier.Apply(round)
+	s.marker.Apply(round)
 	for i := range round.Samples {
 		round.Samples[i].Unfiltered = round.Samples[i].Stack
 	}

@@ -67,8 +67,18 @@ func (f *folder) prepare() error {
 	return nil
 }
 
+// base returns the path of an incident's files, without their endings.
+func (f *folder) base(trigger stacks.Incident) string {
+	return filepath.Join(f.path, fmt.Sprintf("incident-%s-%d", stampOf(trigger), os.Getpid()))
+}
+
 // save writes an incident, removes those that --keep no longer allows, and logs one line.
 func (f *folder) save(i incident) {
+	i.awaitCommands()
+	if i.again {
+		f.saveAgain(i)
+		return
+	}
 	older, obsolete, listErr := f.list()
 	for _, saved := range older { // An earlier watch may have seen the start of a crash loop.
 		f.noteExits(saved.info.Incidents)
@@ -82,11 +92,33 @@ func (f *folder) save(i incident) {
 		i.lost(errors.New("it repeats an exit, and --keep has room only for the incidents that may show the cause"))
 		return
 	}
+	line, err := f.write(i)
+	if err != nil {
+		i.lost(err)
+		return
+	}
 	for _, saved := range expired {
 		obsolete = append(obsolete, saved.files...)
 	}
-	stem := fmt.Sprintf("incident-%s-%d", stampOf(i.trigger()), os.Getpid())
-	base := filepath.Join(f.path, stem)
+	if err := cmp.Or(listErr, removeAll(obsolete)); err != nil {
+		line += fmt.Sprintf("; --keep: %v", err)
+	}
+	message.Warnf("%s", line)
+}
+
+// saveAgain replaces the files of an incident. It writes them even if they have been moved away, since
+// only the new ones name the holder. The next incident then brings the folder back within --keep.
+func (f *folder) saveAgain(i incident) {
+	if line, err := f.write(i); err != nil {
+		i.lost(err)
+	} else {
+		message.Warnf("%s", line)
+	}
+}
+
+// write writes the recording and the page of an incident, and returns the line to log.
+func (f *folder) write(i incident) (line string, err error) {
+	base := f.base(i.trigger())
 	failure := func(ending string, err error) error {
 		return fmt.Errorf("write %s%s: %w", base, ending, message.WithoutPath(err))
 	}
@@ -97,29 +129,24 @@ func (f *folder) save(i incident) {
 		return err
 	})
 	if err != nil {
-		i.lost(failure(recordingEnding, err))
-		return
+		return "", failure(recordingEnding, err)
 	}
 	pageDraft, pageErr := f.draft(func(w io.Writer) error {
 		err := i.writePage(w, info)
-		_, signErr := io.WriteString(w, pageSignature(stem))
+		_, signErr := io.WriteString(w, pageSignature(filepath.Base(base)))
 		return cmp.Or(err, signErr)
 	})
 	if pageErr == nil {
 		pageErr = publish(pageDraft, base+pageEnding)
 	}
 	if err := publish(recordingDraft, base+recordingEnding); err != nil {
-		i.lost(failure(recordingEnding, err))
-		return
+		return "", failure(recordingEnding, err)
 	}
-	line := fmt.Sprintf("incident saved (%s): %s%s", i.reasons(), base, recordingEnding)
+	line = i.logLine(base + recordingEnding)
 	if pageErr != nil {
 		line += fmt.Sprintf("; it has no page: %v", failure(pageEnding, pageErr))
 	}
-	if err := cmp.Or(listErr, removeAll(obsolete)); err != nil {
-		line += fmt.Sprintf("; --keep: %v", err)
-	}
-	message.Warnf("%s", line)
+	return line, nil
 }
 
 // draft writes a hidden file with mode 0600, and returns its path. After an error there is no file.

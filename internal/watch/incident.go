@@ -17,8 +17,13 @@ import (
 // incident is all that is needed to write the files of one incident.
 type incident struct {
 	// run is the info of the run up to the incident's end, with the triggers as its Incidents.
-	run            stacks.Info
-	sampled, shown excerpt
+	run    stacks.Info
+	rounds excerpt
+	// commands has the run of --exec for each trigger, or nil.
+	commands []*command
+	replay   pipeline.Replayer
+	// again says that the incident has been saved before, and goesOn that it will be saved once more.
+	again, goesOn bool
 }
 
 func (i incident) trigger() stacks.Incident { return i.run.Incidents[0] }
@@ -34,16 +39,47 @@ func (i incident) reasons() string {
 }
 
 func (i incident) lost(cause error) {
-	message.Warnf("incident lost (%s): %v", i.reasons(), cause)
+	what := "lost"
+	if i.again {
+		what = "not completed"
+	}
+	message.Warnf("incident %s (%s): %v", what, i.reasons(), cause)
+}
+
+// awaitCommands adds the results of --exec to the triggers.
+func (i incident) awaitCommands() {
+	for n, c := range i.commands {
+		i.run.Incidents[n].Exec = c.wait()
+	}
+}
+
+// logLine tells where the incident has been saved, and how far it has got.
+func (i incident) logLine(recording string) string {
+	verb := "saved"
+	if i.again && i.goesOn {
+		verb = "updated"
+	} else if i.again {
+		verb = "completed"
+	}
+	line := fmt.Sprintf("incident %s (%s): %s", verb, i.reasons(), recording)
+	if i.goesOn {
+		line += "; it will be completed when its waits end"
+	}
+	for _, trigger := range i.run.Incidents {
+		if result := trigger.Exec; !i.again && result != nil && result.Failure != "" {
+			return line + "; --exec: " + result.Failure
+		}
+	}
+	return line
 }
 
 // writeRecording returns the info of the incident, whose counts it learns on the way.
 func (i incident) writeRecording(out io.Writer) (stacks.Info, error) {
-	span := pipeline.Span{Start: i.sampled.from}
-	if len(i.sampled.segments) > 0 {
-		span.Before = i.sampled.segments[0].pause
+	span := pipeline.Span{Start: i.rounds.from}
+	if len(i.rounds.segments) > 0 {
+		span.Before = i.rounds.segments[0].pause
 	}
-	if i.sampled.shortened {
+	if i.rounds.shortened {
 		note := fmt.Sprintf("the incident begins later than --before asks, since watch keeps at most %d MiB of samples", maxPastBytes>>20)
 		i.run.Notes = append(slices.Clip(i.run.Notes), note)
 	}
@@ -52,7 +88,7 @@ func (i incident) writeRecording(out io.Writer) (stacks.Info, error) {
 		return stacks.Info{}, err
 	}
 	sampled := map[int]bool{}
-	err = i.sampled.read(span.Start, func(round stacks.Round) error {
+	err = i.rounds.read(func(round stacks.Round) error {
 		span.Count(round)
 		for _, sample := range round.Samples {
 			sampled[sample.Thread.PID] = true
@@ -66,13 +102,10 @@ func (i incident) writeRecording(out io.Writer) (stacks.Info, error) {
 	return info, cmp.Or(err, w.Close(info))
 }
 
+// writePage writes the page that 'pmprof report' would make of the recording, with the same filters and rules.
 func (i incident) writePage(out io.Writer, info stacks.Info) error {
 	w := page.NewWriter()
-	err := i.shown.read(i.sampled.from, func(round stacks.Round) error {
-		w.Add(round)
-		return nil
-	})
-	if err != nil {
+	if err := i.replay(i.rounds.read, info, w); err != nil {
 		return err
 	}
 	return w.Write(out, info)

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"pmprof/internal/pipeline"
 	"pmprof/stacks"
 )
 
@@ -18,7 +19,8 @@ func TestACrashLoopDoesNotPushOutItsCause(t *testing.T) {
 		f := newFolder(t.TempDir(), keep)
 		save := func(after time.Duration, reason string) {
 			at := start.Add(after)
-			f.save(incident{run: stacks.Info{Start: at, Incidents: []stacks.Incident{{Time: at, Reason: reason}}}})
+			noRounds := func(pipeline.Rounds, stacks.Info, stacks.Writer) error { return nil }
+			f.save(incident{replay: noRounds, run: stacks.Info{Start: at, Incidents: []stacks.Incident{{Time: at, Reason: reason}}}})
 		}
 		save(-7*24*time.Hour, "last week")
 		save(0, "stall")

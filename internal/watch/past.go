@@ -105,8 +105,8 @@ type excerpt struct {
 	shortened bool
 }
 
-// read hands on the rounds, with times that count from origin.
-func (e excerpt) read(origin time.Duration, each func(stacks.Round) error) error {
+// read hands on the rounds, with times that count from the start of the excerpt.
+func (e excerpt) read(each func(stacks.Round) error) error {
 	var merger stacks.Merger
 	for _, s := range e.segments {
 		merger.NextFile()
@@ -115,10 +115,10 @@ func (e excerpt) read(origin time.Duration, each func(stacks.Round) error) error
 			return err
 		}
 		_, err = recording.Read(unpacked, func(round stacks.Round) error {
-			if round.Time < origin {
+			if round.Time < e.from {
 				return nil
 			}
-			round.Shift(-origin)
+			round.Shift(-e.from)
 			merger.Merge(round)
 			return each(round)
 		})

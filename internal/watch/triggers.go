@@ -74,8 +74,11 @@ func (l *lasting) fires(holds bool, now time.Time, needed time.Duration) bool {
 	return true
 }
 
-// maxRuleReasons bounds the reasons of rules that are followed at one time.
-const maxRuleReasons = 100
+const (
+	// maxRuleReasons bounds the reasons of rules that are followed at one time, and maxReason the bytes of each.
+	maxRuleReasons = 100
+	maxReason      = 200
+)
 
 // triggers gathers all that starts an incident: --when, rules, and what other goroutines post.
 type triggers struct {
@@ -143,7 +146,7 @@ func (t *triggers) ruleCalled(reason string) {
 func (t *triggers) post(reason string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.posted) < maxMarks {
+	if len(t.posted) < maxTriggers {
 		t.posted = append(t.posted, stacks.Incident{Time: time.Now(), Reason: reason})
 	}
 }
@@ -160,8 +163,9 @@ func (t *triggers) takePosted(upTo time.Time) []stacks.Incident {
 	return due
 }
 
-// fired ends a round, and returns its triggers.
-func (t *triggers) fired(now time.Time) []stacks.Incident {
+// firedBy returns the triggers of a round as it was sampled: those that were posted before it, and that of --when.
+func (t *triggers) firedBy(round stacks.Round, now time.Time) []stacks.Incident {
+	t.judge(round)
 	fired := t.takePosted(now)
 	if t.when.fires(t.holds, now, t.needed) {
 		reason := t.expression
@@ -170,6 +174,11 @@ func (t *triggers) fired(now time.Time) []stacks.Incident {
 		}
 		fired = append(fired, stacks.Incident{Time: now, Reason: reason})
 	}
+	return fired
+}
+
+// firedByRules returns the triggers of the round that the rules have just seen.
+func (t *triggers) firedByRules(now time.Time) (fired []stacks.Incident) {
 	for reason, state := range t.byRule {
 		state.fires(slices.Contains(t.called, reason), now, 0)
 		if !state.fired {

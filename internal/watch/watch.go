@@ -3,7 +3,6 @@
 package watch
 
 import (
-	"errors"
 	"regexp"
 	"slices"
 	"sync"
@@ -24,14 +23,13 @@ type Options struct {
 	For  time.Duration
 	// Before and After are how much is saved on each side of a trigger.
 	Before, After time.Duration
+	// Exec is a script for the shell, which runs at each trigger. It may be "".
+	Exec string
 }
 
 const (
-	// maxMarks bounds the triggers that one incident notes, and maxReason the bytes of each reason.
-	maxMarks  = 20
-	maxReason = 200
-	// maxUnsaved bounds the incidents that wait for a slow disk.
-	maxUnsaved    = 2
+	// maxUnsaved bounds the incidents that wait for a slow disk. One round can complete all that are incomplete.
+	maxUnsaved    = maxIncomplete + 2
 	notesInterval = 5 * time.Second
 )
 
@@ -41,16 +39,23 @@ type Watch struct {
 	folder   *folder
 	triggers *triggers
 	run      func() stacks.Info
+	replay   pipeline.Replayer
 	// start is when the run began. It is zero before the first round.
 	start time.Time
+	ended bool
 	// notes are those that have been logged, and nextNotes is when to look for more.
 	notes     []string
 	nextNotes time.Duration
 
-	// The rounds as they were sampled become the recording, and those after the stages the page.
-	sampled, shown past
-	// marks are the triggers of the incident that is under way, if one is. The first began it.
-	marks []stacks.Incident
+	past past
+	// latest is the samples of the latest round.
+	latest []stacks.Sample
+	// shownUpTo is the time of the latest round that the rules have seen. It lags while rounds wait for their wakers.
+	shownUpTo time.Duration
+
+	// current is the incident that has not been saved yet, or nil. Those in incomplete have been, but their waits go on.
+	current    *openIncident
+	incomplete []*openIncident
 
 	unsaved chan incident
 	// saving counts the incidents that are neither saved nor lost yet.
@@ -70,7 +75,7 @@ func (o Options) Open() (*Watch, error) {
 		return nil, err
 	}
 	w := &Watch{options: o, folder: newFolder(o.Dir, o.Keep), triggers: triggers, unsaved: make(chan incident, maxUnsaved)}
-	w.sampled.room, w.shown.room = maxPastBytes, maxPastBytes
+	w.past.room = maxPastBytes
 	if err := w.folder.prepare(); err != nil {
 		triggers.close()
 		return nil, err
@@ -93,9 +98,9 @@ func (w *Watch) Exited(p stacks.Process) { w.Trigger(exitReason(p)) }
 // RuleTriggered notes that a rule has called trigger in the current round.
 func (w *Watch) RuleTriggered(reason string) { w.triggers.ruleCalled(reason) }
 
-// Sinks returns the sinks for the rounds before and after the stages, given the info of the run so far.
-func (w *Watch) Sinks(run func() stacks.Info) (sampled, shown pipeline.Sink) {
-	w.run = run
+// Sinks returns the sinks for the rounds before and after the stages.
+func (w *Watch) Sinks(run func() stacks.Info, replay pipeline.Replayer) (sampled, shown pipeline.Sink) {
+	w.run, w.replay = run, replay
 	return sampledSink{w}, shownSink{w}
 }
 
@@ -118,8 +123,12 @@ func (s sampledSink) Add(round stacks.Round) error {
 		s.nextNotes = round.Time + notesInterval
 		s.logNewNotes()
 	}
-	s.triggers.judge(round)
-	return s.keep(&s.sampled, round)
+	s.forgetPast()
+	err := s.past.add(round, s.run)
+	s.latest = append(s.latest[:0], round.Samples...)
+	s.followWaits(round)
+	s.mark(s.triggers.firedBy(round, s.start.Add(round.Time)), round.Time)
+	return err
 }
 
 // logNewNotes tells the run's warnings as they come, since its summary may be weeks away.
@@ -137,11 +146,19 @@ func (w *Watch) logNewNotes() {
 
 var numbers = regexp.MustCompile(`[\d.]+`)
 
-// Finish saves the incident that is under way, with as much as there is of its time after.
+// Finish saves the open incidents, with as much as there is of them.
 func (s sampledSink) Finish(run stacks.Info) func() error {
-	s.mark(s.triggers.takePosted(time.Now()), run.Start.Add(run.Duration))
-	if len(s.marks) > 0 && !s.start.IsZero() {
-		s.endIncident(run, run.Duration, run.Ended)
+	s.ended = true
+	for _, o := range s.incomplete {
+		if s.past.latest > o.savedAt {
+			s.saveAgain(o, run, run.Ended, false)
+		}
+	}
+	if !s.start.IsZero() {
+		s.mark(s.triggers.takePosted(time.Now()), run.Duration)
+	}
+	if s.current != nil {
+		s.saveCurrent(run, run.Duration, run.Ended)
 	}
 	return func() error { return nil }
 }
@@ -152,47 +169,13 @@ func (sampledSink) Abort() {}
 type shownSink struct{ *Watch }
 
 func (s shownSink) Add(round stacks.Round) error {
-	err := s.keep(&s.shown, round)
-	now := s.start.Add(round.Time)
-	s.mark(s.triggers.fired(now), now)
-	if len(s.marks) > 0 && !now.Before(s.marks[0].Time.Add(s.options.After)) {
-		s.endIncident(s.run(), round.Time, "the incident was over")
+	s.shownUpTo = round.Time
+	s.mark(s.triggers.firedByRules(s.start.Add(round.Time)), round.Time)
+	if s.current != nil && round.Time >= s.began(s.current)+s.options.After {
+		s.saveCurrent(s.run(), s.past.latest, "the time of --after was over")
 	}
-	return err
+	return nil
 }
 
 func (shownSink) Finish(stacks.Info) func() error { return func() error { return nil } }
 func (shownSink) Abort()                          {}
-
-// keep adds a round to a past, which forgets what no incident can need any more.
-func (w *Watch) keep(p *past, round stacks.Round) error {
-	earliestTrigger := p.latest // the next one may lie anywhere after the round before this
-	if len(w.marks) > 0 {
-		earliestTrigger = w.marks[0].Time.Sub(w.start)
-	}
-	p.forget(earliestTrigger - w.options.Before)
-	return p.add(round, w.run)
-}
-
-// mark notes triggers. One that was posted before the first round or after the last is moved there.
-func (w *Watch) mark(triggers []stacks.Incident, latest time.Time) {
-	for _, trigger := range triggers[:min(len(triggers), maxMarks-len(w.marks))] {
-		trigger.Time = w.start.Add(max(0, min(trigger.Time.Sub(w.start), latest.Sub(w.start))))
-		w.marks = append(w.marks, trigger)
-	}
-}
-
-// endIncident hands the incident that is under way to the goroutine that saves it.
-func (w *Watch) endIncident(run stacks.Info, end time.Duration, why string) {
-	from := w.marks[0].Time.Sub(run.Start) - w.options.Before
-	over := incident{run: run, sampled: w.sampled.since(from), shown: w.shown.since(from)}
-	over.run.Incidents, over.run.Duration, over.run.Ended = w.marks, end, why
-	w.marks = nil
-	w.saving.Add(1)
-	select {
-	case w.unsaved <- over:
-	default:
-		w.saving.Done()
-		over.lost(errors.New("the disk has not yet taken the incidents before it"))
-	}
-}

@@ -123,15 +123,15 @@ func TestOneLastingConditionIsOneIncident(t *testing.T) {
 	r.feed(20*time.Second, 1)
 	r.feed(time.Second, 2) // a round too short for --for
 	r.feed(19*time.Second, 0)
-	if left := names(dir); left != nil || len(r.watch.sampled.segments) > 4 {
-		t.Errorf("while all was calm, there were the files %v and %d segments", left, len(r.watch.sampled.segments))
+	if left := names(dir); left != nil || len(r.watch.past.segments) > 4 {
+		t.Errorf("while all was calm, there were the files %v and %d segments", left, len(r.watch.past.segments))
 	}
 	r.feed(10*time.Second, 2)
 	r.feed(2*tick, 1) // it wavers, but does not clear
 	r.feed(10*time.Second-2*tick, 2)
 	r.feed(5*time.Second, 0)
 	r.feed(2*time.Second, 2) // and the run ends within this one
-	r.expect("29s to 44s, 151 rounds, locked >= 2 for 1s at 41s", "54s to 1m7s, 130 rounds, locked >= 2 for 1s at 1m6s")
+	r.expect("29s to 1m0s, 311 rounds, locked >= 2 for 1s at 41s", "54s to 1m7s, 130 rounds, locked >= 2 for 1s at 1m6s")
 	for _, name := range names(dir) {
 		if stat, err := os.Stat(filepath.Join(dir, name)); err != nil || stat.Mode() != 0o600 || len(names(dir)) != 4 {
 			t.Errorf("%s of %v: %v, %v", name, names(dir), stat.Mode(), err)
@@ -149,7 +149,7 @@ func TestRulesTriggerAndShapeThePageButNotTheRecording(t *testing.T) {
 	r.feed(time.Second, 0)
 	r.feed(time.Second, 1)
 	r.feed(5*time.Second, 2)
-	r.expect("0s to 3s, 31 rounds, blocked a at 1s, blocked b at 2s")
+	r.expect("0s to 6.9s, 70 rounds, blocked a at 1s, blocked b at 2s")
 	page, _ := os.ReadFile(filepath.Join(dir, names(dir)[0]))
 	err := formats.ReadFiles([]string{filepath.Join(dir, names(dir)[1])}, func(round stacks.Round) error {
 		if got := round.Samples[0].Stack.Labels(); !slices.Equal(got, []string{"main", "serve"}) {

@@ -33,7 +33,7 @@ func newStatusData(status timeline.Status) statusData {
 		d.Activity = "lock"
 	}
 	d.Wait = waiting.Subject(wait)
-	switch owner := waiting.Owner(wait); {
+	switch owner := waiting.OwnerOrWaker(wait); {
 	case owner == "":
 	case wait.Kind == stacks.WaitJoin || wait.Kind == stacks.WaitChild:
 		d.Wait += " " + owner // The owner holds nothing: it is itself what is waited for.

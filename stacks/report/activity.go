@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 
 	"pmprof/stacks"
 	"pmprof/stacks/waiting"
@@ -48,19 +47,6 @@ func ColumnOf(s *stacks.Sample, class waiting.Class) (column Column, active bool
 		return Unknown, true
 	}
 	return Blocked, true
-}
-
-// RootLabel returns the labels that rules, captures, --processes and --threads have put below a stack's functions,
-// joined by semicolons. It is "" for a stack without any.
-func RootLabel(stack *stacks.Stack) string {
-	var labels []string
-	for _, frame := range stack.Frames() {
-		if *frame != (stacks.Frame{Label: frame.Label}) || frame.Label == stacks.NoFrames {
-			break
-		}
-		labels = append(labels, frame.Label)
-	}
-	return strings.Join(labels, "; ")
 }
 
 // Owner says whose row a sample counts in: its root label's, or else its thread's.
@@ -140,7 +126,7 @@ func (a *Activity) Add(round stacks.Round) {
 		a.pid = cmp.Or(a.pid, s.Thread.PID)
 		a.byProcess = a.byProcess || s.Thread.PID != a.pid
 		if column, active := ColumnOf(s, a.classifier.Class(s)); active {
-			owner := OwnerOf(s, a.roots.Load(s.Stack, RootLabel, maxStacks))
+			owner := OwnerOf(s, a.roots.Load(s.Stack, (*stacks.Stack).RootLabel, maxStacks))
 			counts := a.counts[owner]
 			counts[column] += s.Count
 			a.counts[owner] = counts

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -66,6 +67,10 @@ func (r *Info) Write(w io.Writer, info stacks.Info) error {
 	}
 	for _, incident := range info.Incidents {
 		field("incident", incident.Reason+", at "+incident.Time.In(info.Start.Location()).Format("15:04:05.000"))
+		if result := incident.Exec; result != nil {
+			field("exec", cmp.Or(result.Failure, "exit status 0"))
+			writeOutput(p, "          ", result.Output)
+		}
 	}
 	field("ended", info.Ended)
 	field("rounds", roundsText(info))

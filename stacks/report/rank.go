@@ -2,8 +2,10 @@ package report
 
 import (
 	"cmp"
+	"slices"
 
 	"pmprof/stacks"
+	"pmprof/stacks/stall"
 	"pmprof/stacks/waiting"
 )
 
@@ -26,7 +28,7 @@ type rank struct {
 	// In the first two sections, threads form trees. root is the id of the holder or of the deadlock, waiters
 	// counts the threads that it holds up, and depth counts the steps from this thread to it.
 	root, waiters, depth int
-	// lock keeps the waiters for different locks apart.
+	// lock keeps the waiters for different locks apart. A mere address does not, since each waiter may have its own.
 	lock string
 }
 
@@ -35,27 +37,47 @@ func (r rank) compare(other rank) int {
 		cmp.Compare(r.root, other.root), cmp.Compare(r.depth, other.depth))
 }
 
-func (r rank) holdsUp() bool { return r.section == holderSection && r.depth == 0 }
+func (r rank) compareWithLock(other rank) int {
+	return cmp.Or(r.compare(other), cmp.Compare(r.lock, other.lock))
+}
+
+// holdsUp returns how many threads wait for a thread of this rank, if it is at the end of their chains.
+func (r rank) holdsUp() int {
+	if r.section == holderSection && r.depth == 0 {
+		return r.waiters
+	}
+	return 0
+}
+
+type rankedGroup struct {
+	stall.Group
+	rank
+}
+
+func (g rankedGroup) compare(other rankedGroup) int {
+	if order := cmp.Or(g.rank.compare(other.rank), cmp.Compare(other.Count, g.Count), cmp.Compare(g.Status, other.Status)); order != 0 {
+		return order
+	}
+	return slices.Compare(g.Stack.Labels(), other.Stack.Labels())
+}
 
 // ranksOf ranks the threads of a round.
 func ranksOf(samples []stacks.Sample, classifier *waiting.Classifier) map[*stacks.Thread]rank {
-	holders := waiting.HoldersOf(samples, nil)
-	needed := neededThreads(samples, holders, classifier)
+	holders := classifier.HoldersOf(samples, waiting.Holders{})
 	ranks := map[*stacks.Thread]rank{}
 	waiters := map[int]int{}
 	for i := range samples {
 		s := &samples[i]
 		class := classifier.Class(s)
-		r := rank{section: sectionOf(statusOf(s, class), class)}
-		if s.Wait != nil && s.Wait.Kind == stacks.WaitLock {
-			r.lock = s.Wait.Object
+		r := rank{section: sectionOf(stall.StatusOf(s, class), class)}
+		if wait := s.Wait; wait != nil && wait.Kind == stacks.WaitLock && (wait.Owner != 0 || !waiting.IsAddress(wait.Object)) {
+			r.lock = wait.Object
 		}
-		last, steps := holders.Last(s)
-		switch {
-		case last.Wait != nil && last.Wait.Deadlocked:
-			r.section, r.root, r.depth = deadlockSection, holders.Deadlock(last), steps
-		case steps > 0 && (class != waiting.Idle || needed[s.Thread]):
-			r.section, r.root, r.depth = holderSection, last.Thread.TID, steps
+		switch chain := holders.Follow(s); {
+		case chain.Last.Wait != nil && chain.Last.Wait.Deadlocked:
+			r.section, r.root, r.depth = deadlockSection, holders.Deadlock(chain.Last), chain.Steps
+		case chain.Steps > 0 && (classifier.HeldUp(s) || s.Holding):
+			r.section, r.root, r.depth = holderSection, chain.Last.Thread.TID, chain.Steps
 			waiters[r.root]++
 		}
 		ranks[s.Thread] = r
@@ -70,31 +92,16 @@ func ranksOf(samples []stacks.Sample, classifier *waiting.Classifier) map[*stack
 	return ranks
 }
 
-// neededThreads finds the threads that a blocked thread waits for, directly or not. Apart from those,
-// a thread that joins another is just idle.
-func neededThreads(samples []stacks.Sample, holders waiting.Holders, classifier *waiting.Classifier) map[*stacks.Thread]bool {
-	needed := map[*stacks.Thread]bool{}
-	for i := range samples {
-		if classifier.Class(&samples[i]) == waiting.Idle {
-			continue
-		}
-		for next := holders.Of(&samples[i]); next != nil && !needed[next.Thread]; next = holders.Of(next) {
-			needed[next.Thread] = true
-		}
-	}
-	return needed
-}
-
-func sectionOf(status string, class waiting.Class) section {
+func sectionOf(status stall.Status, class waiting.Class) section {
 	switch status {
-	case blocked, onDisk:
+	case stall.Blocked, stall.OnDisk:
 		if class == waiting.Locked {
 			return lockedSection
 		}
 		return blockedSection
-	case running, runnable:
+	case stall.Running, stall.Runnable:
 		return runningSection
-	case idle:
+	case stall.Idle:
 		return idleSection
 	}
 	return waitingSection

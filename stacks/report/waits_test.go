@@ -8,8 +8,8 @@ import (
 	"pmprof/stacks/internal/stacktest"
 )
 
-// stall is a round with every kind of trouble. Its threads are t1, t2 and so on.
-func stall() stacks.Round {
+// trouble is a round with every kind of trouble. Its threads are t1, t2 and so on.
+func trouble() stacks.Round {
 	lock := func(object string, owner int, deadlocked bool) *stacks.Wait {
 		return &stacks.Wait{Kind: stacks.WaitLock, Call: "futex", Object: object, Owner: owner, OwnerName: "o", Deadlocked: deadlocked}
 	}
@@ -30,7 +30,23 @@ func stall() stacks.Round {
 }
 
 func TestADumpLeadsWithTheTrouble(t *testing.T) {
-	expect(t, stacktest.Output(t, new(Text), stall()), `
+	expect(t, stacktest.Output(t, new(Text), trouble()), `
+== A deadlock holds up 2 threads
+In cycle t7 (7): in move; waits for lock x, held by o (8)
+         t8 (8): in move; waits for lock y, held by o (7)
+
+== t6 (6) holds up 2 threads
+Holder   It is the owner: the lock or the kernel names it.
+         in audit; waits for a timer
+Held up  2 threads: in pay; waits for lock ledger, held by o (6)
+
+== o (99) holds up 1 thread
+Holder   It is the owner: the lock or the kernel names it.
+         No sample shows what it was doing. For another process, add it with -p or --children.
+Held up  1 thread: in far; waits for lock z, held by o (99)
+
+And 1 smaller cause.
+
 1 thread, deadlocked: t7 (7)
   waits for lock x, held by o (8)
     move
@@ -73,8 +89,10 @@ func TestADumpLeadsWithTheTrouble(t *testing.T) {
 }
 
 func TestBlockers(t *testing.T) {
-	expect(t, stacktest.Output(t, new(Blockers), stall()), `
+	expect(t, stacktest.Output(t, new(Blockers), trouble()), `
 == A deadlock holds up 2 threads (33.3% of the waiting)
+In cycle t7 (7): in move; waits for lock x, held by o (8)
+         t8 (8): in move; waits for lock y, held by o (7)
 
 In the cycle, deadlocked: t7 (7), t8 (8)
   waits for lock x, held by o (8): 1 thread
@@ -82,6 +100,9 @@ In the cycle, deadlocked: t7 (7), t8 (8)
     move
 
 == t6 (6) holds up 2 threads (33.3% of the waiting)
+Holder   It is the owner: the lock or the kernel names it.
+         in audit; waits for a timer
+Held up  2 threads: in pay; waits for lock ledger, held by o (6)
 
 The holder, waiting: t6 (6)
   waits for a timer
@@ -92,19 +113,30 @@ Held up, blocked: t4 (4), t5 (5)
     pay
 
 == o (99) holds up 1 thread (16.7% of the waiting)
+Holder   It is the owner: the lock or the kernel names it.
+         No sample shows what it was doing. For another process, add it with -p or --children.
+Held up  1 thread: in far; waits for lock z, held by o (99)
 
 Held up, blocked: t10 (10)
   waits for lock z, held by o (99)
     far
 
-== The unknown owner of lock 0x10 holds up 1 thread (16.7% of the waiting)
+== A lock with no known holder holds up 1 thread (16.7% of the waiting)
+Holder   No owner is stored, and only the kernel engine sees who ends a wait.
+Held up  1 thread: in rust; waits for lock 0x10
 
 Held up, blocked: t9 (9)
   waits for lock 0x10
     rust
+
+== Other waits, which are not known to be idle and may have a holder too: 1 thread
+
+Waiting, blocked (disk): t12 (12)
+    sync
 `)
-	const twice = "== t6 (6) holds up 2.0 threads on average, in 4 samples (33.3% of the waiting)\n\nThe holder (100.0%): t6"
-	if got := stacktest.Output(t, new(Blockers), stall(), stall()); !strings.Contains(got, twice) {
+	const twice = "== t6 (6) holds up 2.0 threads on average, in 4 samples (33.3% of the waiting)\n" +
+		"Holder   It is the owner: the lock or the kernel names it.\n         100.0%: in audit; waits for a timer\n"
+	if got := stacktest.Output(t, new(Blockers), trouble(), trouble()); !strings.Contains(got, twice) {
 		t.Error(got)
 	}
 	if got := stacktest.Output(t, new(Blockers), stacktest.Lines("main")); !strings.HasPrefix(got, "No thread") {

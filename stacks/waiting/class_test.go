@@ -73,10 +73,10 @@ func TestAProcessWithSeveralThreadsIsNoHolder(t *testing.T) {
 	samples := []stacks.Sample{sleeper("flock", "lock flock /f"), sleeper("main", ""), sleeper("worker", "")}
 	samples[0].Wait.Owner = 20
 	samples[1].Thread, samples[2].Thread = &stacks.Thread{PID: 20, TID: 20}, &stacks.Thread{PID: 20, TID: 21}
-	if HoldersOf(samples[:2], nil).Of(&samples[0]) == nil {
+	if new(Classifier).HoldersOf(samples[:2], Holders{}).Of(&samples[0]) == nil {
 		t.Error("the only thread of the owner is not the holder")
 	}
-	if HoldersOf(samples, nil).Of(&samples[0]) != nil {
+	if new(Classifier).HoldersOf(samples, Holders{}).Of(&samples[0]) != nil {
 		t.Error("one of two threads was taken for the holder")
 	}
 }

@@ -40,17 +40,38 @@ func Subject(wait *stacks.Wait) string {
 	return strings.TrimSpace(string(wait.Kind) + " " + object)
 }
 
-// Owner returns the owner of a wait as "keeper (4122)", or "" if it has none.
-func Owner(wait *stacks.Wait) string {
-	if wait.Owner == 0 {
+// IsAddress says whether the object of a wait has no name, and goes by its address.
+func IsAddress(object string) bool { return strings.HasPrefix(object, "0x") }
+
+// String returns a holder as "keeper (4122)", or "" for nobody.
+func (h Holder) String() string {
+	if h.ID == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%s (%d)", cmp.Or(wait.OwnerName, "thread"), wait.Owner)
+	return fmt.Sprintf("%s (%d)", cmp.Or(h.Name, "thread"), h.ID)
+}
+
+// Owner returns the owner of a wait as "keeper (4122)", or "" if it has none.
+func Owner(wait *stacks.Wait) string { return Holder{ID: wait.Owner, Name: wait.OwnerName}.String() }
+
+// OwnerOrWaker is Owner, or for a wait without one gives its waker as "keeper (4122), the waker".
+func OwnerOrWaker(wait *stacks.Wait) string {
+	if wait.Owner == 0 && wait.Waker != 0 {
+		return Holder{ID: wait.Waker, Name: wait.WakerName}.String() + ", the waker"
+	}
+	return Owner(wait)
 }
 
 // Describe returns a phrase such as "waits for lock ledger_lock, held by keeper (4122)". It holds the
 // target's text, which may not be printable.
 func Describe(wait *stacks.Wait) string {
+	if wait.Peer != 0 {
+		return describeWithoutPeer(wait) + ", with " + Holder{ID: wait.Peer, Name: wait.PeerName}.String() + " at the other end"
+	}
+	return describeWithoutPeer(wait)
+}
+
+func describeWithoutPeer(wait *stacks.Wait) string {
 	owner := Owner(wait)
 	switch kind := wait.Kind; {
 	case kind == stacks.WaitJoin && owner != "":

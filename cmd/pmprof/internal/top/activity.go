@@ -23,7 +23,7 @@ func (c counts) owners() func(sumKey) string {
 	}
 	return func(key sumKey) string {
 		latest := c.latest[key.thread]
-		return report.OwnerOf(&latest, report.RootLabel(key.stack)).Label(len(pids) > 1)
+		return report.OwnerOf(&latest, key.stack.RootLabel()).Label(len(pids) > 1)
 	}
 }
 

@@ -234,7 +234,7 @@ func (c counts) waits(runningOnly bool) table {
 	}
 	for key, wait := range c.owned {
 		if r := rows[key]; r != nil {
-			r.detail = waiting.Owner(wait)
+			r.detail = waiting.OwnerOrWaker(wait)
 			if wait.Deadlocked {
 				r.detail = "deadlock: " + r.detail
 			}

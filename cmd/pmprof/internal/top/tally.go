@@ -71,7 +71,7 @@ func (t *tally) add(round stacks.Round) {
 		}
 		t.sums[sumKey{id, sample.Stack, sample.State() == stacks.Running, wait, column, active}] += sample.Count
 		t.latest[id] = sample
-		if sample.Wait != nil && sample.Wait.Owner != 0 && !wait.idle {
+		if sample.Wait != nil && waiting.OwnerOrWaker(sample.Wait) != "" && !wait.idle {
 			t.owned[wait] = sample.Wait
 		}
 	}
