@@ -2,9 +2,7 @@ package driver
 
 import (
 	"errors"
-	"os"
 	"slices"
-	"strings"
 
 	"pmprof/driver/internal/debugfile"
 	"pmprof/driver/internal/meter"
@@ -12,6 +10,10 @@ import (
 	"pmprof/driver/internal/symbols"
 	"pmprof/stacks"
 )
+
+// FreeMemory ends the gdb that names frames, and says whether there was one. The run goes on with a new gdb, which
+// is spared the largest debug info if need be.
+func (s *Sampler) FreeMemory() bool { return s.shared.Namer.FreeMemory() }
 
 // maxRenamed bounds the caches of a Renamer, which start anew when they are full.
 const maxRenamed = 1 << 20
@@ -23,7 +25,7 @@ type Renamer struct {
 	notes     meter.Meter
 	debugDirs []string
 	// servers are the debuginfod servers to ask.
-	servers []string
+	servers []debugfile.Server
 	// modules holds each module's debug file, or nil if it has none. A recording has few.
 	modules map[debugfile.Identity]*module.Module
 
@@ -36,9 +38,9 @@ type Renamer struct {
 
 // NewRenamer reads GDB, DebugDirs and Debuginfod of the options. Close the renamer afterwards.
 func NewRenamer(o Options) (*Renamer, error) {
-	var servers []string
+	var servers []debugfile.Server
 	if o.Debuginfod {
-		servers = strings.Fields(os.Getenv("DEBUGINFOD_URLS"))
+		servers = debugfile.Servers()
 		if len(servers) == 0 {
 			return nil, optionsError{errors.New("debuginfod needs a server; set DEBUGINFOD_URLS")}
 		}

@@ -100,7 +100,7 @@ func (s MemoryLimit) Watch(outside Outside, exceeded func(cause error)) *MemoryW
 	go func() {
 		for limit := int64(s); ctx.Err() == nil; {
 			used := usedMemory(outside)
-			if used > limit {
+			if used > limit && !freeMemory(outside, limit) {
 				limit = used + int64(s)/4
 				w.cause.Store(&cause)
 				exceeded(cause)
@@ -110,6 +110,13 @@ func (s MemoryLimit) Watch(outside Outside, exceeded func(cause error)) *MemoryW
 		}
 	}()
 	return w
+}
+
+// freeMemory has a live run end the gdb that names its frames, unless pmprof is over the limit by itself. It says
+// whether that was done.
+func freeMemory(outside Outside, limit int64) bool {
+	run, isLive := outside.(interface{ FreeMemory() bool })
+	return isLive && privateMemory(os.Getpid())+outside.KernelMemory() <= limit && run.FreeMemory()
 }
 
 func usedMemory(outside Outside) int64 {

@@ -46,10 +46,18 @@ func Explodes(symbol string) bool {
 	return !inTime || len(name) == 1<<megabyteBits
 }
 
-// mayExplode counts the references to earlier parts. Each ends in an underscore, and at most doubles the name.
+// mayExplode counts the references to earlier parts, each of which at most doubles the name. They are S_, S1A_ or
+// T0_ in C++, and Bk_ in Rust.
 func mayExplode(symbol string) bool {
 	const fewestReferences = 16
-	return strings.Count(symbol, "_") >= fewestReferences
+	isRust := strings.HasPrefix(symbol, "_R")
+	references := 0
+	for i := 1; i < len(symbol); i++ {
+		if symbol[i] == '_' && (isRust || symbol[i-1] <= 'Z') {
+			references++
+		}
+	}
+	return references >= fewestReferences
 }
 
 // patience is how long the library may work on one symbol. No compiler's symbol comes near that, but one

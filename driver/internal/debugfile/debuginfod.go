@@ -3,9 +3,11 @@ package debugfile
 import (
 	"cmp"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -16,9 +18,37 @@ import (
 // downloadPatience is how long one download may take.
 const downloadPatience = 10 * time.Minute
 
+// Server is a debuginfod server, or a file:// folder that is laid out like one.
+type Server struct {
+	URL string
+	// Enforcing says that only files with a valid IMA signature may be taken from it.
+	Enforcing bool
+}
+
+// Servers reads $DEBUGINFOD_URLS. A word that starts with "ima:" sets the policy for the servers after it:
+//
+//	ima:enforcing https://debuginfod.fedoraproject.org/ ima:ignore file:///srv/debuginfod
+func Servers() (servers []Server) {
+	enforcing := false
+	for word := range strings.FieldsSeq(os.Getenv("DEBUGINFOD_URLS")) {
+		switch {
+		case word == "ima:enforcing":
+			enforcing = true
+		case word == "ima:ignore":
+			enforcing = false
+		case strings.HasPrefix(word, "ima:"): // elfutils skips a policy that it does not know.
+		case strings.Contains(word, ":/"):
+			servers = append(servers, Server{word, enforcing})
+		default:
+			servers = append(servers, Server{"http://" + word, enforcing})
+		}
+	}
+	return servers
+}
+
 // FindOrFetch returns the debug file of a module that is known only by its build id, or nil. If the folders have none
 // with debug info, it asks debuginfod servers. It can return a file along with the first error of another server.
-func (id Identity) FindOrFetch(given, servers []string) (file *elffile.File, err error) {
+func (id Identity) FindOrFetch(given []string, servers []Server) (file *elffile.File, err error) {
 	if _, notHex := hex.DecodeString(id.BuildID); id.BuildID == "" || notHex != nil {
 		return nil, nil
 	}
@@ -39,11 +69,21 @@ func (id Identity) FindOrFetch(given, servers []string) (file *elffile.File, err
 	return file, err
 }
 
-// fetch downloads the debug file from a debuginfod server, which gdb would do only if it had the module.
-// It returns nil if the server has none.
-func (id Identity) fetch(server string) (*elffile.File, error) {
+// fetch returns nil if the server does not have the debug file.
+func (id Identity) fetch(server Server) (*elffile.File, error) {
+	address, err := url.Parse(server.URL)
+	if err != nil {
+		return nil, errors.Unwrap(err) // The URL may hold a password.
+	}
+	address = address.JoinPath("buildid", id.BuildID, "debuginfo")
+	switch {
+	case address.Scheme == "file" && server.Enforcing:
+		return nil, fmt.Errorf("%s gives no signatures, and ima:enforcing asks for one", server.URL)
+	case address.Scheme == "file":
+		return id.open(address.Path), nil
+	}
 	client := http.Client{Timeout: downloadPatience}
-	response, err := client.Get(strings.TrimSuffix(server, "/") + "/buildid/" + id.BuildID + "/debuginfo")
+	response, err := client.Get(address.String())
 	if err != nil {
 		return nil, err
 	}
@@ -51,16 +91,20 @@ func (id Identity) fetch(server string) (*elffile.File, error) {
 	if response.StatusCode == http.StatusNotFound {
 		return nil, nil
 	} else if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered %s", response.Request.URL.Redacted(), response.Status)
+		return nil, fmt.Errorf("%s answered %s", address.Redacted(), response.Status)
 	}
 	file, err := os.CreateTemp("", "pmprof-")
 	if err != nil {
 		return nil, err
 	}
 	_ = os.Remove(file.Name())
-	if _, err := io.Copy(file, response.Body); err != nil {
+	size, err := io.Copy(file, response.Body)
+	if err == nil && server.Enforcing {
+		err = checkSignature(io.NewSectionReader(file, 0, size), response.Header.Get("X-Debuginfod-Imasignature"))
+	}
+	if err != nil {
 		_ = file.Close()
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", address.Redacted(), err)
 	}
 	return id.adopt(file), nil
 }

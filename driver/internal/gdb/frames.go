@@ -8,6 +8,7 @@ import (
 	"pmprof/driver/internal/module"
 	"pmprof/driver/mi"
 	"pmprof/stacks"
+	"pmprof/stacks/linkname"
 )
 
 // Frame is a frame as gdb reports it.
@@ -97,5 +98,5 @@ func (s *Session) Symbol(timeout time.Duration, address uint64) (string, error) 
 	if i := strings.LastIndex(symbol, " + "); i >= 0 && strings.Trim(symbol[i+3:], "0123456789") == "" {
 		symbol = symbol[:i]
 	}
-	return symbol, nil
+	return linkname.Demangle(symbol), nil
 }

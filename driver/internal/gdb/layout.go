@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"pmprof/driver/internal/debugfile"
 	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/module"
 )
@@ -15,6 +14,11 @@ import (
 // Layout tells gdb which modules lie where. gdb's own way, by the loader's list and by file name,
 // takes a breakpoint to stay current, and finds the wrong file in a container or after an upgrade.
 type Layout struct {
+	// SymbolsOnly holds the modules whose debug info gdb must not read.
+	SymbolsOnly map[*module.Module]bool
+	// Note, unless it is nil, is told why a debug file could not be had.
+	Note func(format string, args ...any)
+
 	session *Session
 	placed  map[*module.Module]*placement
 	// spare is the next address that no process uses.
@@ -26,18 +30,6 @@ type Layout struct {
 	deletedFolder *os.File
 	// searched are the folders that gdb searches for the sake of single modules.
 	searched []string
-}
-
-type placement struct {
-	// paths are those of the debug file, if we found one, and of the module.
-	paths     []string
-	debugFile *debugfile.File
-	// links is a temporary folder, or "".
-	links string
-	// folders are where gdb is to look for more of the module's debug info.
-	folders []string
-	bias    uint64
-	loaded  bool
 }
 
 // NewLayout takes over gdb's loading of modules.
@@ -84,15 +76,6 @@ func (l *Layout) Close() {
 	}
 }
 
-func (p *placement) close() {
-	if p.debugFile != nil {
-		p.debugFile.Close()
-	}
-	if p.links != "" {
-		_ = os.RemoveAll(p.links)
-	}
-}
-
 // DropClosed takes the modules that were closed away from gdb. Their paths will lead to other files.
 func (l *Layout) DropClosed() error {
 	for m, p := range l.placed {
@@ -106,6 +89,16 @@ func (l *Layout) DropClosed() error {
 		delete(l.placed, m)
 	}
 	return nil
+}
+
+// Heaviest returns the module whose debug info is likely to take most of gdb's memory, or nil.
+func (l *Layout) Heaviest() (heaviest *module.Module) {
+	for m, p := range l.placed {
+		if !p.symbolsOnly && (heaviest == nil || p.weight > l.placed[heaviest].weight) {
+			heaviest = m
+		}
+	}
+	return heaviest
 }
 
 // Has says whether gdb has the mapping's module at the mapping's address.
@@ -174,13 +167,24 @@ func (l *Layout) place(m *module.Module, bias uint64) error {
 	return err
 }
 
-// load is the only time at which gdb may ask debuginfod.
+// load gives gdb the files of a module.
 func (l *Layout) load(p *placement, bias uint64) error {
-	if l.session.options.Debuginfod {
-		l.session.Send("-gdb-set debuginfod enabled on")
-		defer l.session.Send("-gdb-set debuginfod enabled off")
+	s := l.session
+	command := fmt.Sprintf("add-symbol-file -o %#x -- %%s", bias)
+	switch {
+	case p.symbolsOnly: // -readnever does not hold for a debug file that gdb finds by itself.
+		command = fmt.Sprintf("add-symbol-file -readnever -o %#x -- %%s", bias)
+		s.Send(CLI("set debug-file-directory /dev/null"))
+		defer func() { _ = s.searchAlso(l.searched) }() // The next command meets a failure again.
+	case s.options.Debuginfod:
+		s.Send("-gdb-set debuginfod enabled on")
+		defer s.Send("-gdb-set debuginfod enabled off")
 	}
-	return l.each(p, fmt.Sprintf("add-symbol-file -o %#x -- %%s", bias))
+	if p.explodes { // gdb demangles every symbol as it loads it. Site.Finish will do that in its place.
+		s.Send("-gdb-set demangle-style none")
+		defer s.Send("-gdb-set demangle-style auto")
+	}
+	return l.each(p, command)
 }
 
 func (l *Layout) unload(p *placement) error {
@@ -199,59 +203,6 @@ func (l *Layout) each(p *placement, command string) error {
 		}
 	}
 	return nil
-}
-
-func (l *Layout) placement(m *module.Module) (*placement, error) {
-	if p := l.placed[m]; p != nil {
-		return p, nil
-	}
-	p := &placement{}
-	withDWARF := m.File
-	if debug := debugfile.Of(m.File, l.session.options.DebugDirs); debug != nil && debug.Found == debugfile.ByBuildID {
-		withDWARF = debug.File
-		defer debug.Close()
-	} else if debug != nil { // gdb cannot find it by its name, since it is not told the module's.
-		withDWARF = debug.File
-		p.debugFile = debug
-		p.paths = append(p.paths, l.detour+debug.OpenPath())
-	}
-	p.paths = append(p.paths, l.detour+m.OpenPath())
-	if m.Root != "" {
-		p.folders = append(p.folders, l.detour+m.Root+debugfile.SystemDir)
-	}
-	if withDWARF.HasSection(".debug_addr") {
-		l.offerSplitDWARF(m, p)
-	}
-	l.placed[m] = p
-	return p, l.searchFolders()
-}
-
-// offerSplitDWARF lets gdb find the .dwo files beside a module, and its .dwp file. gdb looks for the latter
-// under the last part of the path that it was given, so that name becomes a link. It checks by ids that what
-// it finds is of the same build.
-func (l *Layout) offerSplitDWARF(m *module.Module, p *placement) {
-	homes := []string{m.Root + filepath.Dir(m.Path)}
-	if searchable(homes[0]) {
-		p.folders = append(p.folders, l.detour+homes[0])
-	}
-	for _, home := range append(homes, l.session.options.DebugDirs...) {
-		dwp := filepath.Join(home, filepath.Base(m.Path)+".dwp")
-		if info, err := os.Stat(dwp); err != nil || !info.Mode().IsRegular() {
-			continue
-		}
-		links, err := os.MkdirTemp("", "pmprof-")
-		if err != nil {
-			return
-		}
-		p.links = links
-		for _, path := range p.paths { // Without the link, the frames still have their symbols' names.
-			_ = os.Symlink(l.detour+dwp, filepath.Join(links, filepath.Base(path)+".dwp"))
-		}
-		if searchable(links) {
-			p.folders = append(p.folders, links)
-		}
-		return
-	}
 }
 
 // searchFolders has gdb search the folders of the modules that it has now.

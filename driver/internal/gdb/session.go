@@ -36,6 +36,9 @@ type Options struct {
 	DebugDirs []string
 	// Debuginfod lets gdb ask the servers in $DEBUGINFOD_URLS.
 	Debuginfod bool
+	// DiesWithUs has the kernel kill gdb when pmprof ends. It is for a gdb that attaches to no process. One that
+	// is busy would not notice that its input has ended.
+	DiesWithUs bool
 	// Notify gets gdb's events, and must not block.
 	Notify func(mi.Record)
 }
@@ -53,7 +56,9 @@ type Session struct {
 	options Options
 	// debugDirs are the folders that gdb searches for the debug files of any module.
 	debugDirs []string
-	fullNames stacks.Cache[stacks.Frame, string]
+	// ownServers are the debuginfod servers that pmprof asks on gdb's behalf.
+	ownServers []debugfile.Server
+	fullNames  stacks.Cache[stacks.Frame, string]
 }
 
 // settings hold from gdb's start. No script or library that comes with a target is ever run.
@@ -112,12 +117,15 @@ func start(o Options, args []string) (*Session, error) {
 	}
 	cmd := exec.Command(o.Program.Path, slices.Concat([]string{"-nx", "-q", "--interpreter=mi3"}, setAtStart(settings), noCore, args)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if o.DiesWithUs {
+		cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	}
 	cmd.Env = append(os.Environ(), "LC_ALL=C.UTF-8", "LANGUAGE=")
 	if !o.Debuginfod {
 		cmd.Env = append(cmd.Env, "DEBUGINFOD_URLS=")
 	}
 	s := &Session{Program: o.Program, options: o, exited: make(chan struct{})}
-	if err := withoutTermination(func() error { return s.spawn(cmd) }); err != nil {
+	if err := s.spawn(cmd); err != nil {
 		return nil, fmt.Errorf("start %s: %w", o.Program.Path, err)
 	}
 	s.Client = mi.NewClient(s.Out, s.In, o.Notify)
@@ -128,17 +136,20 @@ func start(o Options, args []string) (*Session, error) {
 	return s, nil
 }
 
-// withoutTermination blocks SIGTERM and SIGHUP in what spawn starts, since a service manager sends
-// them to all our processes at once.
-func withoutTermination(spawn func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var blocked, before unix.Sigset_t
+// supervise starts gdb and waits for its end. It keeps an OS thread for that long, because the kernel sends Pdeathsig
+// when the thread that started a process ends.
+func (s *Session) supervise(cmd *exec.Cmd, started chan<- error) {
+	runtime.LockOSThread() // The thread ends with this goroutine, and its signal mask too.
+	// gdb inherits the mask. A service manager sends these signals to all our processes at once.
+	var blocked unix.Sigset_t
 	blocked.Val[0] = 1<<(unix.SIGTERM-1) | 1<<(unix.SIGHUP-1)
-	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, &before); err != nil {
-		return err
+	err := unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, nil)
+	if err == nil {
+		err = cmd.Start()
 	}
-	return errors.Join(spawn(), unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil))
+	started <- err
+	_ = cmd.Wait() // The client reports gdb's end.
+	close(s.exited)
 }
 
 func (s *Session) spawn(cmd *exec.Cmd) error {
@@ -153,7 +164,9 @@ func (s *Session) spawn(cmd *exec.Cmd) error {
 	}
 	defer stdout.Close()
 	cmd.Stdin, cmd.Stdout = stdin, stdout
-	if err := cmd.Start(); err != nil {
+	started := make(chan error)
+	go s.supervise(cmd, started)
+	if err := <-started; err != nil {
 		return errors.Join(err, in.Close(), out.Close())
 	}
 	s.In, s.Out = in, out
@@ -161,10 +174,6 @@ func (s *Session) spawn(cmd *exec.Cmd) error {
 	s.PID = cmd.Process.Pid
 	// A core file of gdb would land in the user's folder, with some of the target's memory in it.
 	_ = unix.Prlimit(s.PID, unix.RLIMIT_CORE, &unix.Rlimit{}, nil)
-	go func() {
-		_ = cmd.Wait() // the client reports gdb's end
-		close(s.exited)
-	}()
 	return nil
 }
 
@@ -173,9 +182,8 @@ func (s *Session) prepare(o Options) error {
 	if err != nil {
 		return err
 	}
-	// gdb would ask the servers for source files too, whenever it lists a frame. Layout lets it ask for debug files.
 	if o.Debuginfod {
-		s.Send("-gdb-set debuginfod enabled off")
+		s.prepareDebuginfod()
 	}
 	for _, dir := range slices.Concat(o.DebugDirs, strings.Split(shown.Str("value"), ":"), []string{debugfile.SystemDir}) {
 		if !searchable(dir) {

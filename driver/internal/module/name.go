@@ -45,7 +45,7 @@ func (s *Site) Finish(frame stacks.Frame, debugDirs []string) stacks.Frame {
 	if frame.Inlined || !mayBeGarbled(frame) {
 		return frame
 	}
-	if name := betterName(frame.Name, s.aliases(debugDirs)); name != "" {
+	if name := bestName(frame.Name, s.aliases(debugDirs)); name != "" {
 		frame.Name = name
 		frame.Offset = 0
 	}
@@ -74,21 +74,16 @@ func (s *Site) aliases(debugDirs []string) []symtab.Symbol {
 // mangledForGDB matches the symbols of C++, older Rust and D, which gdb demangles well.
 var mangledForGDB = regexp.MustCompile(`^_(Z|D\d)`)
 
-// betterName returns the name that a function should have in place of gdb's, or "" if that will do.
-func betterName(byGDB string, aliases []symtab.Symbol) string {
-	if len(aliases) == 0 {
-		return ""
-	}
+// bestName chooses between gdb's name for a function, which may be "", and the function's symbols.
+func bestName(byGDB string, aliases []symtab.Symbol) string {
 	unversioned, _, _ := strings.Cut(byGDB, "@")
-	plainest := aliases[0].Name
-	demangled := linkname.Demangle(plainest)
-	switch {
-	case byGDB == "" || byGDB == plainest:
-		return demangled
-	case slices.ContainsFunc(aliases, func(s symtab.Symbol) bool { return s.Name == unversioned || mangledForGDB.MatchString(s.Name) }):
-		return ""
-	case strings.HasPrefix(demangled, "_R"): // It is of a newer Rust than the demangler knows.
-		return ""
+	trusted := func(s symtab.Symbol) bool { return s.Name == unversioned || mangledForGDB.MatchString(s.Name) }
+	if len(aliases) == 0 || byGDB != "" && slices.ContainsFunc(aliases, trusted) {
+		return linkname.Demangle(byGDB) // gdb leaves some symbols mangled.
 	}
-	return demangled
+	name := linkname.Demangle(aliases[0].Name)
+	if byGDB != "" && strings.HasPrefix(name, "_R") { // It is of a newer Rust than our demangler knows.
+		return byGDB
+	}
+	return name
 }

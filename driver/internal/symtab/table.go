@@ -10,6 +10,8 @@ import (
 	"sort"
 	"strings"
 
+	"pmprof/stacks/linkname"
+
 	"github.com/ulikunitz/xz"
 )
 
@@ -97,6 +99,23 @@ func read(file *elf.File) (found []Symbol) {
 		}
 	}
 	return found
+}
+
+// HasExplodingName says whether a file has a symbol that a demangler without a bound must not be given.
+func HasExplodingName(file *elf.File) bool {
+	for _, section := range file.Sections {
+		if section.Type != elf.SHT_STRTAB {
+			continue
+		}
+		names, _ := section.Data()
+		for name := range strings.SplitSeq(string(names), "\x00") {
+			if linkname.Explodes(name) {
+				return true
+			}
+		}
+	}
+	mini := miniDebugInfo(file)
+	return mini != nil && HasExplodingName(mini)
 }
 
 // miniDebugInfo unpacks the symbols that Fedora and RHEL leave in a stripped file. It returns nil if there are none.

@@ -74,6 +74,7 @@ func (f *Foreign) Start(ctx context.Context) (err error) {
 	if f.debugger != nil {
 		return nil
 	}
+	f.GDB.DiesWithUs = f.remote == ""
 	if f.debugger, err = startDebugger(f.GDB, f.remote != ""); err != nil {
 		return err
 	}

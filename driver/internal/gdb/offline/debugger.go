@@ -40,12 +40,14 @@ type Debugger struct {
 	failures []time.Time
 	// forgotten counts the modules that were closed since gdb started.
 	forgotten int
-	// banned holds the modules that gdb is not asked about any more, since it has failed twice at one address of theirs.
+	// banned holds the modules that gdb is not asked to name any more. It has failed twice at one address of
+	// theirs, or their debug info took too much memory.
 	banned map[*module.Module]bool
 }
 
 // New returns a debugger, which tells note of gdb's failures.
 func New(options gdb.Options, note func(format string, args ...any)) *Debugger {
+	options.DiesWithUs = true
 	return &Debugger{options: options, note: note, banned: map[*module.Module]bool{}}
 }
 
@@ -63,6 +65,16 @@ func (d *Debugger) Abandon() {
 	if s := d.running.Load(); s != nil {
 		s.Kill()
 	}
+}
+
+// FreeMemory kills gdb for the memory that it takes, and says whether there was one. Another starts at the next need.
+func (d *Debugger) FreeMemory() bool {
+	s := d.running.Load()
+	if s != nil {
+		s.tooLarge.Store(true)
+		s.Kill()
+	}
+	return s != nil
 }
 
 // Close ends gdb.
@@ -109,7 +121,7 @@ func (d *Debugger) Frames(site *module.Site) (frames []stacks.Frame, final bool)
 	if answered {
 		return frames, true
 	}
-	if asked == tries {
+	if asked == tries && !d.banned[m] {
 		d.banned[m] = true
 		d.note("gdb fails on %s, so its names come from its symbol table alone", m.Path)
 	}
@@ -146,6 +158,8 @@ func (d *Debugger) start() (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.layout.SymbolsOnly = d.banned
+	s.layout.Note = d.note
 	d.running.Store(s)
 	d.forgotten = 0
 	if d.abandoned.Load() { // Abandon may have come too early to kill it.
@@ -156,8 +170,9 @@ func (d *Debugger) start() (*session, error) {
 
 // fail ends a gdb that has died or hangs, or notes that none could be started. mu must be held.
 func (d *Debugger) fail(err error) {
+	s := d.running.Load()
 	ran := d.end()
-	if d.abandoned.Load() {
+	if d.abandoned.Load() || ran && s.tooLarge.Load() && d.makeRoom(s) {
 		return
 	}
 	d.failures = append(d.failures[max(0, len(d.failures)+1-maxFailures):], time.Now())
@@ -169,6 +184,22 @@ func (d *Debugger) fail(err error) {
 	default:
 		d.note("gdb failed %d times, so for some minutes names came from symbol tables alone: %v", maxFailures, err)
 	}
+}
+
+// makeRoom sees to it that the next gdb takes less memory than one that was too large, and says whether it could.
+func (d *Debugger) makeRoom(s *session) bool {
+	// gdb keeps all that it has read. If it took this long to grow, a new one has room for a while.
+	const slowGrowth = 10 * time.Minute
+	if time.Since(s.started) > slowGrowth {
+		d.note("the gdb that names frames was restarted, to stay within --max-memory")
+		return true
+	}
+	m := s.layout.Heaviest()
+	if m != nil {
+		d.banned[m] = true
+		d.note("the debug info of %s does not fit within --max-memory, so its names come from its symbol table alone", m.Path)
+	}
+	return m != nil
 }
 
 // end says whether there was a gdb to end.

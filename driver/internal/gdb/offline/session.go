@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"pmprof/driver/internal/arch"
@@ -20,8 +21,11 @@ const thread = "1"
 // session is a gdb that is connected to a stub.
 type session struct {
 	*gdb.Session
-	layout *gdb.Layout
-	stub   stub.Stub
+	layout  *gdb.Layout
+	stub    stub.Stub
+	started time.Time
+	// tooLarge says that gdb was killed for the memory that it took.
+	tooLarge atomic.Bool
 }
 
 func startSession(options gdb.Options) (*session, error) {
@@ -29,7 +33,7 @@ func startSession(options gdb.Options) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{Session: started}
+	s := &session{Session: started, started: time.Now()}
 	if s.layout, err = gdb.NewLayout(started); err != nil {
 		started.Close()
 		return nil, err
