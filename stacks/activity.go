@@ -44,6 +44,9 @@ func (a Activity) String() string {
 // Exact reports whether the activity tells more than its State does.
 func (a Activity) Exact() bool { return OnCPU <= a && a <= Stopped }
 
+// String returns "running", "waiting", or "" for a state that is not known.
+func (s State) String() string { return [...]string{"", "running", "waiting"}[s] }
+
 // Activity returns the activity of a thread of which only the state is known.
 func (s State) Activity() Activity {
 	switch s {

@@ -30,7 +30,8 @@ func TestACacheComputesOnceAndStaysWithinItsLimit(t *testing.T) {
 		return n * n
 	}
 	for n := range 10 {
-		if cache.Load(n, square, 4) != n*n || cache.Load(n, square, 4) != n*n || computed != n+1 || len(cache) != n%4+1 {
+		first := cache.Load(n, square, 4)
+		if first != n*n || cache.Load(n, square, 4) != n*n || computed != n+1 || len(cache) != n%4+1 {
 			t.Fatalf("after %d: computed %d, cached %v", n, computed, cache)
 		}
 	}

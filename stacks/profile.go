@@ -12,7 +12,7 @@ type Profile struct {
 	table  Table // of frames that have nothing but a label
 	merged Cache[*Stack, *Stack]
 	tally  Cache[*Stack, *float64] // by the stack of a sample
-	counts map[*Stack]*float64     // by merged stack
+	counts Cache[*Stack, *float64] // by merged stack; it has no limit
 	total  float64
 }
 
@@ -32,14 +32,7 @@ func (p *Profile) Add(round Round) {
 }
 
 func (p *Profile) counter(s *Stack) *float64 {
-	merged := p.merge(s)
-	if p.counts == nil {
-		p.counts = map[*Stack]*float64{}
-	}
-	if p.counts[merged] == nil {
-		p.counts[merged] = new(float64)
-	}
-	return p.counts[merged]
+	return p.counts.Load(p.merge(s), func(*Stack) *float64 { return new(float64) }, math.MaxInt)
 }
 
 func (p *Profile) merge(s *Stack) *Stack {
@@ -68,6 +61,29 @@ func (p *Profile) Rows() []Row {
 		return slices.Compare(a.Labels, b.Labels)
 	})
 	return rows
+}
+
+// Function is the weight of the samples that end in a label, and of those that hold it at least once.
+type Function struct{ Self, Total float64 }
+
+// Functions returns the weights of each label. A recursion counts once.
+func (p *Profile) Functions() map[string]Function {
+	functions := map[string]Function{}
+	lastRow := map[string]*Row{}
+	for _, row := range p.Rows() {
+		for depth, label := range row.Labels {
+			f := functions[label]
+			if lastRow[label] != &row {
+				lastRow[label] = &row
+				f.Total += row.Count
+			}
+			if depth == len(row.Labels)-1 {
+				f.Self += row.Count
+			}
+			functions[label] = f
+		}
+	}
+	return functions
 }
 
 // FormatCount writes a count in plain decimals, without the noise that summing fractions leaves.

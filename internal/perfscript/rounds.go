@@ -5,7 +5,6 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"pmprof/stacks"
@@ -55,7 +54,7 @@ type rounds struct {
 	activity    stacks.Activity
 
 	processNames map[int]string
-	threads      map[stacks.Thread]*stacks.Thread
+	threads      stacks.Interner[stacks.Thread]
 
 	round stacks.Round
 	seen  map[int]bool // the round's threads, by id
@@ -64,7 +63,7 @@ type rounds struct {
 func newRounds(each func(stacks.Round) error) rounds {
 	return rounds{
 		each: each, info: stacks.Info{Engine: Engine},
-		processNames: map[int]string{}, threads: map[stacks.Thread]*stacks.Thread{}, seen: map[int]bool{},
+		processNames: map[int]string{}, seen: map[int]bool{},
 	}
 }
 
@@ -186,11 +185,5 @@ func (r *rounds) endRound() {
 
 // thread returns the header's thread. Without a pid, the thread's name is all that is known of its process.
 func (r *rounds) thread(h header) *stacks.Thread {
-	key := stacks.Thread{PID: h.pid, TID: h.tid, Name: h.name, Process: cmp.Or(r.processNames[h.pid], h.name)}
-	if r.threads[key] == nil {
-		thread := key
-		thread.Name = strings.Clone(h.name) // or it would keep its whole line in memory
-		r.threads[thread] = &thread
-	}
-	return r.threads[key]
+	return r.threads.Intern(stacks.Thread{PID: h.pid, TID: h.tid, Name: h.name, Process: cmp.Or(r.processNames[h.pid], h.name)})
 }

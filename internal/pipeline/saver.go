@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"bufio"
 	"cmp"
 	"sync"
 	"time"
@@ -21,14 +20,11 @@ type saver struct {
 	file *output.File
 	// info gives the period so far, at every flush.
 	info func() stacks.Info
-	stop chan struct{}
 
-	mu      sync.Mutex
-	buffer  *bufio.Writer
-	writer  *recording.Writer // nil until the recording starts
-	unsaved bool
-	err     error
-	closed  bool
+	mu     sync.Mutex
+	writer *recording.Writer // nil until the recording starts
+	// unsaved says that a flush is due, and closed that the file takes no more.
+	unsaved, closed bool
 }
 
 func openSaver(file *output.File, info func() stacks.Info) (Sink, error) {
@@ -37,90 +33,68 @@ func openSaver(file *output.File, info func() stacks.Info) (Sink, error) {
 		file.Abort()
 		return nil, message.Misuse("a recording is binary, and would garble the terminal; give --save a file")
 	}
-	return &saver{file: file, info: info, stop: make(chan struct{}), buffer: bufio.NewWriter(file)}, nil
+	return &saver{file: file, info: info}, nil
 }
 
 // start writes the beginning of the recording, from which on the file opens whatever happens next. If that fails
 // there is no file, since a stub would keep 'report app-*.pmprof' from reading the periods before it.
 func (s *saver) start(info stacks.Info) {
-	s.writer, s.err = recording.NewWriter(s.buffer, info)
-	if s.err = cmp.Or(s.err, s.buffer.Flush()); s.err == nil {
-		s.err = s.file.Publish()
-	}
+	s.writer, _ = recording.NewWriter(s.file, info) // The writer and the file both repeat an error.
+	_ = s.file.Publish()
 }
 
 func (s *saver) Add(round stacks.Round) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.writer == nil && s.err == nil {
-		s.start(s.info())
-		go s.flushRegularly()
-	}
-	if s.err == nil {
-		s.err = s.writer.Add(round)
-		s.unsaved = true
-	}
-	if s.err == nil || s.closed {
+	if s.closed {
 		return nil
 	}
-	return s.closeFile()
-}
-
-// closeFile returns what went wrong with the recording, if anything did.
-func (s *saver) closeFile() error {
-	s.closed = true
-	return cmp.Or(s.file.Close(), s.file.Failure(s.err))
-}
-
-func (s *saver) flushRegularly() {
-	ticker := time.NewTicker(flushInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-s.stop:
-			return
-		case <-ticker.C:
-			s.flush(s.info())
-		}
+	if s.writer == nil {
+		s.start(s.info())
 	}
+	if !s.unsaved {
+		s.unsaved = true
+		time.AfterFunc(flushInterval, func() { s.flush(s.info()) })
+	}
+	if err := cmp.Or(s.writer.Add(round), s.file.Publish()); err != nil {
+		return s.closeFile(err)
+	}
+	return nil
 }
 
 func (s *saver) flush(info stacks.Info) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.unsaved && s.err == nil {
-		s.err = cmp.Or(s.writer.Flush(info), s.buffer.Flush())
-		s.unsaved = false
+	s.unsaved = false
+	if !s.closed {
+		_ = s.writer.Flush(info) // The next Add returns any error.
 	}
 }
 
+// Finish ends the recording. It does not repeat an error that Add returned.
 func (s *saver) Finish(info stacks.Info) func() error {
-	return func() error { return s.close(info) }
+	return func() error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.closed {
+			return nil
+		}
+		if s.writer == nil {
+			s.start(info)
+		}
+		return s.closeFile(s.writer.Close(info))
+	}
 }
 
-// close ends the recording. It does not repeat an error that Add returned.
-func (s *saver) close(info stacks.Info) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	close(s.stop)
-	if s.writer == nil && s.err == nil {
-		s.start(info)
-	}
-	if s.err == nil {
-		s.err = cmp.Or(s.writer.Close(info), s.buffer.Flush())
-		s.unsaved = false
-	}
-	if s.closed {
-		return nil
-	}
-	return s.closeFile()
+func (s *saver) closeFile(err error) error {
+	s.closed = true
+	return cmp.Or(s.file.Close(), s.file.Failure(err))
 }
 
 // Abort gives up a recording. One that has rounds is kept, as if it had been cut short.
 func (s *saver) Abort() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	close(s.stop)
-	s.unsaved = false
+	s.closed = true
 	s.file.Abort()
 }

@@ -36,11 +36,11 @@ func pushRounds(t *testing.T, url string, onCPU bool, rounds ...stacks.Round) st
 }
 
 // roundIn returns a round with a sample in each of so many functions.
-func roundIn(prefix string, functions int, activity stacks.Activity) (round stacks.Round) {
+func roundIn(prefix string, functions int) (round stacks.Round) {
 	var table stacks.Table
 	for i := range functions {
 		stack := table.Stack(&stacks.Frame{Label: fmt.Sprint(prefix, i)})
-		round.Samples = append(round.Samples, stacks.Sample{Thread: &stacks.Thread{PID: i, TID: i}, Stack: stack, Activity: activity, Count: 1})
+		round.Samples = append(round.Samples, stacks.Sample{Thread: &stacks.Thread{PID: i, TID: i}, Stack: stack, Activity: stacks.OnCPU, Count: 1})
 	}
 	return round
 }
@@ -64,7 +64,7 @@ func TestAPeriodThatIsAlwaysRefusedHoldsUpNoOther(t *testing.T) {
 			attempts += "."
 		}
 	})
-	log := pushRounds(t, server.URL, false, roundIn("refused", 1, stacks.OnCPU), roundIn("a", 2, stacks.OnCPU), roundIn("b", 3, stacks.OnCPU))
+	log := pushRounds(t, server.URL, false, roundIn("refused", 1), roundIn("a", 2), roundIn("b", 3))
 	if strings.Count(attempts, "x") != maxRefusals || !strings.HasSuffix(attempts, "x") ||
 		!strings.Contains(log, "sent 2 periods with 5 samples; dropped 1 period with 1 sample") {
 		t.Errorf("the attempts were %s, and the log:\n%s", attempts, log)
@@ -82,7 +82,7 @@ func TestALargePeriodIsSplit(t *testing.T) {
 		samples += len(profile.Samples)
 		times[profile.TimeUnixNano]++
 	})
-	log := pushRounds(t, server.URL, false, roundIn("f", 16_001, stacks.OnCPU), roundIn(strings.Repeat("long", 1000), 600, stacks.OnCPU))
+	log := pushRounds(t, server.URL, false, roundIn("f", 16_001), roundIn(strings.Repeat("long", 1000), 600))
 	if samples != 16_601 || len(times) != 4 || !strings.HasSuffix(log, "sent 2 periods with 16601 samples\n") {
 		t.Errorf("got %d samples at %v, and the log:\n%s", samples, times, log)
 	}
@@ -95,7 +95,7 @@ func TestOnCPUSendsCPUTime(t *testing.T) {
 		profile := request.ResourceProfiles[0].ScopeProfiles[0].Profiles[0]
 		got = fmt.Sprint(len(profile.Samples), " of ", time.Duration(profile.Period), " ", request.Dictionary.StringTable[profile.PeriodType.TypeStrindex])
 	})
-	round := roundIn("f", 3, stacks.OnCPU)
+	round := roundIn("f", 3)
 	round.Samples[1].Activity = stacks.Runnable
 	if pushRounds(t, server.URL, true, round); got != "2 of 10ms cpu" {
 		t.Errorf("got %s", got)

@@ -20,11 +20,7 @@ const (
 // Period sums the labelled samples of one period. It is a pipeline.Sink.
 type Period struct {
 	pusher *Pusher
-	sums   []sum
-	index  map[identity]int
-	// recent has, for each place in the round before, where its sample was summed. Most threads
-	// sleep, and so need no look into the index.
-	recent []int
+	sums   stacks.List[identity, sum]
 }
 
 // identity is what samples are summed by. It has no pid and no thread id: Pyroscope makes a series
@@ -40,49 +36,22 @@ type sum struct {
 }
 
 // NewPeriod starts the next period.
-func (p *Pusher) NewPeriod() *Period { return &Period{pusher: p, index: map[identity]int{}} }
+func (p *Pusher) NewPeriod() *Period { return &Period{pusher: p} }
 
 // Add never fails.
 func (p *Period) Add(round stacks.Round) error {
 	for i := range round.Samples {
 		sample := &round.Samples[i]
-		id := identity{sample.Stack, sample.Thread.Process, sample.Thread.Name, stateOf(sample)}
-		if i == len(p.recent) {
-			p.recent = append(p.recent, p.place(id))
-		} else if p.sums[p.recent[i]].identity != id {
-			p.recent[i] = p.place(id)
-		}
-		p.sums[p.recent[i]].count += sample.Count
+		id := identity{sample.Stack, sample.Thread.Process, sample.Thread.Name, cmp.Or(sample.Activity.String(), sample.State().String())}
+		p.sums.Get(id, func() sum { return sum{identity: id} }).count += sample.Count
 	}
 	return nil
-}
-
-func (p *Period) place(id identity) int {
-	at, known := p.index[id]
-	if !known {
-		at = len(p.sums)
-		p.index[id] = at
-		p.sums = append(p.sums, sum{identity: id})
-	}
-	return at
-}
-
-func stateOf(sample *stacks.Sample) string {
-	switch {
-	case sample.Activity.Exact():
-		return sample.Activity.String()
-	case sample.State() == stacks.Running:
-		return "running"
-	case sample.State() == stacks.Waiting:
-		return "waiting"
-	}
-	return ""
 }
 
 // Finish returns the work of encoding the period and putting it in the queue. An empty one is not sent.
 func (p *Period) Finish(info stacks.Info) func() error {
 	return func() error {
-		sums := p.sums
+		sums := p.sums.Values
 		if p.pusher.onCPU { // A thread that waits for a CPU uses none.
 			sums = slices.DeleteFunc(sums, func(s sum) bool { return s.state == stacks.Runnable.String() })
 		}

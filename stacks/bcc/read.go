@@ -42,7 +42,7 @@ func Matches(head []byte) bool {
 // Read hands each stack to each as a round of its own, and stops at its first error. If lines were left
 // out, the error is a stacks.ReadWarning.
 func Read(file io.Reader, each func(stacks.Round) error) (info stacks.Info, err error) {
-	r := reader{in: lines.NewScanner(file), threads: map[stacks.Thread]*stacks.Thread{}}
+	r := reader{in: lines.NewScanner(file)}
 	for r.in.Scan() {
 		line := r.in.Line
 		switch {
@@ -71,7 +71,7 @@ func Read(file io.Reader, each func(stacks.Round) error) (info stacks.Info, err 
 type reader struct {
 	in      *lines.Scanner
 	table   stacks.Table
-	threads map[stacks.Thread]*stacks.Thread
+	threads stacks.Interner[stacks.Thread]
 	// pending holds the lines since the last count. thread is set once the last of them has named one.
 	pending []lines.Line
 	thread  *stacks.Thread
@@ -90,9 +90,7 @@ func (r *reader) add() {
 	r.pending = append(r.pending, r.in.Current())
 	if part := threadLine.FindSubmatch(r.in.Line); part != nil {
 		id, _ := strconv.Atoi(string(part[2]))
-		thread := stacks.Thread{TID: id, Name: string(part[1])}
-		r.thread = cmp.Or(r.threads[thread], &thread)
-		r.threads[thread] = r.thread
+		r.thread = r.threads.Intern(stacks.Thread{TID: id, Name: string(part[1])})
 	}
 }
 

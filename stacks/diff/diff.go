@@ -15,41 +15,29 @@ const noiseErrors = 3
 
 // Side is one of the two profiles. To be written, each must have samples.
 type Side struct {
-	Name  string
-	sums  []stacks.Sample
-	index map[*stacks.Stack]int
-	total float64
+	Name string
+	stacks.Profile
+	// sums keeps the frames' modules and lines, for the page.
+	sums stacks.List[*stacks.Stack, stacks.Sample]
 }
 
 // Add counts a labelled round.
 func (s *Side) Add(round stacks.Round) {
-	if s.index == nil {
-		s.index = map[*stacks.Stack]int{}
-	}
+	s.Profile.Add(round)
 	for _, sample := range round.Samples {
-		at, ok := s.index[sample.Stack]
-		if !ok {
-			at = len(s.sums)
-			s.index[sample.Stack] = at
-			s.sums = append(s.sums, stacks.Sample{Thread: sample.Thread, Stack: sample.Stack})
-		}
-		s.sums[at].Count += sample.Count
-		s.total += sample.Count
+		s.sums.Get(sample.Stack, func() stacks.Sample { return stacks.Sample{Stack: sample.Stack} }).Count += sample.Count
 	}
 }
 
-// Total returns the weight of all samples.
-func (s *Side) Total() float64 { return s.total }
-
 // WritePage writes a red and blue flame graph.
 func WritePage(w io.Writer, before, after *Side) error {
-	return page.WriteComparison(w, page.Side{Name: before.Name, Samples: before.sums}, page.Side{Name: after.Name, Samples: after.sums}, noiseErrors)
+	return page.WriteComparison(w, page.Side{Name: before.Name, Samples: before.sums.Values}, page.Side{Name: after.Name, Samples: after.sums.Values}, noiseErrors)
 }
 
 // WriteFolded writes the two columns that flamegraph.pl draws as a differential.
 func WriteFolded(w io.Writer, before, after *Side) error {
 	var first, second folded.Writer
-	first.Add(stacks.Round{Samples: before.sums})
-	second.Add(stacks.Round{Samples: after.sums})
+	first.Add(stacks.Round{Samples: before.sums.Values})
+	second.Add(stacks.Round{Samples: after.sums.Values})
 	return folded.WriteDifferential(w, &first, &second)
 }

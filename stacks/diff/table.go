@@ -26,11 +26,6 @@ type Table struct {
 // counts holds a count before and one after.
 type counts [2]float64
 
-type function struct {
-	label       string
-	self, total counts
-}
-
 // change is how a share moved. Shares go from 0 to 1.
 type change struct {
 	before, after, delta float64
@@ -47,42 +42,22 @@ func compare(part, whole counts) change {
 	return c
 }
 
-// functions counts a recursive function once for each sample.
-func functions(before, after *Side) []*function {
-	all := map[string]*function{}
-	for column, side := range []*Side{before, after} {
-		lastSeen := map[*function]*stacks.Stack{}
-		for _, sum := range side.sums {
-			for s := sum.Stack; s != nil; s = s.Parent() {
-				f := all[s.Leaf().Text()]
-				if f == nil {
-					f = &function{label: s.Leaf().Text()}
-					all[f.label] = f
-				}
-				if s == sum.Stack {
-					f.self[column] += sum.Count
-				}
-				if lastSeen[f] != sum.Stack {
-					lastSeen[f] = sum.Stack
-					f.total[column] += sum.Count
-				}
-			}
-		}
-	}
-	return slices.Collect(maps.Values(all))
-}
-
 type row struct {
 	label       string
 	self, total change
 }
 
 func (t Table) rows(before, after *Side) []row {
-	whole := counts{before.total, after.total}
+	whole := counts{before.Total(), after.Total()}
+	was, is := before.Functions(), after.Functions()
+	either := maps.Clone(was)
+	maps.Copy(either, is)
 	var rows []row
-	for _, f := range functions(before, after) {
-		if r := (row{f.label, compare(f.self, whole), compare(f.total, whole)}); r.self.delta != 0 || r.total.delta != 0 {
-			rows = append(rows, r)
+	for label := range either {
+		self := compare(counts{was[label].Self, is[label].Self}, whole)
+		total := compare(counts{was[label].Total, is[label].Total}, whole)
+		if self.delta != 0 || total.delta != 0 {
+			rows = append(rows, row{label, self, total})
 		}
 	}
 	slices.SortFunc(rows, func(a, b row) int {
@@ -100,7 +75,7 @@ func (t Table) rows(before, after *Side) []row {
 func (t Table) Write(w io.Writer, before, after *Side) error {
 	out := bufio.NewWriter(w)
 	fmt.Fprintf(out, "before: %s, %s samples\nafter:  %s, %s samples\n\n",
-		stacks.Printable(before.Name), stacks.FormatCount(before.total), stacks.Printable(after.Name), stacks.FormatCount(after.total))
+		stacks.Printable(before.Name), stacks.FormatCount(before.Total()), stacks.Printable(after.Name), stacks.FormatCount(after.Total()))
 	rows := t.rows(before, after)
 	if len(rows) == 0 {
 		fmt.Fprintln(out, "No function's share changed.")

@@ -68,7 +68,7 @@ func newData(h heading, tracks []*timeline.Track) *data {
 		}
 		d.Threads = append(d.Threads, threadData{track.Thread.Name, timeline.Title(track.Thread), runs})
 	}
-	for _, status := range statuses.list {
+	for _, status := range statuses.Values {
 		d.Statuses = append(d.Statuses, newStatusData(status))
 	}
 	calls.chooseFrames()
@@ -84,23 +84,19 @@ func newData(h heading, tracks []*timeline.Track) *data {
 // setNodes lists the tree's nodes and their frames, and returns where each node went.
 func (d *data) setNodes(calls *tree) []int32 {
 	var modules, files numbering[string]
-	frames := map[*stacks.Frame]int32{}
+	var frames stacks.List[*stacks.Frame, frameData]
 	positions := make([]int32, len(calls.nodes))
 	for at, id := range calls.preorder() {
 		n := calls.nodes[id]
-		frame, ok := frames[n.frame]
-		if !ok {
-			frame = int32(len(d.Frames))
-			frames[n.frame] = frame
-			d.Frames = append(d.Frames, frameData{
-				n.label, modules.number(n.frame.Module), files.number(n.frame.File), n.frame.Line, n.frame.Inlined,
-			})
-		}
+		frame := frames.Index(n.frame, func() frameData {
+			return frameData{n.label, modules.number(n.frame.Module), files.number(n.frame.File), n.frame.Line, n.frame.Inlined}
+		})
 		positions[id] = int32(at)
 		d.NodeCallers = append(d.NodeCallers, int32(at)-positions[n.parent])
-		d.NodeFrames = append(d.NodeFrames, frame)
+		d.NodeFrames = append(d.NodeFrames, int32(frame))
 	}
-	d.Labels, d.Modules, d.Files = calls.labels.list, modules.list, files.list
+	d.Frames = frames.Values
+	d.Labels, d.Modules, d.Files = calls.labels.Values, modules.Values, files.Values
 	return positions
 }
 

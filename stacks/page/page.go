@@ -77,10 +77,7 @@ func WriteComparison(out io.Writer, before, after Side, noise float64) error {
 // writePage puts all that came from the target into the page as base64, so none of it can be
 // taken for markup. The content security policy allows nothing but our own script and style.
 func writePage(out io.Writer, d *data) error {
-	script, err := joinScripts()
-	if err != nil {
-		return err
-	}
+	script := joinScripts()
 	head, tail, _ := strings.Cut(strings.NewReplacer(
 		"{{style}}", style, "{{style-hash}}", hash(style), "{{script}}", script, "{{script-hash}}", hash(script),
 	).Replace(markup), "{{data}}")
@@ -97,20 +94,14 @@ func writePage(out io.Writer, d *data) error {
 }
 
 // joinScripts may take the files in any order: nothing in them runs before the page has loaded.
-func joinScripts() (string, error) {
-	files, err := fs.Glob(scripts, "assets/*.js")
-	if err != nil {
-		return "", err
-	}
+func joinScripts() string {
+	files, _ := fs.Glob(scripts, "assets/*.js") // They are embedded, so nothing can fail.
 	script := "\"use strict\";\n"
 	for _, file := range files {
-		text, err := scripts.ReadFile(file)
-		if err != nil {
-			return "", err
-		}
+		text, _ := scripts.ReadFile(file)
 		script += string(text)
 	}
-	return script, nil
+	return script
 }
 
 // hash is of the text as a browser reads it, also if the sources were checked out with CRLF.

@@ -33,22 +33,10 @@ type place struct {
 }
 
 // numbering numbers values in order of appearance.
-type numbering[T comparable] struct {
-	list  []T
-	index map[T]int32
-}
+type numbering[T comparable] struct{ stacks.List[T, T] }
 
 func (n *numbering[T]) number(value T) int32 {
-	at, ok := n.index[value]
-	if !ok {
-		if n.index == nil {
-			n.index = map[T]int32{}
-		}
-		at = int32(len(n.list))
-		n.index[value] = at
-		n.list = append(n.list, value)
-	}
-	return at
+	return int32(n.Index(value, func() T { return value }))
 }
 
 func newTree() *tree {
@@ -56,7 +44,7 @@ func newTree() *tree {
 	return &tree{
 		nodes:   []node{{frame: root}},
 		edges:   map[edge]int32{},
-		labels:  numbering[string]{list: []string{"all"}}, // not in the index: a function may be called all
+		labels:  numbering[string]{stacks.List[string, string]{Values: []string{"all"}}}, // not in the index: a function may be called all
 		places:  []place{{frame: root}},
 		placeOf: map[*stacks.Stack]int32{nil: 0},
 	}
@@ -119,7 +107,7 @@ func (t *tree) preorder() []int32 {
 	visit = func(id int32) {
 		order = append(order, id)
 		slices.SortFunc(callees[id], func(a, b int32) int {
-			return cmp.Compare(t.labels.list[t.nodes[a].label], t.labels.list[t.nodes[b].label])
+			return cmp.Compare(t.labels.Values[t.nodes[a].label], t.labels.Values[t.nodes[b].label])
 		})
 		for _, callee := range callees[id] {
 			visit(callee)

@@ -13,20 +13,10 @@ import (
 // locations fills a profile's tables of locations, functions and mappings. Frames have no
 // addresses, so every mapping says that it is symbolized already.
 type locations struct {
-	profile   *profile.Profile
 	inlines   stacks.Table // interns a frame with those inlined into it, as the key of a location
-	byInlines map[*stacks.Stack]*profile.Location
-	functions map[profile.Function]*profile.Function
-	mappings  map[[2]string]*profile.Mapping
-}
-
-func newLocations(p *profile.Profile) *locations {
-	return &locations{
-		profile:   p,
-		byInlines: map[*stacks.Stack]*profile.Location{},
-		functions: map[profile.Function]*profile.Function{},
-		mappings:  map[[2]string]*profile.Mapping{},
-	}
+	byInlines stacks.List[*stacks.Stack, *profile.Location]
+	functions stacks.List[profile.Function, *profile.Function]
+	mappings  stacks.List[[2]string, *profile.Mapping]
 }
 
 // of returns the stack's locations, leaf first.
@@ -46,16 +36,13 @@ func (l *locations) of(stack *stacks.Stack) []*profile.Location {
 
 // location takes its frames innermost first, as pprof lists lines.
 func (l *locations) location(inlines *stacks.Stack) *profile.Location {
-	if known, ok := l.byInlines[inlines]; ok {
-		return known
-	}
-	location := &profile.Location{ID: uint64(len(l.profile.Location) + 1), Mapping: l.mapping(inlines.Leaf())}
-	for _, f := range inlines.Frames() {
-		location.Line = append(location.Line, profile.Line{Function: l.function(f), Line: int64(f.Line)})
-	}
-	l.byInlines[inlines] = location
-	l.profile.Location = append(l.profile.Location, location)
-	return location
+	return *l.byInlines.Get(inlines, func() *profile.Location {
+		location := &profile.Location{ID: uint64(len(l.byInlines.Values) + 1), Mapping: l.mapping(inlines.Leaf())}
+		for _, f := range inlines.Frames() {
+			location.Line = append(location.Line, profile.Line{Function: l.function(f), Line: int64(f.Line)})
+		}
+		return location
+	})
 }
 
 func (l *locations) function(f *stacks.Frame) *profile.Function {
@@ -64,33 +51,28 @@ func (l *locations) function(f *stacks.Frame) *profile.Function {
 	if f.Name != f.Text() {
 		key.SystemName = valid(f.Name)
 	}
-	if l.functions[key] == nil {
+	return *l.functions.Get(key, func() *profile.Function {
 		function := key
-		function.ID = uint64(len(l.profile.Function) + 1)
-		l.functions[key] = &function
-		l.profile.Function = append(l.profile.Function, &function)
-	}
-	return l.functions[key]
+		function.ID = uint64(len(l.functions.Values) + 1)
+		return &function
+	})
 }
 
 // mapping gives frames without a module one too, since pprof would otherwise guess theirs.
 func (l *locations) mapping(f *stacks.Frame) *profile.Mapping {
-	key := [2]string{f.Module, f.BuildID}
-	if l.mappings[key] == nil {
+	return *l.mappings.Get([2]string{f.Module, f.BuildID}, func() *profile.Mapping {
 		// pprof joins mappings whose addresses meet, so each gets a range apart from the others.
-		id := uint64(len(l.profile.Mapping) + 1)
-		l.mappings[key] = &profile.Mapping{
+		id := uint64(len(l.mappings.Values) + 1)
+		return &profile.Mapping{
 			ID: id, Start: id << 32, Limit: id<<32 + 1<<31, File: valid(f.Module), BuildID: valid(f.BuildID),
 			HasFunctions: true, HasFilenames: true, HasLineNumbers: true, HasInlineFrames: true,
 		}
-		l.profile.Mapping = append(l.profile.Mapping, l.mappings[key])
-	}
-	return l.mappings[key]
+	})
 }
 
 // putProgramFirst meets the format's rule that the first mapping is the main binary.
 func (l *locations) putProgramFirst() {
-	all := l.profile.Mapping
+	all := l.mappings.Values
 	at := slices.IndexFunc(all, func(m *profile.Mapping) bool {
 		return m.File != "" && m.File[0] != '[' && !strings.Contains(path.Base(m.File), ".so")
 	})

@@ -58,11 +58,7 @@ func Read(r io.Reader, each func(stacks.Round) error) (stacks.Info, error) {
 	if err != nil {
 		return stacks.Info{}, err
 	}
-	in := sampleReader{
-		tables:  tables,
-		threads: map[stacks.Thread]*stacks.Thread{},
-		frames:  map[*profile.Location][]*stacks.Frame{},
-	}
+	in := sampleReader{tables: tables, frames: map[*profile.Location][]*stacks.Frame{}}
 	in.column, in.scale = countColumn(tables.Profile)
 	info := describe(tables.Profile, in.column)
 	total := 0.0

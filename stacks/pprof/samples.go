@@ -21,7 +21,7 @@ type sampleReader struct {
 	scale  float64
 
 	table   stacks.Table
-	threads map[stacks.Thread]*stacks.Thread
+	threads stacks.Interner[stacks.Thread]
 	frames  map[*profile.Location][]*stacks.Frame
 	// path holds the locations of the sample that is being read, leaf first.
 	path []*profile.Location
@@ -153,10 +153,7 @@ func (r *sampleReader) readLabels(message []byte, sample *stacks.Sample) {
 		}
 	}
 	sample.Activity = cmp.Or(sample.Activity, state.Activity())
-	if r.threads[thread] == nil {
-		r.threads[thread] = new(thread)
-	}
-	sample.Thread = r.threads[thread]
+	sample.Thread = r.threads.Intern(thread)
 }
 
 func (r *sampleReader) label(message []byte) (key, text string, number int) {
@@ -182,8 +179,8 @@ func (r *sampleReader) text(index uint64) string {
 }
 
 var statesByName = map[string]stacks.State{
-	stateNames[stacks.Running]: stacks.Running,
-	stateNames[stacks.Waiting]: stacks.Waiting,
+	stacks.Running.String(): stacks.Running,
+	stacks.Waiting.String(): stacks.Waiting,
 }
 
 func activityNamed(name string) stacks.Activity {

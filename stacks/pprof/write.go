@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 
 	"github.com/google/pprof/profile"
 
@@ -31,11 +32,8 @@ const (
 	capturePrefix = "capture_"
 )
 
-var stateNames = map[stacks.State]string{stacks.Running: "running", stacks.Waiting: "waiting"}
-
 type writer struct {
-	sums  []stacks.Sample
-	index map[sampleKey]int
+	sums stacks.List[sampleKey, stacks.Sample]
 }
 
 type sampleKey struct {
@@ -46,7 +44,7 @@ type sampleKey struct {
 }
 
 // NewWriter returns a writer of gzipped pprof files.
-func NewWriter() stacks.Writer { return &writer{index: map[sampleKey]int{}} }
+func NewWriter() stacks.Writer { return new(writer) }
 
 func (w *writer) Add(round stacks.Round) {
 	for _, sample := range round.Samples {
@@ -54,12 +52,9 @@ func (w *writer) Add(round stacks.Round) {
 		if len(sample.Vars) > 0 {
 			key.vars = fmt.Sprintf("%q", sample.Vars) // fmt sorts the keys
 		}
-		if at, ok := w.index[key]; ok {
-			w.sums[at].Count += sample.Count
-		} else {
-			w.index[key] = len(w.sums)
-			w.sums = append(w.sums, sample)
-		}
+		count := sample.Count
+		sample.Count = 0
+		w.sums.Get(key, func() stacks.Sample { return sample }).Count += count
 	}
 }
 
@@ -82,14 +77,15 @@ func (w *writer) Write(out io.Writer, info stacks.Info) error {
 		p.Period = int64(info.Duration) / int64(info.Rounds)
 		columns = append(columns, column{p.PeriodType, float64(p.Period)})
 	}
-	if w.fractional() {
+	if slices.ContainsFunc(w.sums.Values, isFractional) {
 		columns = append(columns, column{&profile.ValueType{Type: millionthsType, Unit: "count"}, 1e6})
 	}
-	locations := newLocations(p)
-	for _, sum := range w.sums {
+	var locations locations
+	for _, sum := range w.sums.Values {
 		p.Sample = append(p.Sample, labelled(sum, locations.of(sum.Stack)))
 	}
 	locations.putProgramFirst()
+	p.Location, p.Function, p.Mapping = locations.byInlines.Values, locations.functions.Values, locations.mappings.Values
 	for _, c := range columns {
 		if err := w.addColumn(p, c); err != nil {
 			return err
@@ -98,20 +94,13 @@ func (w *writer) Write(out io.Writer, info stacks.Info) error {
 	return p.Write(out)
 }
 
-func (w *writer) fractional() bool {
-	for _, sum := range w.sums {
-		if sum.Count != math.Trunc(sum.Count) {
-			return true
-		}
-	}
-	return false
-}
+func isFractional(sum stacks.Sample) bool { return sum.Count != math.Trunc(sum.Count) }
 
 // addColumn carries what rounding leaves over into the next sample, so that the total is kept.
 func (w *writer) addColumn(p *profile.Profile, c column) error {
 	p.SampleType = append(p.SampleType, c.kind)
 	carry := 0.0
-	for i, sum := range w.sums {
+	for i, sum := range w.sums.Values {
 		exact := sum.Count*c.scale + carry
 		if exact >= math.MaxInt64 {
 			return errors.New("a count is too large for pprof's 64-bit values; use another format")
@@ -137,7 +126,7 @@ func labelled(sum stacks.Sample, locations []*profile.Location) *profile.Sample 
 	}
 	text(threadLabel, sum.Thread.Name)
 	text(processLabel, sum.Thread.Process)
-	text(stateLabel, stateNames[sum.State()])
+	text(stateLabel, sum.State().String())
 	text(activityLabel, sum.Activity.String())
 	number(tidLabel, sum.Thread.TID)
 	number(pidLabel, sum.Thread.PID)
@@ -151,9 +140,5 @@ func labelled(sum stacks.Sample, locations []*profile.Location) *profile.Sample 
 }
 
 func reserved(label string) bool {
-	switch label {
-	case threadLabel, processLabel, stateLabel, activityLabel, tidLabel, pidLabel:
-		return true
-	}
-	return false
+	return slices.Contains([]string{threadLabel, processLabel, stateLabel, activityLabel, tidLabel, pidLabel}, label)
 }

@@ -24,8 +24,11 @@ type file struct {
 // shared is the list of frames that all profiles refer to.
 type shared struct {
 	Frames []frame `json:"frames"`
-	// byLabel and byStack hold the places in Frames that have been looked up so far.
-	byLabel map[string]int
+}
+
+// frames numbers the frames by their labels.
+type frames struct {
+	byLabel stacks.List[string, frame]
 	byStack map[*stacks.Stack][]int
 }
 
@@ -51,40 +54,32 @@ type writer struct{ timeline.Timeline }
 func NewWriter() stacks.Writer { return &writer{} }
 
 func (w *writer) Write(out io.Writer, info stacks.Info) error {
-	f := file{
-		Schema:   schema,
-		Exporter: "pmprof",
-		Shared:   shared{Frames: []frame{}, byLabel: map[string]int{}, byStack: map[*stacks.Stack][]int{}},
-		Profiles: []profile{},
-	}
+	f := file{Schema: schema, Exporter: "pmprof", Profiles: []profile{}}
+	all := frames{byStack: map[*stacks.Stack][]int{}}
 	if len(info.Processes) > 0 {
 		f.Name = info.Processes[0].Name
 	}
 	for _, track := range w.BusiestFirst() {
 		p := profile{Type: "sampled", Name: timeline.Title(track.Thread), Unit: "none"}
 		for _, run := range track.Runs {
-			p.Samples = append(p.Samples, f.Shared.indexes(run.Stack))
+			p.Samples = append(p.Samples, all.indexes(run.Stack))
 			p.Weights = append(p.Weights, run.Total())
 			p.EndValue += run.Total()
 		}
 		f.Profiles = append(f.Profiles, p)
 	}
+	f.Shared.Frames = append([]frame{}, all.byLabel.Values...)
 	return json.NewEncoder(out).Encode(f)
 }
 
 // indexes returns the stack as places in Frames, root first.
-func (s *shared) indexes(stack *stacks.Stack) []int {
+func (s *frames) indexes(stack *stacks.Stack) []int {
 	if known, ok := s.byStack[stack]; ok {
 		return known
 	}
 	indexes := make([]int, 0, stack.Depth())
 	for _, f := range stack.Frames() {
-		at, ok := s.byLabel[f.Text()]
-		if !ok {
-			at = len(s.Frames)
-			s.byLabel[f.Text()] = at
-			s.Frames = append(s.Frames, frame{Name: f.Text(), File: f.File})
-		}
+		at := s.byLabel.Index(f.Text(), func() frame { return frame{Name: f.Text(), File: f.File} })
 		indexes = append(indexes, at)
 	}
 	s.byStack[stack] = indexes

@@ -1,6 +1,7 @@
 package lua51
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -144,34 +145,10 @@ func (d directive) float(n float64) string {
 	if math.IsInf(n, 0) {
 		return d.inCase(d.pad(sign, "inf", false))
 	}
-	n = math.Abs(n)
-	style, precision := d.verb|('a'-'A'), d.precision
-	if precision < 0 {
-		precision = 6
+	if d.precision < 0 {
+		d.precision = 6
 	}
-	general := style == 'g'
-	if general {
-		style, precision = generalStyle(n, max(precision, 1))
-	}
-	digits, exponent, scientific := strings.Cut(strconv.FormatFloat(n, style, precision, 64), "e")
-	if precision == 0 && d.has('#') {
-		digits += "."
-	} else if general && precision > 0 && !d.has('#') {
-		digits = strings.TrimSuffix(strings.TrimRight(digits, "0"), ".")
-	}
-	if scientific {
-		digits += "e" + exponent
-	}
-	return d.inCase(d.pad(sign, digits, true))
-}
-
-// generalStyle chooses between %e and %f as %g does, for a number of significant digits.
-func generalStyle(n float64, significant int) (style byte, precision int) {
-	_, text, _ := strings.Cut(strconv.FormatFloat(n, 'e', significant-1, 64), "e")
-	if exponent, _ := strconv.Atoi(text); -4 <= exponent && exponent < significant {
-		return 'f', significant - 1 - exponent
-	}
-	return 'e', significant - 1
+	return fmt.Sprintf("%"+d.flags+"*.*"+string(d.verb), d.width, d.precision, n) // For these verbs, fmt does as C does.
 }
 
 func (d directive) inCase(s string) string {

@@ -23,7 +23,7 @@ type Timeline struct {
 	source   int
 	fileEnds []int
 	// waits holds one copy of each wait, so that equal waits are equal pointers.
-	waits map[stacks.Wait]*stacks.Wait
+	waits stacks.Interner[stacks.Wait]
 }
 
 // Track is the samples of one thread.
@@ -81,14 +81,7 @@ func (t *Timeline) intern(wait *stacks.Wait) *stacks.Wait {
 	if wait == nil {
 		return nil
 	}
-	if known, ok := t.waits[*wait]; ok {
-		return known
-	}
-	if t.waits == nil {
-		t.waits = map[stacks.Wait]*stacks.Wait{}
-	}
-	t.waits[*wait] = wait
-	return wait
+	return t.waits.Intern(*wait)
 }
 
 // Identity returns what stays the same when a thread or its process takes a new name.
