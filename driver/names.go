@@ -57,13 +57,12 @@ func NewRenamer(o Options) (*Renamer, error) {
 	return r, nil
 }
 
-// Apply replaces the stacks of the round's samples. It never fails.
-func (r *Renamer) Apply(round *stacks.Round) error {
+// Apply replaces the stacks of the round's samples.
+func (r *Renamer) Apply(round *stacks.Round) {
 	r.table.ForgetIfFull(maxRenamed)
 	for i := range round.Samples {
 		round.Samples[i].Stack = r.stack(round.Samples[i].Stack)
 	}
-	return nil
 }
 
 func (r *Renamer) stack(recorded *stacks.Stack) *stacks.Stack {
