@@ -1,4 +1,4 @@
-// Package recording reads and writes pmprof's own file of timed samples. docs/recording.md
+// Package recording reads and writes pmprof's own file of timed samples. FORMAT.md, beside this file,
 // specifies the format.
 package recording
 
