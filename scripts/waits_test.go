@@ -69,6 +69,37 @@ func TestBlame(t *testing.T) {
 	expect(t, "a passing cycle", apply(t, load(t, "blame"), unconfirmed), "[owner not seen];keeper | [owner not seen];keeper")
 }
 
+func TestBlameFollowsWakers(t *testing.T) {
+	round := threadsOf("a;ProcSleep", "b;ProcSleep", "keep;recv", "c;ProcSleep", "d;ProcSleep", "e;ProcSleep", "f;Mutex::lock", "g;Mutex::lock", "main;pthread_join")
+	for i, waker := range map[int]int{0: 3, 1: 1, 3: 99, 4: 6, 5: 0, 6: 8} {
+		round.Samples[i].Wait = &stacks.Wait{Kind: stacks.WaitPoll, Waker: waker, WakerName: "far"}
+	}
+	round.Samples[7].Activity = stacks.Runnable
+	round.Samples[8].Wait = &stacks.Wait{Kind: stacks.WaitJoin, Owner: 3, Standing: true}
+	expect(t, "blame", apply(t, load(t, "blame"), round),
+		"keep;recv | keep;recv | [owner not seen];far | [owner unknown];e;ProcSleep | [owner unknown];e;ProcSleep | [handover];g;Mutex::lock")
+}
+
+func TestARuleSeesTheWaker(t *testing.T) {
+	rules := load(t, `pure = true
+		function stack(s) return s.wait and table.concat({tostring(s.wait.waker), tostring(s.wait.waker_name), s.holder and s.holder[1]}, " ") end`)
+	round := threadsOf("pay", "pay", "audit")
+	round.Samples[0].Wait = &stacks.Wait{Kind: stacks.WaitLock, Waker: 3, WakerName: "keeper"}
+	round.Samples[1].Wait = &stacks.Wait{Kind: stacks.WaitLock}
+	expect(t, "waker", apply(t, rules, round), "3 keeper audit | nil nil")
+}
+
+func TestOnlySomeRulesAskForHolders(t *testing.T) {
+	for source, want := range map[string]bool{
+		"blame": true, "busy": true, "tidy": false,
+		"function stack(s) return s['wait']['waker_name'] end": true, "function stack(s) --[[ no holder ]] return s end": false,
+	} {
+		if got := load(t, source).AsksForHolders(); got != want {
+			t.Errorf("%s: %v", source, got)
+		}
+	}
+}
+
 func TestLocksKeepsARequestThatWaitsOnACondition(t *testing.T) {
 	const blocked = "do_command;mysql_parse;[libengine.so];pthread_cond_timedwait;[libc.so.6]"
 	expect(t, "locks", apply(t, load(t, "locks"), roundOf(blocked, "worker;pthread_cond_timedwait;[libc.so.6]")), blocked)

@@ -34,6 +34,8 @@ type madeUpRun struct {
 	pipe  *pipeline.Pipeline
 	info  stacks.Info
 	stack *stacks.Stack
+	// wakeups go with the next round.
+	wakeups []stacks.Wakeup
 }
 
 var threads = []*stacks.Thread{{PID: 7, TID: 7, Name: "a"}, {PID: 7, TID: 8, Name: "b"}}
@@ -58,7 +60,8 @@ func startRun(t *testing.T, o Options, stages pipeline.StageOptions) *madeUpRun 
 func (r *madeUpRun) feed(length time.Duration, locked int) {
 	r.t.Helper()
 	for range length / tick {
-		round := stacks.Round{Time: r.info.Duration}
+		round := stacks.Round{Time: r.info.Duration, Wakeups: r.wakeups}
+		r.wakeups = nil
 		for i, thread := range threads {
 			sample := stacks.Sample{Thread: thread, Stack: r.stack, Activity: stacks.WaitingActivity, Count: 1}
 			if i < locked {
@@ -226,10 +229,10 @@ func TestAFullDiskLosesOnlyThatIncident(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.feed(tick, 1)
+	r.feed(time.Second, 0)
 	if err := os.Remove(filler); err != nil || names(dir) != nil {
 		t.Errorf("a lost incident left %v; %v", names(dir), err)
 	}
-	r.feed(time.Second, 0)
 	r.feed(tick, 1)
 	r.expect("1.1s to 1.1s, 1 rounds, locked > 0 at 1.1s")
 }
