@@ -22,10 +22,10 @@ const DefaultMemoryLimit MemoryLimit = 2 << 30
 
 const (
 	leastMaxMemory = 16 << 20
-	// Memory is looked at again before it can have run out, at fastestGrowth bytes a second, and at least
-	// every longestLook. Each look takes CPU time that the target may want.
-	fastestGrowth             = 4 << 30
-	shortestLook, longestLook = 50 * time.Millisecond, 500 * time.Millisecond
+	// Each check of the memory takes CPU time that the target may want. So the next one comes only when the
+	// limit could have been reached by growing fastestGrowth bytes a second, but within these intervals.
+	fastestGrowth                     = 4 << 30
+	shortestInterval, longestInterval = 50 * time.Millisecond, 500 * time.Millisecond
 )
 
 // Type names the value in help texts.
@@ -57,7 +57,7 @@ func (s *MemoryLimit) Set(text string) error {
 	return nil
 }
 
-// MemoryWatch looks at the memory of pmprof and its helpers.
+// MemoryWatch checks the memory of pmprof and its helpers.
 type MemoryWatch struct {
 	// Stop ends the watch.
 	Stop  func()
@@ -105,8 +105,8 @@ func (s MemoryLimit) Watch(outside Outside, exceeded func(cause error)) *MemoryW
 				w.cause.Store(&cause)
 				exceeded(cause)
 			}
-			seconds := min(float64(limit-used)/fastestGrowth, longestLook.Seconds())
-			time.Sleep(max(time.Duration(seconds*float64(time.Second)), shortestLook))
+			seconds := min(float64(limit-used)/fastestGrowth, longestInterval.Seconds())
+			time.Sleep(max(time.Duration(seconds*float64(time.Second)), shortestInterval))
 		}
 	}()
 	return w

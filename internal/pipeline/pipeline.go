@@ -56,7 +56,7 @@ type Pipeline struct {
 	// cachedSince is the time of the first round that the stages have cached.
 	cachedSince time.Duration
 
-	// whyNoSamples is what a command knows of why it may have added no sample.
+	// whyNoSamples is the command's explanation, should it have added no sample.
 	whyNoSamples string
 	ruleErr      error
 	// showFailed says that a rule or a result has failed, so that the rounds which are held back stay unshown.
@@ -113,11 +113,11 @@ func (p *Pipeline) show(round stacks.Round) error {
 	return cmp.Or(p.ruleErr, sinkErr)
 }
 
-// cacheLife is how long the stages keep their caches at least, since it takes CPU time to fill them.
+// cacheLife is the least time for which the stages keep their caches, since filling them takes CPU time.
 const cacheLife = time.Minute
 
-// expireCaches keeps a run of days from remembering every stack that it has seen. It waits for the
-// results to start new periods, since they count by the pointers that the caches keep equal.
+// expireCaches keeps a run of days from remembering every stack that it has seen. Results count stacks by
+// their pointers, which stay equal only while the caches last. So it waits until each has started a new period.
 func (p *Pipeline) expireCaches(now time.Duration) {
 	stillCounting := func(result *periods) bool { return result.gathers && result.current.Start <= p.cachedSince }
 	if now-p.cachedSince >= cacheLife && !slices.ContainsFunc(p.results, stillCounting) {

@@ -13,13 +13,14 @@ import (
 const (
 	// segmentLength is how much of the past is forgotten at a time.
 	segmentLength = 5 * time.Second
-	// maxPastBytes bounds a past, whatever --before asks for. A segment takes about a sixteenth of that at most.
+	// maxPastBytes bounds the past, whatever --before asks for. A segment ends early once it takes
+	// 1/leastSegments of that, so that forgetting one never loses much.
 	maxPastBytes  = 32 << 20
 	leastSegments = 16
 )
 
-// past holds recent rounds as a row of short recordings in memory. That way a thread that sleeps
-// takes no room, the size is known exactly, and no stack is held that the driver has let go of.
+// past holds the recent rounds as a list of short recordings in memory. That way a sleeping thread takes
+// no room, the size is known exactly, and the driver's stacks can be garbage-collected.
 type past struct {
 	// room is how many bytes the segments may take.
 	room     int
@@ -57,7 +58,7 @@ func (p *past) add(round stacks.Round, run func() stacks.Info) (err error) {
 	return err
 }
 
-// endSegment also forgets the oldest segments, if there is no room for them.
+// endSegment closes the segment that is being written, and forgets the oldest ones if there is no room for them.
 func (p *past) endSegment() {
 	if p.writer == nil {
 		return

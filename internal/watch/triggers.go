@@ -47,8 +47,8 @@ func countThreads(round stacks.Round, classifier *waiting.Classifier) counts {
 // wavers around its threshold would make one incident after another.
 const clearTime = 500 * time.Millisecond
 
-// lasting makes one trigger of a condition that holds in many rounds.
-type lasting struct {
+// debouncer turns a condition that holds in many rounds into one trigger.
+type debouncer struct {
 	// holding says that the condition has held in each round from the time since.
 	holding     bool
 	since, last time.Time
@@ -57,7 +57,7 @@ type lasting struct {
 
 // fires is told in every round whether the condition holds. It returns true once that has been so
 // for the needed time, and not again until the condition has cleared.
-func (l *lasting) fires(holds bool, now time.Time, needed time.Duration) bool {
+func (l *debouncer) fires(holds bool, now time.Time, needed time.Duration) bool {
 	if !holds {
 		l.holding = false
 		l.fired = l.fired && now.Sub(l.last) < clearTime
@@ -85,7 +85,7 @@ type triggers struct {
 	condition  *scripts.Condition // nil without --when
 	expression string
 	needed     time.Duration
-	when       lasting
+	when       debouncer
 	classifier waiting.Classifier
 	// holds is what the condition gave for the counts of the latest round.
 	holds  bool
@@ -93,7 +93,7 @@ type triggers struct {
 	warned bool
 
 	// byRule has the rules' reasons that have not cleared, and called those of the current round.
-	byRule map[string]*lasting
+	byRule map[string]*debouncer
 	called []string
 
 	mu     sync.Mutex
@@ -101,7 +101,7 @@ type triggers struct {
 }
 
 func newTriggers(expression string, needed time.Duration) (*triggers, error) {
-	t := &triggers{expression: expression, needed: needed, byRule: map[string]*lasting{}, counts: counts{threads: -1}}
+	t := &triggers{expression: expression, needed: needed, byRule: map[string]*debouncer{}, counts: counts{threads: -1}}
 	if expression == "" {
 		return t, nil
 	}
@@ -118,8 +118,8 @@ func (t *triggers) close() {
 	}
 }
 
-// judge evaluates --when for a round as it was sampled.
-func (t *triggers) judge(round stacks.Round) {
+// evaluate evaluates --when for a round as it was sampled.
+func (t *triggers) evaluate(round stacks.Round) {
 	if t.condition == nil {
 		return
 	}
@@ -151,7 +151,8 @@ func (t *triggers) post(reason string) {
 	}
 }
 
-// takePosted returns what was posted up to a time. Rounds arrive late, since they wait for their names.
+// takePosted returns the triggers that were posted up to a time. Later ones must wait for the round of their
+// moment, which arrives late because its frames have to be named first.
 func (t *triggers) takePosted(upTo time.Time) []stacks.Incident {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -165,7 +166,7 @@ func (t *triggers) takePosted(upTo time.Time) []stacks.Incident {
 
 // firedBy returns the triggers of a round as it was sampled: those that were posted before it, and that of --when.
 func (t *triggers) firedBy(round stacks.Round, now time.Time) []stacks.Incident {
-	t.judge(round)
+	t.evaluate(round)
 	fired := t.takePosted(now)
 	if t.when.fires(t.holds, now, t.needed) {
 		reason := t.expression
@@ -187,7 +188,7 @@ func (t *triggers) firedByRules(now time.Time) (fired []stacks.Incident) {
 	}
 	for _, reason := range t.called {
 		if t.byRule[reason] == nil && len(t.byRule) < maxRuleReasons {
-			t.byRule[reason] = &lasting{fired: true, last: now}
+			t.byRule[reason] = &debouncer{fired: true, last: now}
 			fired = append(fired, stacks.Incident{Time: now, Reason: reason})
 		}
 	}

@@ -82,7 +82,7 @@ func writeSide(p page, title string, root *node) {
 }
 
 // trees returns the paths into the function and those out of it. They are built for one function at
-// a time, since those of all functions together grow by the square of a stack's depth.
+// a time, since the trees of all functions together grow with the square of a stack's depth.
 func (f *focused) trees() (in, out *node) {
 	in, out = new(node), new(node)
 	for _, c := range f.calls {

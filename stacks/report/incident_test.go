@@ -76,7 +76,8 @@ pid	blocked by
 
 func TestAStallThatHasNotEndedHasSuspectsAndNoHolder(t *testing.T) {
 	got := tell(t, new(Blockers), incidentAt(1, nil), "a:row b:row c:row h:open i:client", "a:row b:row c:row e:open h:open i:client")
-	expect(t, got[:strings.Index(got, "\nIn the whole")], `
+	got, _, _ = strings.Cut(got, "\nIn the whole")
+	expect(t, got, `
 Incident at 03:12:00.100: locked >= 3
 The stall began before 03:12:00.000, and had not ended after 0.1 s.
 
@@ -111,7 +112,8 @@ func TestADumpGroupsWaitersWithAddressesOfTheirOwn(t *testing.T) {
 
 func TestAPeerIsNamedAsSuchAndAStandingJoinIsLeftOut(t *testing.T) {
 	got := tell(t, new(Blockers), stacks.Info{}, "m:join a:ask z:nap")
-	expect(t, got[:strings.Index(got, "\nThe holder")], `
+	got, _, _ = strings.Cut(got, "\nThe holder")
+	expect(t, got, `
 == z (122) holds up 1 thread (100.0% of the waiting)
 Holder   It is the peer: the process at the other end.
          in audit > nanosleep; waits for a timer
