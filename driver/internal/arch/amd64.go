@@ -3,6 +3,8 @@
 package arch
 
 import (
+	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"syscall"
@@ -80,6 +82,7 @@ var Host = Machine{
 	CloneCall:           []byte{0x0f, 0x05, 0x48, 0x85, 0xc0, 0x7c}, // syscall; test %rax, %rax; jl
 	AfterCloneCall:      []uint64{2, 5, 7},
 	CallBefore:          callBefore,
+	PLTSlot:             pltSlot,
 	CallSize:            7,
 
 	ThreadPointer: func(_ int, c *Context) uint64 { return c[fsBaseWord] },
@@ -151,6 +154,18 @@ func callBefore(code []byte) (distance int64, direct, indirect bool) {
 		}
 	}
 	return distance, direct, indirect
+}
+
+func pltSlot(code []byte, start, offset, entrySize uint64) uint64 {
+	const jumpSize = 6 // jmp *distance(%rip)
+	entrySize = cmp.Or(entrySize, 16)
+	offset -= offset % entrySize
+	jump := bytes.Index(code[offset:][:min(entrySize, uint64(len(code))-offset)], []byte{0xff, 0x25})
+	end := offset + uint64(jump) + jumpSize
+	if jump < 0 || end > uint64(len(code)) {
+		return 0
+	}
+	return start + end + uint64(int32(binary.LittleEndian.Uint32(code[end-4:])))
 }
 
 // indirectCallLength returns the length of the instruction FF /2 that code starts with, or 0.

@@ -86,6 +86,9 @@ type Machine struct {
 	// is given the CallSize bytes before a return address.
 	CallBefore func(code []byte) (distance int64, direct, indirect bool)
 	CallSize   int
+	// PLTSlot returns the address of the pointer that a stub of the procedure linkage table jumps through, or 0. The
+	// table's code is at start, and the stub holds the byte at offset. entrySize is 0 if the linker does not give it.
+	PLTSlot func(code []byte, start, offset, entrySize uint64) uint64
 
 	// ThreadPointer returns the address by which a thread that ptrace has stopped finds its own variables, or 0.
 	ThreadPointer func(tid int, c *Context) uint64

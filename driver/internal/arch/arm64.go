@@ -65,6 +65,7 @@ var Host = Machine{
 	BranchTarget:        []byte{0x5f, 0x24, 0x03, 0xd5}, // bti c
 	CoroutineEntry:      []byte{0xe0, 0x03, 0x13, 0xaa}, // mov x0, x19
 	CallBefore:          callBefore,
+	PLTSlot:             pltSlot,
 	CallSize:            4,
 
 	ThreadPointer: threadPointer,
@@ -149,6 +150,28 @@ func systemCall(c *Context) (number int64, values [6]uint64) {
 	copy(values[:], c[:])
 	values[0] = c[firstArgumentWord]
 	return number, values
+}
+
+// pltSlot looks back for "adrp x16, page; ldr x17, [x16, offset]", with which each stub starts.
+func pltSlot(code []byte, start, offset, _ uint64) uint64 {
+	word := func(at uint64) uint32 {
+		if at >= uint64(len(code)&^3) {
+			return 0
+		}
+		return binary.LittleEndian.Uint32(code[at:])
+	}
+	const branchTarget, longestStub = 0xd503245f, 24
+	offset &^= 3
+	if word(offset) == branchTarget {
+		offset += 4
+	}
+	for at := offset; offset-at < longestStub; at -= 4 {
+		if adrp, ldr := word(at), word(at+4); adrp&0x9f00001f == 0x90000010 && ldr&0xffc003ff == 0xf9400211 {
+			pages := int64(int32(adrp<<8)>>13)<<2 | int64(adrp>>29&3)
+			return (start+at)&^0xfff + uint64(pages<<12) + uint64(ldr>>10&0xfff)*8
+		}
+	}
+	return 0
 }
 
 func callBefore(code []byte) (distance int64, direct, indirect bool) {

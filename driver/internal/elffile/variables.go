@@ -2,7 +2,7 @@ package elffile
 
 import (
 	"debug/elf"
-	"encoding/binary"
+	"iter"
 	"slices"
 
 	"pmprof/driver/internal/arch"
@@ -44,18 +44,29 @@ func (f *File) ThreadLocals() (place ThreadLocals, found bool) {
 		tls := f.elf.Progs[segment]
 		return ThreadLocals{Offset: arch.Host.ProgramThreadLocals(tls.Vaddr, tls.Memsz, max(tls.Align, 1))}, true
 	}
-	section := f.elf.Section(".rela.dyn")
-	if section == nil {
-		return place, false
-	}
-	for relocations := section.Open(); ; {
-		var relocation elf.Rela64
-		if binary.Read(relocations, f.elf.ByteOrder, &relocation) != nil {
-			return place, false
-		}
+	for relocation := range f.Relocations() {
 		// A relocation that names no symbol is for one of the file's own variables, which the addend picks.
 		if relocation.Info == uint64(arch.Host.ThreadLocalRelocation) {
 			return ThreadLocals{Offset: -relocation.Addend, Slot: relocation.Off}, true
+		}
+	}
+	return place, false
+}
+
+// Relocations yields what the loader is to fill in, in a 64-bit file.
+func (f *File) Relocations() iter.Seq[elf.Rela64] {
+	const size = 24
+	return func(yield func(elf.Rela64) bool) {
+		for _, name := range []string{".rela.plt", ".rela.dyn"} {
+			var data []byte
+			if section := f.elf.Section(name); section != nil {
+				data, _ = section.Data()
+			}
+			for ; len(data) >= size; data = data[size:] {
+				if !yield(elf.Rela64{Off: order.Uint64(data), Info: order.Uint64(data[8:]), Addend: int64(order.Uint64(data[16:]))}) {
+					return
+				}
+			}
 		}
 	}
 }

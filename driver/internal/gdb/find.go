@@ -54,7 +54,7 @@ func Find(path string) (Program, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, found, "--version")
+	cmd := exec.CommandContext(ctx, found, "--version", "--data-directory=/nonexistent") // Its Python modules take half the time.
 	cmd.WaitDelay = time.Second
 	out, err := cmd.CombinedOutput()
 	match := versionLine.FindSubmatch(out)

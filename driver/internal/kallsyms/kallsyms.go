@@ -5,12 +5,14 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"io"
 	"os"
 	"slices"
 	"sort"
-	"strconv"
+	"strings"
 	"sync"
 
 	"pmprof/stacks"
@@ -45,13 +47,22 @@ var ownKernel = sync.OnceValues(func() (*kernelTable, error) {
 // parseKernelTable reads lines such as "ffffffffc0a01230 t nft_do_chain\t[nf_tables]". Where symbols are
 // hidden, every address is 0.
 func parseKernelTable(from io.Reader) *kernelTable {
-	table := &kernelTable{}
+	const usualCount = 1 << 16
+	table := &kernelTable{functions: make([]kernelFunction, 0, usualCount), text: make([]byte, 0, 24*usualCount)}
 	for lines := bufio.NewScanner(from); lines.Scan(); {
-		number, rest, _ := bytes.Cut(lines.Bytes(), []byte(" "))
-		kind, name, _ := bytes.Cut(rest, []byte(" "))
-		address, _ := strconv.ParseUint(string(number), 16, 64)
-		// Each function has a second symbol for the padding before it.
-		if address == 0 || !bytes.ContainsAny(kind, "tTwW") || bytes.HasPrefix(name, []byte("__pfx_")) {
+		const kindAt, nameAt = 17, 19
+		line := lines.Bytes()
+		if len(line) < nameAt || strings.IndexByte("tTwW", line[kindAt]) < 0 {
+			continue
+		}
+		name := line[nameAt:]
+		if bytes.HasPrefix(name, []byte("__pfx_")) { // Each function has such a symbol for the padding before it.
+			continue
+		}
+		var digits [8]byte
+		_, err := hex.Decode(digits[:], line[:kindAt-1])
+		address := binary.BigEndian.Uint64(digits[:])
+		if err != nil || address == 0 {
 			continue
 		}
 		start := uint32(len(table.text))

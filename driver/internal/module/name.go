@@ -64,6 +64,9 @@ func (s *Site) aliases(debugDirs []string) []symtab.Symbol {
 	if function := s.Module.rules.GoTable().At(s.Address); function != nil {
 		return []symtab.Symbol{{Name: function.Name}}
 	}
+	if name := s.Module.PLTEntry(s.Address); name != "" {
+		return []symtab.Symbol{{Name: name}}
+	}
 	table := s.Module.Functions(debugDirs)
 	if found := table.At(s.Address); found != nil || s.Row == nil {
 		return found

@@ -1,8 +1,9 @@
-// Package symbols takes addresses in and gives frames out, for every engine. gdb names the addresses. Where it
-// gives no name, or there is no gdb, the modules' symbol tables do.
+// Package symbols takes addresses in and gives frames out, for every engine. gdb names the addresses of modules that
+// have debug info. The symbol tables name all others, so a run on stripped programs starts no gdb.
 package symbols
 
 import (
+	"regexp"
 	"slices"
 	"sync"
 
@@ -21,7 +22,7 @@ const maxInterned = 1 << 19
 type Namer struct {
 	// Debugger is the gdb that the namer asks. Captures are compiled by the same one.
 	*offline.Debugger
-	debugDirs []string
+	options gdb.Options
 
 	// mu guards the table, and the Named field of every site.
 	mu    sync.Mutex
@@ -30,7 +31,7 @@ type Namer struct {
 
 // New returns a namer, which tells note of gdb's failures. It must be closed.
 func New(options gdb.Options, note func(format string, args ...any)) *Namer {
-	return &Namer{Debugger: offline.New(options, note), debugDirs: options.DebugDirs}
+	return &Namer{Debugger: offline.New(options, note), options: options}
 }
 
 // Name returns the frames at a walk's addresses. It waits for gdb if any of them is new.
@@ -83,10 +84,7 @@ func (n *Namer) framesAt(site *module.Site) (named []*stacks.Frame) {
 	if site.Module == nil || site.Frame.Name != "" { // Such a site may be shared with other namers.
 		return []*stacks.Frame{n.table.Frame(site.Frame)}
 	}
-	frames, final := n.Frames(site)
-	if frames == nil {
-		frames = []stacks.Frame{site.Finish(site.Frame, n.debugDirs)}
-	}
+	frames, final := n.lookUp(site)
 	for _, frame := range frames {
 		named = append(named, n.table.Frame(frame))
 	}
@@ -94,4 +92,20 @@ func (n *Namer) framesAt(site *module.Site) (named []*stacks.Frame) {
 		site.Named = named
 	}
 	return named
+}
+
+// mangledD matches the symbols of D, which only gdb can demangle.
+var mangledD = regexp.MustCompile(`^_D\d`)
+
+// lookUp asks gdb only if that may know more than the symbol tables. final is false if a later gdb may know more.
+func (n *Namer) lookUp(site *module.Site) (frames []stacks.Frame, final bool) {
+	bySymbol := func() stacks.Frame { return site.Finish(site.Frame, n.options.DebugDirs) }
+	final = true
+	if n.options.Debuginfod || site.Module.HasDWARF(n.options.DebugDirs) || mangledD.MatchString(bySymbol().Name) {
+		frames, final = n.Frames(site)
+	}
+	if frames == nil {
+		frames = []stacks.Frame{bySymbol()}
+	}
+	return frames, final
 }

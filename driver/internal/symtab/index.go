@@ -16,6 +16,8 @@ type Index struct {
 	own           atomic.Pointer[Table]
 	functions     Table
 	functionsOnce sync.Once
+	hasDWARF      bool
+	hasDWARFOnce  sync.Once
 }
 
 // NewIndex returns the index of a module's file.
@@ -44,6 +46,18 @@ func (x *Index) Symbol(address uint64) (name string, offset uint64) {
 
 // SymbolsBefore returns the last symbols in the module's own file that start at or before an address.
 func (x *Index) SymbolsBefore(address uint64) []Symbol { return x.OwnSymbols().before(address) }
+
+// HasDWARF says whether the module or its debug file has debug info. Only the first call's folders are searched.
+func (x *Index) HasDWARF(debugDirs []string) bool {
+	x.hasDWARFOnce.Do(func() {
+		x.hasDWARF = x.file.HasDebugInfo()
+		if debug := debugfile.Of(x.file, debugDirs); debug != nil {
+			defer debug.Close()
+			x.hasDWARF = debug.HasDebugInfo()
+		}
+	})
+	return x.hasDWARF
+}
 
 // Functions returns the code symbols of the module, and those of its debug file or else of its MiniDebugInfo.
 // Only the first call's folders are searched for the debug file.
