@@ -97,3 +97,16 @@ func TestGDBIsNotLetPastIMAEnforcing(t *testing.T) {
 		sample(t, o).matching("^inlined").expect(t, 1, want)
 	}
 }
+
+func TestGDBStartsOnlyForDebugInfo(t *testing.T) {
+	t.Parallel()
+	for flag, want := range map[string]int{"-g0": 0, "-g": 1} {
+		// Being static, it has no library whose debug file may be installed.
+		r := begin(t, brisk(testproc.Start(t, build(t, "shapes.c", "-static", flag), "inlined-asleep"), driver.Snapshot, 0))
+		r.await(3, ";start;inlined;.*rest")
+		if got := len(r.Helpers()); got != want {
+			t.Errorf("with %s there are %d gdbs, want %d", flag, got, want)
+		}
+		r.stop()
+	}
+}

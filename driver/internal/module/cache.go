@@ -67,6 +67,11 @@ func NewCache() *Cache {
 	return &Cache{maxUnneeded: int(min(limit.Cur/4, 1<<20)), modules: map[fileKey]*Module{}, uses: map[*Module]*use{}}
 }
 
+// OpenOnDemand leaves every module closed until a stack reaches it, for a run over many processes that are mostly idle.
+// Otherwise modules are opened as soon as they are mapped, while the process is still there and its files have not been
+// replaced. Call it before the first use.
+func (c *Cache) OpenOnDemand() { c.maxUnneeded = 0 }
+
 // TakeUnused returns the modules that no space has needed for a while, and forgets them. Whoever
 // names the stacks closes each, after the stacks that were walked before this call.
 func (c *Cache) TakeUnused() (unused []*Module) {

@@ -17,7 +17,7 @@ func (s *Space) findMovedCode(mapping *Mapping, neighbours []proc.Mapping, first
 		if neighbour.Inode == 0 || !near {
 			continue
 		}
-		m, _ := s.cache.module(s.TID, neighbour, firsts[neighbour.Inode], false)
+		m, _ := s.cache.module(s.TID, neighbour, firsts[neighbour.Inode], true)
 		if m == nil {
 			continue
 		}
