@@ -56,6 +56,9 @@ type Options struct {
 	Exited func(stacks.Process)
 	// Children adds the processes' descendants, present and future.
 	Children bool
+	// Goroutines adds the goroutines of a Go program that are on no thread, as samples whose Thread is a
+	// stacks.Goroutine. They are read once, so Rounds must be 1.
+	Goroutines bool
 
 	Selection stacks.Selection
 	Captures  []stacks.Capture
@@ -110,6 +113,8 @@ func (o *Options) check() error {
 		return fmt.Errorf("a pause of %v%% makes no sense; give more than 0%% and at most 100%%", o.MaxPause*100)
 	case o.Duration < 0 || o.Rounds < 0:
 		return errors.New("a negative duration or number of rounds makes no sense")
+	case o.Goroutines && o.Rounds != 1:
+		return errors.New("goroutines are read only for a single round")
 	case o.Engine != Auto && o.Engine != Kernel && o.Engine != Snapshot && o.Engine != GDB:
 		return fmt.Errorf("there is no engine %q; choose auto, kernel, snapshot or gdb", o.Engine)
 	case o.Debuginfod && os.Getenv("DEBUGINFOD_URLS") == "":

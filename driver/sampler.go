@@ -12,6 +12,7 @@ import (
 	"pmprof/driver/internal/engine/kernel"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/threads"
 	"pmprof/stacks"
 )
 
@@ -20,6 +21,8 @@ type Sampler struct {
 	options Options
 	shared  engine.Shared
 	engine  engine.Engine
+	// roster is nil for a core file or a gdbserver.
+	roster *threads.Roster
 	// gate is read-locked while threads may be held, and holders counts those who want it.
 	gate    sync.RWMutex
 	holders atomic.Int32
@@ -55,6 +58,7 @@ func (s *Sampler) Run(ctx context.Context, each func(stacks.Round) error) error 
 // The first half is sampling.takeRound.
 func (s *Sampler) deliver(queue *rounds.Queue, each func(stacks.Round) error) error {
 	assembler := rounds.NewAssembler(s.shared.Namer, s.shared.Meter)
+	assembler.SeesGoroutines = s.options.Goroutines && s.roster != nil
 	defer assembler.NoteUnnamed()
 	for taken := range queue.All() {
 		assembler.Name(taken)

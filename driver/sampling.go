@@ -29,10 +29,15 @@ type sampling struct {
 	taken int
 	// favoured says that the sampling thread's priority was raised.
 	favoured bool
+	// goroutines are the samples to add to the only round.
+	goroutines []rounds.Change
 }
 
 // run takes rounds until the run ends. A hold ends the OS thread, and another carries on afterwards.
 func (s *sampling) run(ctx context.Context) (err error) {
+	if s.options.Goroutines && s.roster != nil {
+		s.goroutines = s.readGoroutines(s.roster.Processes())
+	}
 	for ended := ""; ended == ""; {
 		s.gate.RLock()
 		osthread.Run(func() { ended, err = s.runUntilHeld(ctx) })
@@ -112,6 +117,7 @@ func (s *sampling) takeRound(now time.Time) error {
 	if err != nil {
 		return err
 	}
+	changes = append(changes, s.goroutines...)
 	s.queue.Push(rounds.Taken{Time: now.Sub(s.start), Changes: changes, Unused: s.shared.Modules.TakeUnused()})
 	s.taken++
 	s.next = s.schedule.Next(time.Now(), osthread.CPUTime()-before)

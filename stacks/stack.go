@@ -41,9 +41,6 @@ type Frame struct {
 	Interpreter bool
 }
 
-// Python is the Language of a Python function.
-const Python = "python"
-
 // Names of the frames that stand for frames which are not there.
 const (
 	// Truncated is the root of a stack that could not be finished.

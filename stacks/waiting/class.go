@@ -46,6 +46,7 @@ type evidence struct {
 	inLock, inRequest, awaitsResult bool
 	// innermost is the role of the last function that is not plumbing.
 	innermost role
+	python    pythonEvidence
 }
 
 // Class classifies a sample by its whole stack, so that no filter or rule changes the answer.
@@ -58,6 +59,9 @@ func (c *Classifier) Class(s *stacks.Sample) Class {
 	forWork := onCondition || stack.innermost == awaitsEvent || stack.innermost == readsInput
 	if s.State() == stacks.Running || s.State() == stacks.Unknown && wait == nil && !forWork {
 		return Working
+	}
+	if class, known := stack.python.class(wait); known {
+		return class
 	}
 	if wait != nil {
 		onCondition = onCondition || wait.Kind == stacks.WaitCondition || wait.Call == "futex" && wait.Kind == stacks.WaitOther
@@ -122,6 +126,7 @@ func (c *Classifier) evidenceOf(stack *stacks.Stack) evidence {
 	}
 	var e evidence
 	for _, f := range stack.Frames() {
+		e.python.add(f)
 		role := c.role(f)
 		switch role {
 		case plumbing:
@@ -155,6 +160,8 @@ func (c *Classifier) Apply(round *stacks.Round) {
 			continue
 		}
 		switch stack := c.evidenceOf(s.Stack); {
+		case stack.python.kind(s.Wait) != "":
+			s.Wait = c.withKind(s.Wait, stack.python.kind(s.Wait))
 		case stack.inLock:
 			s.Wait = c.withKind(s.Wait, stacks.WaitLock)
 		case stack.innermost == awaitsCondition && s.Wait.Kind == stacks.WaitOther:

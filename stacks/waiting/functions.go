@@ -96,7 +96,9 @@ var knownFunctions = []struct {
 func roleOf(f *stacks.Frame) role {
 	name := cmp.Or(f.Name, f.Label, f.ModuleName())
 	switch {
-	case f.Kernel || strings.HasSuffix(name, "_[k]") || isWaitLabel(name):
+	case f.Language == stacks.Python: // Such a function may have any name, and python.go knows which count.
+		return pythonRequestRole(name)
+	case f.Kernel || f.Interpreter || strings.HasSuffix(name, "_[k]") || isWaitLabel(name):
 		return plumbing
 	case name == stacks.SignalHandler:
 		return startsAfresh

@@ -19,8 +19,13 @@ type namedResult struct {
 
 // Assembler names readings, and puts whole rounds together from their changes. One goroutine uses it.
 type Assembler struct {
+	// SeesGoroutines says that the rounds have the parked goroutines too, or that the run has said why not.
+	SeesGoroutines bool
+
 	namer *symbols.Namer
 	meter *meter.Meter
+	marks interpreterMarks
+	gil   gilOwners
 
 	// samples has a sample for each thread, in the order in which they came. places runs alongside it,
 	// and indexes leads to both from a thread's key.
@@ -39,6 +44,7 @@ type Assembler struct {
 type place struct {
 	key       int
 	truncated bool
+	gil       GILRole
 }
 
 // NewAssembler returns an assembler that counts its rounds in the meter.
@@ -66,6 +72,9 @@ func (a *Assembler) name(result Result) *namedResult {
 	} else {
 		named.stack = a.namer.Intern(result.Named)
 	}
+	if result.Interpreter != "" {
+		named.stack = a.marks.mark(markedIn{named.stack, result.Interpreter})
+	}
 	if len(result.Kernel) > 0 {
 		var err error
 		if named.kernel, err = a.namer.NameKernel(result.Kernel); err != nil {
@@ -75,6 +84,10 @@ func (a *Assembler) name(result Result) *namedResult {
 	for stack := named.stack; stack != nil; stack = stack.Parent() {
 		frame := stack.Leaf()
 		named.truncated = frame.Name == stacks.Truncated
+		a.noteUnseen(frame.Name, &result)
+		if frame.Interpreter { // It is hidden, so it needs no name.
+			continue
+		}
 		a.frames++
 		if frame.Name == "" {
 			a.countUnnamed(frame.Module)
@@ -94,6 +107,7 @@ func (a *Assembler) Assemble(round Taken) stacks.Round {
 	a.closeGaps(firstGap)
 	a.meter.Delivered(len(a.samples), a.truncated)
 	a.handedOut = append(a.handedOut[:0], a.samples...)
+	a.gil.apply(a.handedOut, a.places)
 	return stacks.Round{Time: round.Time, Samples: a.handedOut}
 }
 
@@ -108,11 +122,13 @@ func (a *Assembler) apply(change Change) int {
 	}
 	sample := stacks.Sample{Thread: change.Thread, Activity: change.Activity, Wait: change.Wait, Count: 1}
 	truncated := false
+	a.places[index].gil = 0
 	if reading := change.Reading; reading != nil {
 		sample.Stack = reading.named.stack
 		sample.Kernel = reading.named.kernel
 		sample.Vars = reading.result.Values
 		truncated = reading.named.truncated
+		a.places[index].gil = reading.result.GIL
 	}
 	if a.places[index].truncated {
 		a.truncated--

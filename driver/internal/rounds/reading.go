@@ -17,6 +17,9 @@ type Result struct {
 	Kernel []uint64
 	// Values are the captured ones, by name.
 	Values map[string]string
+	// Interpreter is the path of the module whose interpreter runs some of the frames, or "".
+	Interpreter string
+	GIL         GILRole
 }
 
 // Reading is one reading of a thread's stack, which may still be under way. It stands for the thread in

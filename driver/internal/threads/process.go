@@ -24,6 +24,8 @@ type Process struct {
 	listed     *stacks.Process
 	identities stacks.Cache[stacks.Thread, *stacks.Thread]
 
+	names runtimeNames
+
 	title string
 	// titleRead and titleChanged are the rounds in which the title was last read, and last found changed.
 	titleRead, titleChanged int

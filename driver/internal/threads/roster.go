@@ -42,6 +42,9 @@ type Listener interface {
 
 // Roster belongs to the sampling goroutine.
 type Roster struct {
+	// Names may be nil.
+	Names NameSource
+
 	targets  Targets
 	listener Listener
 	library  *module.Cache
@@ -220,6 +223,7 @@ func (r *Roster) BeginRound() {
 	r.follow()
 	for _, p := range r.order {
 		p.Code.Tick()
+		r.refreshNames(p)
 	}
 	r.waits.BeginRound()
 }

@@ -1,6 +1,8 @@
 package threads
 
 import (
+	"time"
+
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
@@ -17,6 +19,8 @@ type Thread struct {
 	Pauses meter.Account
 
 	key int
+	// innerTID is its id in its own pid namespace, once that was needed.
+	innerTID int
 	// shown is its sample in the rounds at present, and identity says there whose sample that is.
 	shown    Sample
 	identity *stacks.Thread
@@ -41,7 +45,7 @@ func (t *Thread) Shown() Sample { return t.shown }
 
 // Selects says whether a thread is wanted, whatever its state.
 func (r *Roster) Selects(t *Thread) bool {
-	return r.targets.Selection.Thread(&stacks.Thread{TID: t.TID, Name: t.Name})
+	return r.targets.Selection.Thread(&stacks.Thread{TID: t.TID, Name: t.shownName()})
 }
 
 // SelectsState says whether samples in a state are wanted.
@@ -75,7 +79,7 @@ func (t *Thread) change() rounds.Change {
 // identify brings the thread's identity up to date, and says whether that has changed.
 func (t *Thread) identify() (changed bool) {
 	p := t.Process
-	now := stacks.Thread{PID: p.PID, TID: t.TID, Name: t.Name, Process: p.Name, Title: p.title}
+	now := stacks.Thread{PID: p.PID, TID: t.TID, Name: t.shownName(), Process: p.Name, Title: p.title}
 	if t.identity != nil && *t.identity == now {
 		return false
 	}
@@ -88,6 +92,7 @@ func (r *Roster) Add(p *Process, tid int) *Thread {
 	r.lastKey++
 	t := &Thread{Thread: p.Process.Thread(tid), Process: p, key: r.lastKey}
 	p.threads[tid] = t
+	p.names.unnamedSince = time.Now()
 	if p.readerGone {
 		p.Code.TID = tid
 		p.readerGone = false
