@@ -50,6 +50,7 @@ const (
 	WaitTimer     WaitKind = "timer"
 	WaitSignal    WaitKind = "signal"
 	WaitFault     WaitKind = "fault"
+	WaitFrozen    WaitKind = "frozen"
 	WaitOther     WaitKind = "other"
 )
 

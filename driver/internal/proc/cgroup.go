@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 const cgroupMount = "/sys/fs/cgroup"
@@ -54,8 +56,12 @@ func groupFolders(mount, groups, controller string) (folders []string) {
 		if len(fields) < 3 || fields[1] != "" && !slices.Contains(strings.Split(fields[1], ","), controller) {
 			continue
 		}
+		hierarchy := fields[1]
+		if hierarchy == "" && unix.Access(path.Join(mount, "unified", "cgroup.controllers"), unix.F_OK) == nil {
+			hierarchy = "unified" // Version 2 lies here on a host that also has version 1.
+		}
 		for group := path.Join("/", fields[2]); ; group = path.Dir(group) {
-			folders = append(folders, path.Join(mount, fields[1], group))
+			folders = append(folders, path.Join(mount, hierarchy, group))
 			if group == "/" {
 				break
 			}

@@ -194,7 +194,7 @@ func TestReleasedLocksOfGlibcAreStillLocks(t *testing.T) {
 		"a mutex with a timeout": {0, 2, timeout}, "a reader": {8, 3, 0}, "a writer after readers": {8, 2, 0}, "a writer": {12, 3, 0},
 	} {
 		call := proc.Syscall{Args: [6]uint64{start + c.offset, futexWaitBitset | futexPrivate, c.expected, c.timeout}}
-		if got := recognise(&call, &released, "libc.so.6"); got.kind != stacks.WaitLock || got.before != c.offset {
+		if got := recognise(&call, &released, caller{library: "libc.so.6", isLibc: true}); got.kind != stacks.WaitLock || got.before != c.offset {
 			t.Errorf("%s: got %s at offset %d", name, got.kind, got.before)
 		}
 	}

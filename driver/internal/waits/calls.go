@@ -119,12 +119,11 @@ func (s *Sleep) examineRestart() {
 
 // waitChannel returns the kernel's function in which the thread sleeps. It is "" or "0" if that cannot be told.
 func (s *Sleep) waitChannel() string {
-	if s.hasEnded() {
-		return ""
+	if s.channel == "" && !s.hasEnded() {
+		text, _ := os.ReadFile(proc.Path(s.thread.TID, "wchan"))
+		if !s.process.tracker.batched || s.lasts() {
+			s.channel = string(text)
+		}
 	}
-	text, _ := os.ReadFile(proc.Path(s.thread.TID, "wchan"))
-	if s.process.tracker.batched && !s.lasts() {
-		return ""
-	}
-	return string(text)
+	return s.channel
 }

@@ -19,6 +19,7 @@ func OfCore(file io.ReaderAt, space *module.Space) map[int]*stacks.Wait {
 	waits := map[int]*stacks.Wait{}
 	// waitedFor holds the owners of the waits that have no timeout.
 	waitedFor := map[int]int{}
+	var names futexNames
 	for tid, call := range calls {
 		if call == nil {
 			continue
@@ -30,9 +31,8 @@ func OfCore(file io.ReaderAt, space *module.Space) map[int]*stacks.Wait {
 		}
 		var w window
 		space.Read(call.Args[0]-proc.NotedBefore, w[:])
-		f := newFutexCall(call, &w, space.Mappings())
-		f.describe(wait, new(futexNames))
-		if f.owner == nil || f.shared && f.home == nil { // Outside a module's data, another process could hold it.
+		f := names.describe(wait, call, &w, space.Mappings())
+		if f.owner == nil || f.shared && moduleAt(space.Mappings(), f.address) == nil { // Outside a module's data, another process could hold it.
 			continue
 		}
 		id := int(f.owner(&w))

@@ -41,32 +41,32 @@ type futex struct {
 	nameless bool
 	// shared says that the owner may be in another process.
 	shared, timed bool
-	// kernelOwned says that the kernel itself defines the word, whoever made the call.
-	kernelOwned bool
 	// owner reads the owner's id, or 0 if the memory shows none. It is nil for what never has one.
 	owner func(*window) uint32
 }
 
 // recognise tells libc's locks and conditions apart, by the arguments of the call and the memory around the word.
-// library is the module that made the call, which for a static program tells nothing.
-func recognise(call *proc.Syscall, w *window, library string) futex {
-	var f futex
-	operation := uint32(call.Args[1])
-	shared := operation&futexPrivate == 0
-	switch operation &^ (futexPrivate | futexRealtime) {
-	case futexLockPI, futexLockPI2:
-		f = futex{kind: stacks.WaitLock, kernelOwned: true, owner: idInWord}
+func recognise(call *proc.Syscall, w *window, by caller) futex {
+	f := futex{kind: stacks.WaitOther}
+	operation := uint32(call.Args[1]) &^ (futexPrivate | futexRealtime)
+	shared := call.Args[1]&futexPrivate == 0
+	switch old, isOld := recogniseOldGlibc(call, w, by); {
+	case operation == futexLockPI, operation == futexLockPI2: // The kernel defines the word, whoever made the call.
+		f = futex{kind: stacks.WaitLock, owner: idInWord}
 		if isMuslMutex(w) && w.word(-4)&muslInherits != 0 {
 			f.before = 4
 		}
-	case futexWaitRequeuePI:
-		f = futex{kind: stacks.WaitCondition, kernelOwned: true}
-	case futexWait:
-		f = recognisePlainWait(call, w, library)
-	case futexWaitBitset: // musl has none of these.
-		f = recogniseGlibcWait(call, w, shared)
-	default:
-		f.kind = stacks.WaitOther
+	case operation == futexWaitRequeuePI:
+		f.kind = stacks.WaitCondition
+	case !by.isLibc:
+	case isOld:
+		f = old
+	case shared && isGlibcThread(call, w):
+		f = futex{kind: stacks.WaitJoin, nameless: true, owner: idInWord}
+	case operation == futexWait:
+		f = recognisePlainWait(call, w, by.library)
+	case operation == futexWaitBitset: // musl has none of these.
+		f = recogniseGlibcWait(call, w)
 	}
 	f.address = call.Args[0]
 	f.shared = shared && f.kind == stacks.WaitLock
@@ -77,12 +77,15 @@ func recognise(call *proc.Syscall, w *window, library string) futex {
 func recognisePlainWait(call *proc.Syscall, w *window, library string) futex {
 	address, expected := call.Args[0], uint32(call.Args[2])
 	isGlibc := strings.HasPrefix(library, "libc.so.") || strings.HasPrefix(library, "libc-") || strings.HasPrefix(library, "libpthread")
+	skew := int(address % 8)
 	const ownFrames = 256
 	switch {
 	case expected&futexHasWaiters != 0 && isRobustMutex(w):
 		return futex{kind: stacks.WaitLock, owner: idInWord}
 	case expected&futexHasWaiters != 0 && !isGlibc:
 		return recogniseMuslLock(expected, w, uint32(call.Args[1])&futexPrivate)
+	case expected == 0 && (isGlibc || conditionBefore(w, skew) != 0): // Up to glibc 2.31, as do semaphores before 2.21.
+		return futex{kind: stacks.WaitCondition, before: conditionBefore(w, skew)}
 	case expected != 2:
 		return futex{kind: stacks.WaitOther}
 	case mutexOwner(w) != 0:
@@ -101,7 +104,7 @@ func recognisePlainWait(call *proc.Syscall, w *window, library string) futex {
 	return futex{kind: stacks.WaitOther}
 }
 
-func recogniseGlibcWait(call *proc.Syscall, w *window, shared bool) futex {
+func recogniseGlibcWait(call *proc.Syscall, w *window) futex {
 	address, expected, timed := call.Args[0], uint32(call.Args[2]), call.Args[3] != 0
 	// All of glibc's objects start at a multiple of 8. In an rwlock, the writers' futex follows the readers' one.
 	skew := int(address % 8)
@@ -115,11 +118,6 @@ func recogniseGlibcWait(call *proc.Syscall, w *window, shared bool) futex {
 		return futex{kind: stacks.WaitLock, before: uint64(-rwLockStart), owner: rwLockWriter(rwLockStart)}
 	}
 	before := conditionBefore(w, skew)
-	// In a struct pthread, the id follows the two links of the list of threads.
-	afterLinks := skew == 0 && w.pointer(-16) >= lowestPointer && w.pointer(-8) >= lowestPointer
-	if before == 0 && shared && expected != 0 && expected <= highestThreadID && afterLinks {
-		return futex{kind: stacks.WaitJoin, nameless: true, owner: idInWord}
-	}
 	// The memory of a sleep that has ended shows its lock released. A semaphore's waiter expects 0.
 	switch {
 	case before != 0:
@@ -129,6 +127,15 @@ func recogniseGlibcWait(call *proc.Syscall, w *window, shared bool) futex {
 		return futex{kind: stacks.WaitLock, before: uint64(-rwLockStart), owner: rwLockWriter(rwLockStart)}
 	}
 	return futex{kind: stacks.WaitCondition, before: before}
+}
+
+// isGlibcThread recognises a join, which sleeps on the id in a struct pthread. That follows the two links of the list
+// of threads.
+func isGlibcThread(call *proc.Syscall, w *window) bool {
+	address, id := call.Args[0], uint32(call.Args[2])
+	afterLinks := address%8 == 0 && w.pointer(-16) >= lowestPointer && w.pointer(-8) >= lowestPointer
+	// In a container a thread can have the id 2, which is also what a mutex's waiter expects.
+	return afterLinks && id != 0 && id <= highestThreadID && !isMutex(w) && conditionBefore(w, 0) == 0
 }
 
 // conditionBefore returns how far into a pthread_cond_t the word lies, or 0 if it is in none, as with a semaphore.

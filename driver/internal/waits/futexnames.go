@@ -29,26 +29,6 @@ func (s *Sleep) hasSymbols(m *module.Mapping) bool {
 	return false
 }
 
-// futexCall is a futex, and where the call and the word are.
-type futexCall struct {
-	futex
-	pc uint64
-	// caller is a mapping of the module that made the call, and home one of the module whose data has the word.
-	// Either may be nil.
-	caller, home *module.Mapping
-	library      string
-}
-
-func newFutexCall(call *proc.Syscall, w *window, mappings []*module.Mapping) *futexCall {
-	c := &futexCall{pc: call.PC, caller: moduleAt(mappings, call.PC)}
-	if c.caller != nil {
-		c.library = path.Base(c.caller.Module.Path)
-	}
-	c.futex = recognise(call, w, c.library)
-	c.home = moduleAt(mappings, c.address)
-	return c
-}
-
 // moduleAt returns a mapping of the module whose code or data has an address, or nil.
 func moduleAt(mappings []*module.Mapping, address uint64) *module.Mapping {
 	for _, m := range mappings {
@@ -64,7 +44,7 @@ var libcFunction = regexp.MustCompile(`^_+(GI_+)?(lll_|futex_|pthread_|new_sem_|
 
 // futexNames caches what symbol tables tell of a process's futexes, since the same few are slept on again and again.
 type futexNames struct {
-	byLibc  stacks.Cache[place, bool]
+	callers stacks.Cache[place, caller]
 	objects stacks.Cache[objectKey, string]
 }
 
@@ -86,45 +66,55 @@ type objectKey struct {
 	before uint64
 }
 
-// byLibc says whether the call is libc's own. Other code calls futex for locks of its own design, whose memory
-// may look like anything.
-func (c *futexCall) byLibc() bool {
-	if c.caller == nil {
-		return false
+// caller is the code that called futex.
+type caller struct {
+	// library is the module's name without its folder, and function is "" if that has no symbol.
+	library, function string
+	// isLibc says that the call is libc's own. Other code calls futex for locks of its own design, whose memory may
+	// look like anything.
+	isLibc bool
+}
+
+func callerAt(m *module.Mapping, pc uint64) caller {
+	if m == nil {
+		return caller{}
 	}
-	function, _ := c.caller.Module.Symbol(c.pc - 1 - c.caller.Bias)
+	c := caller{library: path.Base(m.Module.Path)}
+	c.function, _ = m.Module.Symbol(pc - 1 - m.Bias)
 	if waiting.IsLibc(c.library) {
-		return function != "syscall"
+		c.isLibc = c.function != "syscall"
+	} else {
+		c.isLibc = c.function == "" || libcFunction.MatchString(c.function)
 	}
-	return function == "" || libcFunction.MatchString(function)
+	return c
 }
 
-// describe sets a wait's kind and object. It may read symbol tables.
-func (c *futexCall) describe(wait *stacks.Wait, names *futexNames) {
-	byLibc := names.byLibc.Load(placeOf(c.caller, c.pc), func(place) bool { return c.byLibc() }, maxCached)
-	if !c.kernelOwned && !byLibc {
-		c.futex = futex{address: c.address, kind: stacks.WaitOther}
+// describe recognises the futex of a call, and sets a wait's kind and object. It may read symbol tables.
+func (n *futexNames) describe(wait *stacks.Wait, call *proc.Syscall, w *window, mappings []*module.Mapping) futex {
+	code, data := moduleAt(mappings, call.PC), moduleAt(mappings, call.Args[0])
+	by := n.callers.Load(placeOf(code, call.PC), func(place) caller { return callerAt(code, call.PC) }, maxCached)
+	f := recognise(call, w, by)
+	wait.Kind = f.kind
+	if !f.nameless {
+		key := objectKey{placeOf(data, f.address), f.before}
+		wait.Object = n.objects.Load(key, func(objectKey) string { return f.name(data) }, maxCached)
 	}
-	wait.Kind = c.kind
-	if !c.nameless {
-		key := objectKey{placeOf(c.home, c.address), c.before}
-		wait.Object = names.objects.Load(key, func(objectKey) string { return c.object() }, maxCached)
-	}
+	return f
 }
 
-// object returns the symbol of the lock or condition, with an offset if that is a part of something larger.
-// Without a symbol it returns the address.
-func (c *futexCall) object() string {
-	if c.home != nil {
+// name returns the symbol of the lock or condition, with an offset if that is a part of something larger.
+// Without a symbol it returns the address. data is a mapping of the module that holds it, or nil.
+func (f *futex) name(data *module.Mapping) string {
+	if data != nil {
 		// Going by the word itself, the symbol is right even if the start of the object was misjudged.
-		symbol, offset := c.home.Module.Symbol(c.address - c.home.Bias)
+		symbol, offset := data.Module.Symbol(f.address - data.Bias)
 		symbol = linkname.Demangle(symbol)
-		if offset > c.before {
-			return fmt.Sprintf("%s+%d", symbol, offset-c.before)
+		if offset > f.before {
+			return fmt.Sprintf("%s+%d", symbol, offset-f.before)
 		}
 		if symbol != "" {
 			return symbol
 		}
 	}
-	return fmt.Sprintf("%#x", c.address-c.before)
+	return fmt.Sprintf("%#x", f.address-f.before)
 }

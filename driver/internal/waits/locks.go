@@ -16,7 +16,7 @@ type lock struct {
 	process *Process
 	futex   futex
 	// waiters has the futex that each waiter sleeps on.
-	waiters map[*Sleep]*futexCall
+	waiters map[*Sleep]futex
 	// owner is the id in the lock at the present round, and earlier the id at the start of that round.
 	owner, earlier int
 	// round is the round that owner was found for.
@@ -31,18 +31,17 @@ type lock struct {
 // by then has the engine read the process's mappings.
 func (s *Sleep) examineFutex() {
 	w := s.memoryAtArgument()
-	var call *futexCall
 	s.finish = func() bool {
-		if call == nil {
-			call = newFutexCall(&s.at.Syscall, w, s.process.mappings())
-		}
-		if callerReady, homeReady := s.hasSymbols(call.caller), s.hasSymbols(call.home); !callerReady || !homeReady {
+		mappings := s.process.mappings()
+		codeReady := s.hasSymbols(moduleAt(mappings, s.at.PC))
+		dataReady := s.hasSymbols(moduleAt(mappings, s.at.Args[0]))
+		if !codeReady || !dataReady {
 			return false
 		}
-		call.describe(&s.next, &s.process.names)
-		s.canEnd = call.timed
-		if call.owner != nil && !s.over {
-			s.joinWaiters(call)
+		f := s.process.names.describe(&s.next, &s.at.Syscall, w, mappings)
+		s.canEnd = f.timed
+		if f.owner != nil && !s.over {
+			s.joinWaiters(f)
 		}
 		return true
 	}
@@ -64,15 +63,15 @@ func (s *Sleep) memoryAtArgument() *window {
 	return w
 }
 
-func (s *Sleep) joinWaiters(call *futexCall) {
+func (s *Sleep) joinWaiters(f futex) {
 	locks := s.process.tracker.locks
-	key := lockKey{s.process, call.address - call.before}
+	key := lockKey{s.process, f.address - f.before}
 	if locks[key] == nil {
-		locks[key] = &lock{process: s.process, waiters: map[*Sleep]*futexCall{}}
+		locks[key] = &lock{process: s.process, waiters: map[*Sleep]futex{}}
 	}
 	s.lock = locks[key]
-	s.lock.futex = call.futex
-	s.lock.waiters[s] = call
+	s.lock.futex = f
+	s.lock.waiters[s] = f
 }
 
 func (l *lock) removeWaiter(s *Sleep) {
@@ -118,11 +117,11 @@ func (l *lock) pastOwner() int {
 		return l.lastRead
 	}
 	atTimeout, timedOut := 0, false
-	for s, call := range l.waiters {
+	for s, f := range l.waiters {
 		switch noted := s.at.Noted; {
 		case !s.hasEnded():
 		case noted != nil && noted.TimedOut && l.seesAllWaiters():
-			atTimeout, timedOut = contendedOwner(&call.futex, (*window)(&noted.Memory)), true
+			atTimeout, timedOut = contendedOwner(&f, (*window)(&noted.Memory)), true
 		case l.proven && l.seesAllWaiters():
 			return l.lastRead
 		default:

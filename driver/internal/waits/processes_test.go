@@ -37,6 +37,8 @@ var glibcWaits = map[string]string{
 	"condition":     `condition futex queue\+64`,
 	"semaphore":     "condition futex empty",
 	"join":          "join futex by keeper",
+	"joiner":        "join futex by joined deadlocked",
+	"joined":        "lock futex joiners_lock by joiner deadlocked",
 	"left":          "lock futex second by right deadlocked",
 	"right":         "lock futex first by left deadlocked",
 	"child":         "child wait4 other by other",

@@ -30,6 +30,10 @@ type Sleep struct {
 	canEnd bool
 	// woke says that the thread was found awake, and over that the rounds have passed the sleep's end.
 	woke, over bool
+	// thawed says that the thread was frozen when it was examined, and is not any more.
+	thawed bool
+	// channel is the result of waitChannel, once that has been called.
+	channel string
 	// walk is the last walk that passed this sleep, and failedLooks counts the second looks that found it awake.
 	walk, failedLooks int
 }
@@ -40,11 +44,15 @@ type lookup struct{ batch, surveys int }
 // Examine looks at a sleep that is new. Call it before anything stops the thread. It returns nil if there is
 // nothing to tell, and else a sleep to Follow for as long as it is the thread's sample.
 func (p *Process) Examine(thread *proc.Thread, at *proc.Sleep, activity stacks.Activity) *Sleep {
-	if at.Call < 0 && activity == stacks.Stopped || is32Bit(&at.Syscall) {
+	if is32Bit(&at.Syscall) {
 		return nil
 	}
 	s := &Sleep{process: p, thread: thread, at: at, examined: time.Now()}
 	s.examineCall()
+	s.examineFreezer(activity)
+	if s.next.Kind == stacks.WaitFault && activity == stacks.Stopped { // It was stopped in its own code.
+		return nil
+	}
 	s.wait = p.tracker.intern(s.next)
 	return s
 }

@@ -47,7 +47,7 @@ func FuzzTargetsData(f *testing.F) {
 		var w window
 		copy(w[:], text)
 		call := proc.Syscall{Args: [6]uint64{uint64(len(text)), uint64(operation), uint64(expected)}}
-		if found := recognise(&call, &w, ""); found.owner != nil {
+		if found := recognise(&call, &w, caller{function: text, isLibc: true}); found.owner != nil {
 			found.owner(&w)
 		}
 	})

@@ -54,6 +54,9 @@ type Process struct {
 	owners stacks.Cache[ownerQuestion, owner]
 	names  futexNames
 	paths  stacks.Cache[notedFile, knownPath]
+	// freezer is the control group that kept it frozen in the batch freezerReadIn, or "".
+	freezer       string
+	freezerReadIn int
 }
 
 // Process starts to follow a process.
@@ -61,6 +64,7 @@ func (t *Tracker) Process(pid int, mappings func() []*module.Mapping) *Process {
 	if t.followed == nil {
 		t.followed = map[int]*Sleep{}
 		t.locks = map[lockKey]*lock{}
+		t.batch++ // An engine may examine sleeps before its first round, and the batch 0 stands for "never".
 	}
 	return &Process{tracker: t, pid: pid, mappings: mappings}
 }

@@ -20,12 +20,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#ifndef F_OFD_SETLKW // glibc 2.17 lacks it.
+#define F_OFD_SETLKW 38
+#endif
+
 #define CHECK(call) ((call) < 0 ? (perror(#call), exit(1)) : (void)0)
 
 pthread_mutex_t plain, recursive, robust, inheriting, abandoned, first, second, spare, *shared;
 struct { long balance; pthread_mutex_t lock; } account;
 pthread_rwlock_t written = PTHREAD_RWLOCK_INITIALIZER, being_read = PTHREAD_RWLOCK_INITIALIZER;
 struct { char jobs[64]; pthread_cond_t filled; } queue;
+pthread_cond_t work;
+pthread_mutex_t joiners_lock;
+pthread_t joiner_thread;
 sem_t empty, step;
 pthread_barrier_t both;
 pthread_t keeper_thread;
@@ -72,6 +79,11 @@ static void *keeper(void *unused) {
 
 static void *abandon(void *unused) { return pthread_mutex_lock(&abandoned), NULL; }
 
+static void *joined(void *unused) {
+	prctl(PR_SET_NAME, "joined");
+	return pthread_mutex_lock(&joiners_lock), NULL;
+}
+
 static pid_t start_child(const char *name, int range) {
 	int ready[2];
 	CHECK(pipe(ready));
@@ -101,6 +113,10 @@ static pid_t start_child(const char *name, int range) {
 	X(after_readers, pthread_rwlock_wrlock(&being_read)) \
 	X(handmade, syscall(SYS_futex, lookalike, 128, 2, NULL)) \
 	X(condition, pthread_mutex_lock(&spare); pthread_cond_wait(&queue.filled, &spare)) \
+	X(pool_1, pthread_mutex_lock(&spare); pthread_cond_wait(&work, &spare)) \
+	X(pool_2, pthread_mutex_lock(&spare); pthread_cond_wait(&work, &spare)) \
+	X(pool_timed, pthread_mutex_lock(&spare); pthread_cond_timedwait(&work, &spare, &(struct timespec){time(NULL) + 9999})) \
+	X(joiner, pthread_mutex_lock(&joiners_lock); pthread_create(&joiner_thread, NULL, joined, NULL); pthread_join(joiner_thread, NULL)) \
 	X(semaphore, sem_wait(&empty)) \
 	X(join, pthread_join(keeper_thread, NULL)) \
 	X(left, pthread_mutex_lock(&first); pthread_barrier_wait(&both); pthread_mutex_lock(&second)) \
@@ -136,6 +152,7 @@ int main(int count, char **arguments) {
 	init(&inheriting, pthread_mutexattr_setprotocol, PTHREAD_PRIO_INHERIT);
 	init(&recursive, pthread_mutexattr_settype, PTHREAD_MUTEX_RECURSIVE);
 	init(&first, pthread_mutexattr_settype, PTHREAD_MUTEX_ERRORCHECK);
+	init(&joiners_lock, pthread_mutexattr_settype, PTHREAD_MUTEX_ERRORCHECK);
 	init(&second, pthread_mutexattr_settype, PTHREAD_MUTEX_ERRORCHECK);
 	pthread_barrier_init(&both, NULL, 2);
 	sem_init(&empty, 0, 0);

@@ -1,0 +1,57 @@
+package waits
+
+import (
+	"strings"
+
+	"pmprof/driver/internal/proc"
+	"pmprof/stacks"
+)
+
+// examineFreezer replaces the wait of a thread whose control group is frozen, as by docker pause. In /proc, such a
+// thread seems to be in a page fault if it was running, and in its old call if it was not.
+func (s *Sleep) examineFreezer(activity stacks.Activity) {
+	channel := s.waitChannel()
+	// Version 2 of control groups parks a thread in do_freezer_trap, and version 1 in __refrigerator.
+	parked := strings.Contains(channel, "freezer") || strings.Contains(channel, "refrigerator")
+	// Since Linux 6.1, version 1 freezes most sleepers where they are, and only their state changes.
+	inPlace := activity != stacks.Sleeping && s.next.Kind != stacks.WaitFile && s.next.Kind != stacks.WaitFault
+	untold := len(channel) <= 1 && s.at.Call < 0
+	if !parked && (!inPlace && !untold || s.hasEnded() || s.process.frozenBy() == "") {
+		return
+	}
+	s.next = stacks.Wait{Kind: stacks.WaitFrozen, Call: s.next.Call, Object: s.process.frozenBy()}
+	s.findOwner = nil
+	s.finish = func() bool {
+		if parked || s.hasEnded() {
+			return true
+		}
+		if s.process.frozenBy() == "" { // The thread was thawed, and sleeps on.
+			s.thawed = true
+			s.finish = func() bool { return true }
+			s.examineCall()
+		}
+		return false
+	}
+}
+
+// frozenBy returns the control group that keeps the process frozen, or "". It looks once in a batch.
+func (p *Process) frozenBy() string {
+	if p.freezerReadIn != p.tracker.batch {
+		p.freezerReadIn = p.tracker.batch
+		p.freezer = proc.FrozenBy(p.pid)
+	}
+	return p.freezer
+}
+
+// Activity corrects what an engine saw of the thread: a frozen one is stopped, whatever its letter in /proc.
+func (s *Sleep) Activity(seen stacks.Activity) stacks.Activity {
+	switch {
+	case s == nil:
+		return seen
+	case s.wait.Kind == stacks.WaitFrozen:
+		return stacks.Stopped
+	case s.thawed:
+		return stacks.Sleeping
+	}
+	return seen
+}
