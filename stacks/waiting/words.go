@@ -13,6 +13,8 @@ import (
 // "[runnable]". It is "" for a thread that is on a CPU, or of which nothing is known.
 func Label(s *stacks.Sample) string {
 	switch {
+	case s.Wait != nil && s.Wait.Kind == stacks.WaitFrozen:
+		return "[" + Subject(s.Wait) + "]"
 	case s.Activity == stacks.Runnable, s.Activity == stacks.Stopped:
 		return "[" + s.Activity.String() + "]"
 	case s.Wait != nil:
@@ -24,7 +26,7 @@ func Label(s *stacks.Sample) string {
 }
 
 var waitLabel = regexp.MustCompile(
-	`(?s)^\[(runnable|stopped|disk|lock|condition|join|child|file|pipe|socket|poll|timer|signal|fault|other)( .*)?\]$`)
+	`(?s)^\[(runnable|stopped|disk|lock|condition|join|child|file|pipe|socket|poll|timer|signal|fault|frozen|other)( .*)?\]$`)
 
 func isWaitLabel(label string) bool {
 	return label != stacks.SignalHandler && waitLabel.MatchString(label)
@@ -82,6 +84,8 @@ func describeWithoutPeer(wait *stacks.Wait) string {
 		return "waits for child " + owner
 	case owner != "":
 		return "waits for " + Subject(wait) + ", held by " + owner
+	case kind == stacks.WaitFrozen:
+		return strings.TrimSpace("is frozen with its control group " + wait.Object)
 	case kind == stacks.WaitFault:
 		return "waits for a page fault"
 	case kind == stacks.WaitPoll, kind == stacks.WaitOther:
