@@ -72,7 +72,7 @@ func (r *Roster) SetSample(t *Thread, sample Sample) {
 
 func (t *Thread) change() rounds.Change {
 	return rounds.Change{
-		Key: t.key, Thread: t.identity, Activity: t.shown.Activity, Wait: t.sleep.Wait(), Reading: t.shown.Reading,
+		Key: t.key, Thread: t.identity, Activity: t.sleep.Activity(t.shown.Activity), Wait: t.sleep.Wait(), Reading: t.shown.Reading,
 	}
 }
 
