@@ -59,6 +59,27 @@ func captureOnce(t *testing.T, p *testproc.Process, engine driver.Engine, texts 
 	return got.samples[len(got.samples)-1].Vars, strings.Join(got.info.Notes, "\n")
 }
 
+// awaitValues samples until a sample has all the values. On a crowded machine the gdb engine's first come too late.
+func awaitValues(t *testing.T, p *testproc.Process, engine driver.Engine, want map[string]string) (notes string) {
+	t.Helper()
+	o := brisk(p, engine, 0)
+	o.Rate = 50
+	o.Captures = capturesOf(want)
+	r := begin(t, o)
+	var got map[string]string
+	defer func() {
+		notes = strings.Join(r.stop().info.Notes, "\n")
+		expectValues(t, notes, got, want)
+	}()
+	testproc.Eventually(t, "a sample has all values", func() bool {
+		return slices.ContainsFunc(r.soFar().samples, func(s stacks.Sample) bool {
+			got = s.Vars
+			return len(got) == len(want)
+		})
+	})
+	return ""
+}
+
 // askGDB returns the values that an attached gdb finds at a breakpoint in the leaf.
 func askGDB(t *testing.T, program string, texts map[string]string) (values map[string]string) {
 	t.Helper()
@@ -158,8 +179,7 @@ func TestCaptureWithoutDebugInfo(t *testing.T) {
 		p := testproc.Start(t, testproc.Build(t, "testdata/values.c", "-g0", "-s", "-rdynamic"), "sleep")
 		// With its debug info, glibc calls that function __libc_pause.
 		want := map[string]string{":(long) generation": "42", "pause:(long) generation + 1": "43"}
-		got, _ := captureOnce(t, p, engine, want)
-		expectValues(t, "stripped", got, want)
+		awaitValues(t, p, engine, want)
 	})
 }
 
@@ -172,18 +192,22 @@ func TestCaptureOfALibrarysThreadLocal(t *testing.T) {
 	expectValues(t, "library", got, want)
 }
 
+// gdb would read the library's original, which the program never touches.
+func TestTheGDBEngineReadsAVariableThatTheLoaderHasMoved(t *testing.T) {
+	t.Parallel()
+	program := testproc.Build(t, "testdata/values.c")
+	want := map[string]string{":(int) optind": "31", "outer:(int) optind + 1": "32", ":*(int *) &optind": "31", ":*(int *) &own_number": "77"}
+	awaitValues(t, testproc.Start(t, program, "sleep"), driver.GDB, want)
+	want = map[string]string{":(int) optind": "31"}
+	expectValues(t, "trace", askGDB(t, program, want), want)
+}
+
 // gdb's bytecode has no arithmetic for floating-point numbers.
 func TestWhatGDBCannotTranslateIsStillRead(t *testing.T) {
 	t.Parallel()
 	p := testproc.Start(t, testproc.Build(t, "testdata/values.c"))
 	want := map[string]string{"outer:job->next->ratio + job->ratio * 10": "1", ":generation": "42"}
-	o := brisk(p, driver.Snapshot, 0)
-	o.Captures = capturesOf(want)
-	r := begin(t, o)
-	testproc.Eventually(t, "a sample has both values", func() bool {
-		return slices.ContainsFunc(r.soFar().samples, func(s stacks.Sample) bool { return maps.Equal(s.Vars, want) })
-	})
-	if notes := strings.Join(r.stop().info.Notes, "\n"); !strings.Contains(notes, "* 10 is slow") {
+	if notes := awaitValues(t, p, driver.Snapshot, want); !strings.Contains(notes, "* 10 is slow") {
 		t.Errorf("the notes are: %s", notes)
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"slices"
 	"time"
 
+	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/engine/attach"
 	"pmprof/driver/internal/gdb"
@@ -59,8 +60,12 @@ func Open(o Options) (*Sampler, error) {
 	noteLackOfGDB(debugger, counts.Note)
 	s := &Sampler{options: o, shared: engine.Shared{
 		Modules: library, Namer: symbols.New(debugger, counts.Note), Meter: counts,
-		GDB: debugger, Captures: o.Captures, MaxPause: o.MaxPause, IgnoreSeccomp: o.IgnoreSeccomp,
+		GDB: debugger, MaxPause: o.MaxPause, IgnoreSeccomp: o.IgnoreSeccomp,
 	}}
+	if len(o.Captures) > 0 {
+		s.shared.Capturer = capture.New(o.Captures, s.shared.Namer, counts, debugger.Lacking == nil)
+		s.shared.Extractors = append(s.shared.Extractors, s.shared.Capturer)
+	}
 	if o.foreign() {
 		s.openForeign()
 	} else if err := s.openLocal(); err != nil {
@@ -102,6 +107,9 @@ func (s *Sampler) openLocal() error {
 	}
 	o.Engine = chosen.name
 	s.engine = chosen.engine
+	if s.shared.Capturer != nil {
+		s.shared.Capturer.NeverStops = !chosen.traces
+	}
 	if chosen.traces {
 		err = checkUntraced(o.PIDs)
 	}
@@ -175,7 +183,7 @@ func (o *Options) needForGDB() string {
 		return "read a core file or a gdbserver"
 	case o.Engine == GDB:
 		return "use the gdb engine"
-	case len(o.Captures) > 0:
+	case slices.ContainsFunc(o.Captures, capture.NeedsGDB):
 		return "capture values"
 	case o.Debuginfod:
 		return "use debuginfod"

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/capture/bytecode"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
 )
@@ -85,14 +86,14 @@ func (c *compiler) threadLocalAddress(name string, offset uint64, file string) (
 		if !found {
 			break
 		}
-		address := fmt.Sprintf("%#x", threadPointerMark+uint64(place.Offset)+offset)
+		address := fmt.Sprintf("%#x", bytecode.ThreadPointerMark+uint64(place.Offset)+offset)
 		if place.Slot == 0 {
 			return address, nil
 		}
 		slot, err := c.cast("(long *) 0", fmt.Sprintf("%#x", m.Bias+place.Slot))
 		return address + " + *" + slot, err
 	}
-	return "", noValue(name + " is a thread-local variable that only the loader can find")
+	return "", onlyLoaderFinds(name)
 }
 
 // addressOfCopy serves a library's variable that the executable uses, such as optind. The loader has moved
@@ -178,7 +179,7 @@ func (c *compiler) origin(expression string, size uint64) (string, error) {
 // trace returns the register or the loaded word that a number lies close to, or else the number itself.
 func (c *compiler) trace(p *probe, addresses, values []uint64, number, bits uint64) (string, error) {
 	distanceFrom := func(source uint64) (distance int64, near bool) {
-		distance = int64(extendSign(number-source, bits))
+		distance = int64(bytecode.ExtendSign(number-source, bits))
 		return distance, distance == 0 || bits >= 32 && max(distance, -distance) < 1<<(bits/2-4)
 	}
 	for index, register := range arch.Host.GDBRegisters {

@@ -1,128 +1,147 @@
-// Package capture reads the values of expressions for the snapshot engine, with no gdb in the pause.
+// Package capture reads the values of expressions from the copies of threads.
 //
-// gdb translates each expression into bytecode, once for each address at which it is needed. While a thread is
-// stopped, Moment.Record runs the bytecode that there is so far, only to copy the memory that it reads. Once the
-// thread runs again and its frames are named, Capturer.Read runs the right bytecode on that copy. So a value always
-// belongs to its stack, and a stop waits for nothing. If the copy falls short, the result says what another try needs.
+// Each expression is first compiled into bytecode: by gdb, once for each address at which it is needed, or by package
+// cexpr if it needs no debug info. The bytecode then serves twice. Running it on a copy gives the value, in the frame
+// that unwinding this very copy has found, so a value always belongs to its stack. Tracing it gives the chains of
+// pointers for the thread's next read plan. If a plan has guessed wrong, the bytecode finds no memory and the value is
+// missing.
+//
+// gdb takes milliseconds for a new address. A copy that needs it is kept, and is finished by the goroutine that names
+// the frames, so sampling goes on meanwhile.
 package capture
 
 import (
 	"context"
-	"maps"
+	"fmt"
 	"slices"
+	"sync"
+	"weak"
 
-	"pmprof/driver/internal/gdb"
-	"pmprof/driver/internal/gdb/offline"
+	"pmprof/driver/internal/capture/cexpr"
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/read"
+	"pmprof/driver/internal/readplan"
+	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/symbols"
 	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
 
-// Capturer reads the captures of a run. One goroutine uses it.
+// Capturer reads the captures of a run. It implements read.Extractor.
 type Capturer struct {
+	// NeverStops says that the engine cannot hold a thread for gdb. Set it before Prepare.
+	NeverStops bool
+
 	captures []stacks.Capture
 	namer    *symbols.Namer
 	meter    *meter.Meter
-	// slowly runs work that may wait for gdb or for a file, and may call Moment.Record meanwhile.
-	slowly func(work func())
+	hasGDB   bool
 
-	processes map[*module.Space]process
+	// mu guards the rest, all layouts, and each thread's guesses. It is never held while gdb works.
+	mu        sync.Mutex
+	processes map[*walk.Process]*process
 	layouts   map[string]*layout
-	spare     []*Moment
+	// latestPlan is the plan for the globals of the last layout that had any. It stands in for that of a layout which
+	// is not compiled yet, since that most often differs only by a library.
+	latestPlan readplan.Plan
+	// symbols holds those of each module that the expressions name.
+	symbols stacks.Cache[weak.Pointer[module.Module], symbolsByName]
 }
 
-// New returns a capturer.
-func New(captures []stacks.Capture, namer *symbols.Namer, meter *meter.Meter, slowly func(work func())) *Capturer {
+// New returns a capturer. Without gdb, no capture may be one that NeedsGDB.
+func New(captures []stacks.Capture, namer *symbols.Namer, meter *meter.Meter, hasGDB bool) *Capturer {
 	return &Capturer{
-		captures: captures, namer: namer, meter: meter, slowly: slowly,
-		processes: map[*module.Space]process{}, layouts: map[string]*layout{},
+		captures: captures, namer: namer, meter: meter, hasGDB: hasGDB,
+		processes: map[*walk.Process]*process{}, layouts: map[string]*layout{},
 	}
 }
 
-// Add makes a process known. Forget it once it has ended.
-func (c *Capturer) Add(space *module.Space) { c.layoutOf(space) }
+// NeedsGDB says whether a capture cannot be read without gdb.
+func NeedsGDB(capture stacks.Capture) bool { return needOf(capture) == cexpr.OnlyGDB }
 
-// Prepare has gdb start and read the symbols of the known processes, which can take seconds.
-func (c *Capturer) Prepare(ctx context.Context) {
-	for _, space := range slices.Collect(maps.Keys(c.processes)) {
-		if ctx.Err() == nil {
-			c.globals(space)
+func needOf(capture stacks.Capture) cexpr.Need {
+	if !isGlobal(capture) {
+		return cexpr.OnlyGDB
+	}
+	return cexpr.NeedOf(capture.Expression)
+}
+
+func isGlobal(capture stacks.Capture) bool { return capture.Function == "" }
+
+// Prepare compiles the globals, which can take gdb seconds. For an engine that never stops, it refuses the
+// captures that would have no value at all.
+func (c *Capturer) Prepare(ctx context.Context, processes []*walk.Process) error {
+	prepared := map[*layout]bool{}
+	for _, p := range processes {
+		l := c.layoutOf(p)
+		if prepared[l] || ctx.Err() != nil {
+			continue
 		}
-	}
-}
-
-// globals returns the programs of the captures that have no function, or nil if gdb has failed.
-func (c *Capturer) globals(space *module.Space) programs {
-	l := c.layoutOf(space)
-	if l.globals == nil {
-		l.globals = c.compile(space, 0, func(capture stacks.Capture) bool { return capture.Function == "" })
-	}
-	return l.globals
-}
-
-// programsAt returns the programs of the captures whose functions are at a site, or nil.
-func (c *Capturer) programsAt(space *module.Space, site *module.Site) programs {
-	l := c.layoutOf(space)
-	if compiled, known := l.sites[site]; known || site.Module == nil {
-		return compiled
-	}
-	frames := c.name(&walk.Addresses{Sites: []*module.Site{site}})
-	mayBeHere := func(capture stacks.Capture) bool { return mayBeOn(frames, capture) }
-	mapping := slices.IndexFunc(space.Mappings(), func(m *module.Mapping) bool {
-		return m.Module == site.Module && m.Start <= site.Address+m.Bias && site.Address+m.Bias < m.End
-	})
-	if mapping < 0 || !slices.ContainsFunc(c.captures, mayBeHere) {
-		l.remember(site, nil)
-		return nil
-	}
-	compiled := c.compile(space, site.Address+space.Mappings()[mapping].Bias, mayBeHere)
-	if compiled != nil {
-		l.remember(site, compiled)
-	}
-	return compiled
-}
-
-func (c *Capturer) name(addresses *walk.Addresses) (stack *stacks.Stack) {
-	c.slowly(func() { stack = c.namer.Name(addresses) })
-	return stack
-}
-
-// mayBeOn says whether a frame of the stack may be that of a capture's function.
-func mayBeOn(stack *stacks.Stack, capture stacks.Capture) bool {
-	for ; stack != nil && capture.Function != ""; stack = stack.Parent() {
-		if gdb.MayBe(stack.Leaf().Name, capture.Function) {
-			return true
+		prepared[l] = true
+		c.compileGlobals(l)
+		globals := c.knownGlobals(l)
+		c.planGlobals(l, globals, &liveMemory{space: p.Space, bringsIn: true})
+		entries := c.compileAtEntries(l)
+		if !c.NeverStops {
+			continue
 		}
-	}
-	return false
-}
-
-// compile returns the programs of the wanted captures at an address, or nil if gdb has failed.
-func (c *Capturer) compile(space *module.Space, pc uint64, wanted func(stacks.Capture) bool) programs {
-	compiled := make(programs, len(c.captures))
-	mappings := space.Mappings()
-	alive := c.withGDB(mappings, func(evaluator *offline.Evaluator) {
 		for i, capture := range c.captures {
-			if wanted(capture) {
-				compiled[i] = compile(evaluator, mappings, pc, capture)
+			for _, p := range []*program{globals.of(i), entries.of(i)} {
+				if p != nil && p.untranslated != "" {
+					return fmt.Errorf("capture %s: the kernel engine cannot read %s (%s); use --engine snapshot", capture.Name, capture.Expression, p.untranslated)
+				}
 			}
 		}
-	})
-	if !alive {
-		return nil
+		if chains := len(c.Plan(p, new(any))); chains > readplan.MaxChains {
+			return fmt.Errorf("the captures follow %d chains of pointers, and the kernel engine can follow %d; use --engine snapshot", chains, readplan.MaxChains)
+		}
 	}
-	return compiled
+	return nil
 }
 
-// withGDB runs work on a gdb that knows a process's modules, and says whether that lived to the end.
-func (c *Capturer) withGDB(mappings []*module.Mapping, work func(*offline.Evaluator)) (alive bool) {
-	c.slowly(func() {
-		if evaluator := c.namer.Reserve(mappings); evaluator != nil {
-			work(evaluator)
-			alive = evaluator.Done()
-		}
-	})
-	return alive
+// Plan returns the chains of the globals, and then the guesses for what else the thread's next copy will need.
+func (c *Capturer) Plan(p *walk.Process, notes *any) readplan.Plan {
+	l := c.layoutOf(p)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	fixed := l.plan
+	if l.globals == nil {
+		fixed = c.latestPlan
+	}
+	guessed := l.latestGuess
+	if g, _ := (*notes).(*guesses); g != nil && g.plan != nil {
+		guessed = g.plan
+	}
+	room := max(readplan.MaxChains-len(fixed), 0)
+	return slices.Concat(fixed, guessed[:min(len(guessed), room)])
+}
+
+// Extract gives the result a *Sample.
+func (c *Capturer) Extract(walked *read.Walked, result *rounds.Result) read.Request {
+	if *walked.Notes == nil {
+		*walked.Notes = &guesses{}
+	}
+	s := c.newSample(walked, result.Addresses)
+	result.Captured = s
+	s.evaluate()
+	switch {
+	case !s.hasSlowWork():
+		s.dropCopy()
+	case walked.Wait != nil:
+		walked.Wait(s.doSlowWork)
+	default:
+		s.keepCopy()
+	}
+	return read.Request{Short: s.betterNextTime, Volatile: s.unfinished || s.Applies()}
+}
+
+// Forget drops a process, and the programs that no other process can use.
+func (c *Capturer) Forget(p *walk.Process) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if known := c.processes[p]; known != nil {
+		c.release(known.layout)
+		delete(c.processes, p)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"pmprof/driver/internal/capture/bytecode"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/gdb/offline"
 	"pmprof/driver/internal/module"
@@ -12,6 +13,9 @@ import (
 	"pmprof/driver/mi"
 	"pmprof/stacks"
 )
+
+// gdb takes milliseconds to evaluate an expression, which is too long for each sample. So it is asked to translate the
+// expression into bytecode, with "maint agent-eval", while the stub shows it a made-up thread at the address in question.
 
 // compiler has gdb translate one capture for one address of a process.
 type compiler struct {
@@ -49,6 +53,18 @@ func compile(evaluator *offline.Evaluator, mappings []*module.Mapping, pc uint64
 		return &program{missing: message(err)}
 	}
 	return &program{untranslated: message(err), clobberedByCalls: gdb.NamesScratchRegister(capture.Expression)}
+}
+
+// compileAtEntry compiles a capture for the first instruction of its function. It returns nil if gdb does not find that.
+func compileAtEntry(evaluator *offline.Evaluator, mappings []*module.Mapping, capture stacks.Capture) *program {
+	c := &compiler{evaluator: evaluator}
+	c.showBlank()
+	nowhere, _ := evaluator.ScopeAt(0, stacks.Capture{})
+	entry, found := nowhere.EntryOf(capture.Function)
+	if !found {
+		return nil
+	}
+	return compile(evaluator, mappings, entry, capture)
 }
 
 // message returns gdb's own words for a refusal.
@@ -89,7 +105,7 @@ func (c *compiler) compile(expression string) (p *program, err error) {
 			err = second
 		}
 	}
-	if err == nil && (p.value.usesScratchRegister() || p.length.usesScratchRegister()) {
+	if err == nil && (p.value.UsesScratchRegister() || p.length.UsesScratchRegister()) {
 		p.clobberedByCalls = gdb.NamesScratchRegister(expression) || !c.scope.TrustsScratchRegisters()
 	}
 	return p, err
@@ -120,7 +136,7 @@ func (c *compiler) translateAll(p *program, expression string, bindLocals bool) 
 }
 
 // translate returns the bytecode for an integer or a pointer of some size.
-func (c *compiler) translate(expression string, size uint64) (bytecode, error) {
+func (c *compiler) translate(expression string, size uint64) (bytecode.Code, error) {
 	innermost := c.scope
 	innermost.Level = 0
 	listing, err := innermost.Ask("maintenance agent-eval " + c.bound.apply(expression))
@@ -130,7 +146,7 @@ func (c *compiler) translate(expression string, size uint64) (bytecode, error) {
 	if err != nil {
 		return nil, err
 	}
-	code, err := parseBytecode(listing)
+	code, err := bytecode.Parse(listing)
 	if err != nil {
 		return nil, err
 	}
@@ -139,14 +155,14 @@ func (c *compiler) translate(expression string, size uint64) (bytecode, error) {
 
 // check holds bytecode against gdb's own evaluation. The translator is a little-used part of gdb, and for
 // some types and locations it gives wrong code without a word.
-func (c *compiler) check(code bytecode, expression string, size uint64) error {
+func (c *compiler) check(code bytecode.Code, expression string, size uint64) error {
 	const firstSeed, probes = 3, 2
 	defer c.showBlank()
 	for seed := range uint64(probes) {
 		p := c.show(firstSeed+seed, c.mappings)
 		want, err := c.scope.Number(expression)
-		got, failed := code.run(p.frame())
-		if (err == nil) != (failed.cause == none) || extendZero(got, 8*size) != extendZero(want, 8*size) {
+		got, failure := code.Run(p.frame())
+		if (err == nil) != (failure == nil) || bytecode.ExtendZero(got^want, 8*size) != 0 {
 			return errors.New("gdb's translation does not give what gdb does")
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/capture/bytecode"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/stub"
 )
@@ -56,9 +57,12 @@ func (p *probe) view() stub.View {
 }
 
 // frame is the thread for bytecode.
-func (p *probe) frame() frame {
-	return frame{registers: &p.registers, threadPointer: threadPointerMark, memory: p}
+func (p *probe) frame() *bytecode.Frame {
+	return &bytecode.Frame{Registers: p.registers, ThreadPointer: bytecode.ThreadPointerMark, Memory: p}
 }
+
+// From implements bytecode.Memory. It gives single bytes, so that a module's own bytes reach to the end of its file.
+func (p *probe) From(address uint64) []byte { return p.from(address, 1) }
 
 func (p *probe) from(address uint64, wanted int) []byte {
 	data := make([]byte, wanted)
@@ -67,7 +71,7 @@ func (p *probe) from(address uint64, wanted int) []byte {
 	}
 	for i := range data {
 		const addressBits = 48 // On arm64 gdb drops the bits that may hold a tag.
-		data[i] = byte(rand.NewPCG(p.seed, extendZero(address+uint64(i), addressBits)).Uint64())
+		data[i] = byte(rand.NewPCG(p.seed, bytecode.ExtendZero(address+uint64(i), addressBits)).Uint64())
 	}
 	return data
 }

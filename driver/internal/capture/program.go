@@ -2,23 +2,25 @@ package capture
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
 	"strings"
 
+	"pmprof/driver/internal/capture/bytecode"
 	"pmprof/driver/internal/gdb"
 )
 
 // program reads one capture at one place in the code.
 type program struct {
 	// missing says why there is never a value here, and untranslated why only gdb can get it. With either,
-	// the rest is empty.
+	// the rest means nothing.
 	missing, untranslated string
 
 	gdb.Type
 	// value gives a number, or else the address of the value. length is for gdb.CountedText.
-	value, length bytecode
+	value, length bytecode.Code
 	// clobberedByCalls says that the code reads a register which means nothing while the frame is in a call.
 	clobberedByCalls bool
 }
@@ -29,62 +31,79 @@ type fetched struct {
 	text   []byte
 }
 
-// fetch does all the reading, and allocates nothing. Text goes into room, which has gdb.MaxText bytes.
-func (p *program) fetch(f frame, room []byte) (fetched, fault) {
-	if f.inCall && p.clobberedByCalls {
-		return fetched{}, fault{cause: clobbered}
+var (
+	errNullText       = errors.New(gdb.NullText)
+	errNegativeLength = errors.New(gdb.NegativeLength)
+)
+
+// pointsTo returns how many bytes lie at the address that the program's value is, at most. It is 0 for a number.
+func (p *program) pointsTo() int {
+	switch {
+	case p.Kind == gdb.Other, p.Kind == gdb.TextArray && p.Size > 0:
+		return int(min(p.Size, gdb.MaxText))
+	case p.Kind == gdb.TextPointer, p.Kind == gdb.TextArray, p.Kind == gdb.CountedText:
+		return gdb.MaxText
 	}
-	value, failed := p.value.run(f)
-	if failed.cause != none {
-		return fetched{}, failed
+	return 0
+}
+
+// trace adds what fetch reads to a tracer.
+func (p *program) trace(tracer *bytecode.Tracer) {
+	if p.missing == "" && p.untranslated == "" {
+		tracer.Trace(p.value, p.pointsTo())
+		tracer.Trace(p.length, 0)
+	}
+}
+
+// fetch does all the reading.
+func (p *program) fetch(f *bytecode.Frame) (fetched, error) {
+	if p.missing != "" || p.untranslated != "" {
+		return fetched{}, errors.New(p.missing + p.untranslated)
+	}
+	value, err := p.value.Run(f)
+	if err != nil {
+		return fetched{}, err
 	}
 	switch p.Kind {
 	case gdb.Other: // gdb prints it, from these bytes.
-		return fetched{}, f.read(value, room[:min(p.Size, gdb.MaxText)])
-	case gdb.TextPointer:
-		return fetchText(f, value, room)
-	case gdb.TextArray:
-		if p.Size > 0 {
-			room = room[:min(p.Size, gdb.MaxText)]
-		}
-		return fetchText(f, value, room)
+		return fetched{}, f.Read(value, make([]byte, p.pointsTo()))
+	case gdb.TextPointer, gdb.TextArray:
+		return fetchText(f, value, p.pointsTo())
 	case gdb.CountedText:
-		length, failed := p.length.run(f)
+		length, err := p.length.Run(f)
 		switch {
-		case failed.cause != none || length == 0:
-			return fetched{}, failed
+		case err != nil || length == 0:
+			return fetched{}, err
 		case int64(length) < 0:
-			return fetched{}, fault{cause: negativeLength}
+			return fetched{}, errNegativeLength
 		}
-		return fetchText(f, value, room[:min(length, gdb.MaxText)])
+		return fetchText(f, value, int(min(length, gdb.MaxText)))
 	}
-	return fetched{number: value}, fault{}
+	return fetched{number: value}, nil
 }
 
-// fetchText reads up to the first zero byte, or until room is full.
-func fetchText(f frame, address uint64, room []byte) (fetched, fault) {
+// fetchText reads up to the first zero byte, or up to a limit.
+func fetchText(f *bytecode.Frame, address uint64, limit int) (fetched, error) {
 	if address == 0 {
-		return fetched{}, fault{cause: nullText}
+		return fetched{}, errNullText
 	}
-	for length := 0; length < len(room); {
-		at := address + uint64(length)
-		piece := f.memory.from(at, len(room)-length)
+	var text []byte
+	for ended := false; !ended && len(text) < limit; {
+		at := address + uint64(len(text))
+		piece := f.Memory.From(at)
 		if len(piece) == 0 {
-			return fetched{}, fault{lacksMemory, at}
+			return fetched{}, bytecode.MemoryError(at)
 		}
-		piece, _, ended := bytes.Cut(piece[:min(len(piece), len(room)-length)], []byte{0})
-		length += copy(room[length:], piece)
-		if ended {
-			return fetched{text: room[:length]}, fault{}
-		}
+		piece, _, ended = bytes.Cut(piece[:min(len(piece), limit-len(text))], []byte{0})
+		text = append(text, piece...)
 	}
-	return fetched{text: room}, fault{}
+	return fetched{text: text}, nil
 }
 
 // format returns a value as gdb would print it. It leaves to gdb what is rare or intricate.
 func (p *program) format(value fetched) (text string, formatted bool) {
-	unsigned := extendZero(value.number, 8*p.Size)
-	signed := int64(extendSign(value.number, 8*p.Size))
+	unsigned := bytecode.ExtendZero(value.number, 8*p.Size)
+	signed := int64(bytecode.ExtendSign(value.number, 8*p.Size))
 	decimal := strconv.FormatInt(signed, 10)
 	if p.Unsigned {
 		decimal = strconv.FormatUint(unsigned, 10)
@@ -132,23 +151,4 @@ func formatFloat(bits, size uint64) (text string, finite bool) {
 		digits = 9
 	}
 	return strconv.FormatFloat(number, 'g', digits, 64), !math.IsInf(number, 0) && !math.IsNaN(number)
-}
-
-// reason says why a fault leaves a capture without a value.
-func (f fault) reason() string {
-	switch f.cause {
-	case lacksRegister:
-		return "it needs a register that could not be read"
-	case lacksMemory:
-		return fmt.Sprintf("Cannot access memory at address %#x", f.address)
-	case clobbered:
-		return gdb.Clobbered
-	case nullText:
-		return gdb.NullText
-	case negativeLength:
-		return gdb.NegativeLength
-	case divisionByZero:
-		return "Division by zero"
-	}
-	return "its translation is faulty, or takes too many steps"
 }

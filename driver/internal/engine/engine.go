@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/module"
@@ -12,7 +13,6 @@ import (
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/symbols"
 	"pmprof/driver/internal/threads"
-	"pmprof/stacks"
 )
 
 // Engine takes rounds. It may ask about each thread when a round is due, or be handed samples in between.
@@ -54,11 +54,12 @@ type Debugger interface {
 
 // Shared is what all engines of a run work with. It outlives the processes that are sampled.
 type Shared struct {
-	Modules  *module.Cache
-	Namer    *symbols.Namer
-	Meter    *meter.Meter
-	GDB      gdb.Options
-	Captures []stacks.Capture
+	Modules *module.Cache
+	Namer   *symbols.Namer
+	Meter   *meter.Meter
+	GDB     gdb.Options
+	// Capturer is nil in a run without captures. Otherwise it is the last of the Extractors.
+	Capturer *capture.Capturer
 	// Extractors read more than frames from each copy, in the engines that make copies.
 	Extractors []read.Extractor
 	// MaxPause is the share of its time that a thread may lose.

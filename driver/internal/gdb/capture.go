@@ -32,10 +32,53 @@ type Captured struct {
 	Reasons map[string]string
 }
 
+// Give sets a capture's value. Of several captures with one name, the first that has a value counts.
+func (c *Captured) Give(name, value string) {
+	if c.Values == nil {
+		c.Values = map[string]string{}
+	}
+	if _, given := c.Values[name]; !given {
+		c.Values[name] = value
+	}
+	delete(c.Reasons, name)
+}
+
+// Miss records why a capture has no value, unless another of the same name has given one.
+func (c *Captured) Miss(name, reason string) {
+	if c.Reasons == nil {
+		c.Reasons = map[string]string{}
+	}
+	if _, given := c.Values[name]; !given {
+		c.Reasons[name] = reason
+	}
+}
+
+// Add takes over the outcome of further captures.
+func (c *Captured) Add(further Captured) {
+	for name, value := range further.Values {
+		c.Give(name, value)
+	}
+	for name, reason := range further.Reasons {
+		c.Miss(name, reason)
+	}
+}
+
+// Moved describes a library's variable that the executable has its own copy of, such as optind. The loader makes all
+// code use that copy. A gdb that was given the files one by one does not know this, and would read the unused original.
+type Moved struct {
+	Originals []uint64
+	Copy      uint64
+}
+
 // Capture evaluates each capture in the innermost frame of its function, if the stopped thread's
 // frames have one. If it returns late values, gdb is still busy with them.
 func (s *Session) Capture(deadline time.Time, thread string, frames []Frame, captures []stacks.Capture) (Captured, error) {
-	c := Captured{map[string]string{}, map[string]string{}}
+	return s.CaptureMoved(deadline, thread, frames, captures, nil)
+}
+
+// CaptureMoved is Capture for a process in which some variables, given by name, have moved.
+func (s *Session) CaptureMoved(deadline time.Time, thread string, frames []Frame, captures []stacks.Capture, moved map[string]Moved) (Captured, error) {
+	var c Captured
 	for _, capture := range captures {
 		if _, have := c.Values[capture.Name]; have {
 			continue
@@ -44,21 +87,34 @@ func (s *Session) Capture(deadline time.Time, thread string, frames []Frame, cap
 		if !found {
 			continue
 		}
-		value, err := scope.capture(capture.Expression, madeCall(frames, scope.Level))
+		value, err := scope.capture(scope.withCopies(capture.Expression, moved), madeCall(frames, scope.Level))
 		refusal, refused := errors.AsType[*mi.Error](err)
 		switch {
 		case err == nil:
-			c.Values[capture.Name] = value
-			delete(c.Reasons, capture.Name)
+			c.Give(capture.Name, value)
 		case refused:
-			c.Reasons[capture.Name] = refusal.Message
+			c.Miss(capture.Name, refusal.Message)
 		case errors.Is(err, mi.ErrTimeout):
-			c.Reasons[capture.Name] = late
+			c.Miss(capture.Name, late)
 		default:
 			return c, err
 		}
 	}
 	return c, nil
+}
+
+// withCopies replaces the names that gdb would take for the originals of moved variables.
+func (s Scope) withCopies(expression string, moved map[string]Moved) string {
+	return ReplaceNames(expression, func(name string) string {
+		variable, isMoved := moved[name]
+		if !isMoved {
+			return name
+		}
+		if address, err := s.Number("&" + name); err != nil || !slices.Contains(variable.Originals, address) {
+			return name // It is a local variable, or gdb has found the copy by itself.
+		}
+		return fmt.Sprintf("(*(typeof(&%s)) %#x)", name, variable.Copy)
+	})
 }
 
 // ScopeOf returns the innermost frame of a capture's function. For a capture without a function it returns

@@ -2,6 +2,7 @@ package gdb
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,6 +66,38 @@ func (s Scope) Number(expression string) (uint64, error) {
 		return 0, &mi.Error{Message: expression + " is no number"}
 	}
 	return number, nil
+}
+
+var (
+	functionName = regexp.MustCompile(`^\w[\w:~]*$`)
+	// Line 17 of "server.c" starts at address 0x11d0 <handle> and ends at 0x11d1 <handle+1>.
+	lineAddress = regexp.MustCompile(`at address (0x[0-9a-f]+)`)
+)
+
+// EntryOf returns the address at which a function starts, or one at which it is inlined.
+func (s Scope) EntryOf(function string) (address uint64, found bool) {
+	if !functionName.MatchString(function) { // gdb would take anything else for an expression or a line.
+		return 0, false
+	}
+	s.language = "c++"
+	lines, _ := s.Ask("info line " + function)
+	match := lineAddress.FindStringSubmatch(lines)
+	if match == nil {
+		return 0, false
+	}
+	address, err := strconv.ParseUint(match[1], 0, 64)
+	return address, err == nil
+}
+
+// ThreadPointer returns the address by which a stopped thread finds its own variables, or 0.
+func (s *Session) ThreadPointer(timeout time.Duration, thread string) uint64 {
+	scope := Scope{session: s, deadline: time.Now().Add(timeout), thread: thread, language: "c"}
+	for _, register := range []string{"$fs_base", "$tpidr"} { // x86-64 has the first, and arm64 the second.
+		if pointer, err := scope.Number(register); err == nil {
+			return pointer
+		}
+	}
+	return 0
 }
 
 // RegisterName returns gdb's name for the register that it gives a number.

@@ -13,7 +13,7 @@ import (
 // Extractor finds more in a copy than its native frames, such as captured values or an interpreter's frames.
 // Its methods run on the sampling goroutine.
 type Extractor interface {
-	// Prepare is called before sampling starts, with the processes that there are then. Only it may wait for gdb.
+	// Prepare is called before sampling starts, with the processes that there are then. It may wait for gdb.
 	Prepare(ctx context.Context, processes []*walk.Process) error
 	// Plan returns what the thread's next copy should hold. It is asked often, so it must be cheap. For a thread
 	// that has had no copy yet, notes points to nil.
@@ -41,6 +41,8 @@ type Walked struct {
 	Walk *unwind.Walk
 	// Notes is where the extractor may keep something of its own until the thread's next copy.
 	Notes *any
+	// Wait is that of the Step.
+	Wait func(work func())
 }
 
 // From returns the longest run of copied bytes from an address on, from the stack or from what the plan has read.

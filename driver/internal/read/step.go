@@ -16,6 +16,9 @@ type Step struct {
 	// WhileServing, unless it is nil, runs work that may wait for a file. The snapshot engine uses it to release
 	// the threads that stop meanwhile.
 	WhileServing func(work func())
+	// Wait, unless it is nil, runs an extractor's work that may wait for gdb. An engine sets it only while such a wait
+	// costs no samples, or while it would rather lose rounds than values.
+	Wait func(work func())
 	// Walker holds the walk of the last copy.
 	Walker walk.Walker
 
@@ -67,7 +70,7 @@ func (s *Step) walk(t *Thread, c walk.Copy) {
 func (s *Step) extract(t *Thread) Outcome {
 	outcome := Outcome{Result: rounds.Result{Addresses: s.Walker.Addresses()}}
 	for i, extractor := range s.Extractors {
-		walked := Walked{Thread: t, Copy: s.Walker.Copy(), Walk: &s.Walker.Walk, Notes: s.notes(t, i)}
+		walked := Walked{Thread: t, Copy: s.Walker.Copy(), Walk: &s.Walker.Walk, Notes: s.notes(t, i), Wait: s.Wait}
 		request := extractor.Extract(&walked, &outcome.Result)
 		outcome.ShortPlan = outcome.ShortPlan || request.Short
 		outcome.Volatile = outcome.Volatile || request.Volatile

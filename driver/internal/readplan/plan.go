@@ -137,12 +137,26 @@ func (r *Result) read(source Source, address uint64, size int) []byte {
 		return nil
 	}
 	data := r.room[len(r.room):][:size]
-	data = data[:source.Read(address, data)]
+	data = data[:readPages(source, address, data)]
 	if len(data) > 0 {
 		r.room = r.room[:len(r.room)+len(data)]
 		r.Memory = append(r.Memory, unwind.Region{Address: address, Data: data})
 	}
 	return data
+}
+
+// readPages stops at the first page that is missing. Given several at once, a source may fill that with zeros.
+func readPages(source Source, address uint64, into []byte) (length int) {
+	for length < len(into) {
+		at := address + uint64(length)
+		wanted := min(len(into)-length, int(arch.PageSize-at%arch.PageSize))
+		copied := source.Read(at, into[length:][:wanted])
+		length += copied
+		if copied < wanted {
+			break
+		}
+	}
+	return length
 }
 
 // readStack has room for one stack.

@@ -15,6 +15,7 @@ import (
 type namedResult struct {
 	stack, kernel *stacks.Stack
 	truncated     bool
+	values        map[string]string
 }
 
 // Assembler names readings, and puts whole rounds together from their changes. One goroutine uses it.
@@ -67,6 +68,9 @@ func (a *Assembler) Name(round Taken) {
 
 func (a *Assembler) name(result Result) *namedResult {
 	named := &namedResult{}
+	if result.Captured != nil {
+		named.values = result.Captured.Finish()
+	}
 	if result.Addresses != nil {
 		named.stack = a.namer.Name(result.Addresses)
 	} else {
@@ -126,7 +130,7 @@ func (a *Assembler) apply(change Change) int {
 	if reading := change.Reading; reading != nil {
 		sample.Stack = reading.named.stack
 		sample.Kernel = reading.named.kernel
-		sample.Vars = reading.result.Values
+		sample.Vars = reading.named.values
 		truncated = reading.named.truncated
 		a.places[index].gil = reading.result.GIL
 	}

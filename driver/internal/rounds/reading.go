@@ -15,11 +15,19 @@ type Result struct {
 	Named []stacks.Frame
 	// Kernel holds the addresses of the kernel's frames, leaf first.
 	Kernel []uint64
-	// Values are the captured ones, by name.
-	Values map[string]string
+	// Captured is nil in a run without captures.
+	Captured Captured
 	// Interpreter is the path of the module whose interpreter runs some of the frames, or "".
 	Interpreter string
 	GIL         GILRole
+}
+
+// Captured is the captured values of a sample, which may still need gdb.
+type Captured interface {
+	// Finish returns the values by name. The goroutine that names the frames calls it, since it may wait for gdb.
+	Finish() map[string]string
+	// Size returns about how many bytes are kept in memory until then.
+	Size() int
 }
 
 // Reading is one reading of a thread's stack, which may still be under way. It stands for the thread in
@@ -84,7 +92,12 @@ type Change struct {
 func (c *Change) size() int {
 	const overhead = 256
 	if c.Reading != nil && c.Reading.IsFinished() && c.Reading.result.Addresses != nil {
-		return overhead + c.Reading.result.Addresses.Size() + 8*len(c.Reading.result.Kernel)
+		result := &c.Reading.result
+		size := overhead + result.Addresses.Size() + 8*len(result.Kernel)
+		if result.Captured != nil {
+			size += result.Captured.Size()
+		}
+		return size
 	}
 	return overhead
 }

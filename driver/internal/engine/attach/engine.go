@@ -153,7 +153,7 @@ func (e *Engine) Idle(until time.Time) { osthread.Sleep(until) }
 // Read implements poll.Reader.
 func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Reading, volatile bool) {
 	// Only a stack that was recalled is reused, so that one with a captured function never is.
-	volatile = len(e.Captures) > 0
+	volatile = e.Capturer != nil
 	if r := e.requests[t]; r != nil && !r.reading.IsFinished() {
 		return r.reading, volatile
 	}

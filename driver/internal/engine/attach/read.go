@@ -3,6 +3,7 @@ package attach
 import (
 	"time"
 
+	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
@@ -17,8 +18,9 @@ import (
 type stop struct {
 	backtrace *gdb.Backtrace
 	// walked replaces a backtrace that is not complete, unless it is nil.
-	walked   *walk.Addresses
-	captured gdb.Captured
+	walked *walk.Addresses
+	// captured is nil in a run without captures.
+	captured *capture.Sample
 	// at is set for a thread that was asleep. recognisable says that slots will tell it there again.
 	at           *proc.Syscall
 	slots        []walk.Slot
@@ -31,16 +33,26 @@ func (d *debugger) read(shared engine.Shared, thread string, sites gdb.Sites, f 
 		s.walked, s.slots = f.walkStopped(d, thread)
 		return s.walked != nil
 	})
-	if err == nil && len(shared.Captures) > 0 {
-		s.captured, err = d.Capture(time.Now().Add(gdb.CapturePatience), thread, s.backtrace.Levels(), shared.Captures)
-		shared.Meter.Captured(s.captured.Values, s.captured.Reasons)
+	if err == nil && shared.Capturer != nil {
+		s.captured, err = d.capture(shared.Capturer, thread, s.backtrace.Levels(), f)
 	}
 	return s, err
 }
 
+// capture reads the captures of a stopped thread. gdb evaluates those that need it.
+func (d *debugger) capture(capturer *capture.Capturer, thread string, frames []gdb.Frame, f *finisher) (*capture.Sample, error) {
+	captured := f.captures.Read(capturer, f.code.Space, func() uint64 { return d.ThreadPointer(patience, thread) })
+	byGDB, err := d.CaptureMoved(time.Now().Add(gdb.CapturePatience), thread, frames, f.captures.ForGDB, f.captures.Moved)
+	captured.Add(byGDB)
+	return capturer.Finished(captured), err
+}
+
 // result gets the full names for a stop. The thread may be running again.
 func (d *debugger) result(s stop) rounds.Result {
-	result := rounds.Result{Addresses: s.walked, Values: s.captured.Values}
+	result := rounds.Result{Addresses: s.walked}
+	if s.captured != nil {
+		result.Captured = s.captured
+	}
 	if s.walked != nil {
 		return result
 	}
@@ -61,7 +73,7 @@ func (p *process) readStopped(tid int, id string, asleep bool) (stop, error) {
 	if asleep {
 		s.at = proc.SyscallOf(tid)
 	}
-	s.recognisable = s.at != nil && len(s.captured.Values)+len(s.captured.Reasons) == 0
+	s.recognisable = s.at != nil && (s.captured == nil || !s.captured.Applies())
 	if s.recognisable && s.walked == nil {
 		s.slots, s.recognisable = findSlots(p.code, s.at, s.backtrace.Returns)
 	}

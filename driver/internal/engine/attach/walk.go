@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/unwind"
@@ -16,6 +17,8 @@ import (
 type finisher struct {
 	code *walk.Process
 	step read.Step
+	// captures is what was compiled for that code.
+	captures capture.Attached
 }
 
 func (f *finisher) canWalk() bool {

@@ -1,161 +1,206 @@
 package snapshot
 
+// This file gets what the extractors want beside the stack. A read plan serves most stops. Where it falls short, this
+// engine can do what the kernel engine cannot: stop the thread again, and read on while it stands still.
+
 import (
 	"time"
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/gdb"
+	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/ptrace"
-	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/read"
+	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/walk"
 )
 
-// maxRetries is how often a thread is stopped again for values that a stop did not yield.
-const maxRetries = 3
+const (
+	// maxRetries is how often a thread is read again for what a copy did not yield.
+	maxRetries = 3
+	// distrustStops is for how many stops a thread's captures do not rely on the plan alone, after that has failed them.
+	distrustStops = 100
+)
 
-// capturing is what captures add to a thread.
-type capturing struct {
-	known capture.Thread
-	// moment is being recorded by the stop that is under way.
-	moment *capture.Moment
+// extracting is what the extractors add to a thread.
+type extracting struct {
+	// extras is being filled by the stop that is under way.
+	extras *extras
+	// threadPointer is as the last stop found it, while the process had those mappings. /proc does not show it.
+	threadPointer uint64
+	mappings      []*module.Mapping
+	// distrust counts down the stops that complete their copies.
+	distrust int
 	// best is what the present reading has yielded so far, after so many retries.
-	best    *attempt
+	best    *read.Outcome
 	retries int
-	// volatile says that the last reading holds captured values.
+	// volatile says that the last reading can change while the thread sleeps.
 	volatile bool
 }
 
-// attempt is a stack with the values that belong to it.
-type attempt struct {
-	addresses *walk.Addresses
-	*capture.Result
+// extras is what a stop copies beside the stack.
+type extras struct {
+	room *readplan.Result
+	copy walk.Copy
 }
 
-// recordDuring has a stop copy the memory that the captures need.
-func (e *Engine) recordDuring(stop *ptrace.Stop, th *thread) {
-	moment := e.capturer.NewMoment(th.Process.Code.Space, &th.known)
-	th.moment = moment
+// copyExtrasDuring has a stop carry out the thread's read plan.
+func (e *Engine) copyExtrasDuring(stop *ptrace.Stop, th *thread) {
+	x := &extras{}
+	th.extras = x
+	plan := e.step.Plan(&th.copies)
+	if last := len(e.spare) - 1; len(plan) > 0 && last >= 0 {
+		x.room = e.spare[last]
+		e.spare = e.spare[:last]
+	} else if len(plan) > 0 {
+		x.room = readplan.NewResult()
+	}
+	var completer *capture.Completer
+	if th.distrust > 0 {
+		th.distrust--
+		completer = e.Capturer.NewCompleter(th.Process.Code)
+	}
 	stop.Inspect = func(stop *ptrace.Stop) {
-		moment.Record(stop.Copy(), arch.Host.ThreadPointer(stop.TID, &stop.Context))
-	}
-}
-
-func (th *thread) takeMoment() *capture.Moment {
-	moment := th.moment
-	th.moment = nil
-	return moment
-}
-
-// recycle takes back the room of a stop. Only a run with captures has moments.
-func (e *Engine) recycle(plan walk.Plan, moment *capture.Moment) {
-	e.step.Walker.Recycle(plan)
-	if moment != nil {
-		e.capturer.Recycle(moment)
-	}
-}
-
-// offer makes an attempt the best one, unless other captures apply to it than to the first. Otherwise the
-// share of a function would depend on how hard its values are to get.
-func (th *thread) offer(addresses *walk.Addresses, result *capture.Result) {
-	if th.best == nil || result.SameCaptures(th.best.Result) {
-		th.best = &attempt{addresses, result}
-	}
-}
-
-// finishCaptured ends a reading with the best attempt.
-func (e *Engine) finishCaptured(th *thread) {
-	if th.reading.IsFinished() {
-		return
-	}
-	th.volatile = th.best.Applies()
-	e.Meter.Captured(th.best.Values, th.best.Reasons)
-	th.reading.Finish(rounds.Result{Addresses: th.best.addresses, Values: th.best.Values})
-}
-
-// finishSleeper ends a reading with the stack that the walker has just read of a sleeping thread, and returns
-// false if the thread woke meanwhile. It leaves the reading unfinished if a value needs a stop that does no harm.
-func (e *Engine) finishSleeper(th *thread, found rounds.Result, sleep *proc.Sleep) bool {
-	if e.capturer == nil {
-		th.reading.Finish(found)
-		return true
-	}
-	addresses := found.Addresses
-	moment := e.capturer.NewMoment(th.Process.Code.Space, &th.known)
-	defer e.capturer.Recycle(moment)
-	moment.Record(e.step.Walker.Copy(), 0)
-	if !th.StillIn(sleep) {
-		return false
-	}
-	result := e.capturer.Read(moment, addresses)
-	if result.LacksMemory || result.NeedsGDB() {
-		if completed := e.capturer.Complete(moment, addresses); th.StillIn(sleep) {
-			result = completed
+		x.copy = stop.Copy()
+		x.copy.ThreadPointer = arch.Host.ThreadPointer(stop.TID, &stop.Context)
+		if x.room != nil {
+			x.room.Run(plan, &x.copy.Registers, x.copy.ThreadPointer, th.Process.Code)
+			x.copy.Planned = x.room.Memory
+		}
+		if completer != nil {
+			x.copy.Planned = completer.Read(x.copy)
 		}
 	}
-	th.offer(addresses, result)
-	if !result.LacksRegisters || th.retries == maxRetries || th.wouldNoticeStop(sleep) {
-		e.finishCaptured(th)
-		return true
+}
+
+// takeCopy returns the copy of a stop that is over. Call recycle when it is no longer needed.
+func (e *Engine) takeCopy(th *thread, stop *ptrace.Stop) (c walk.Copy, recycle func()) {
+	x := th.extras
+	th.extras = nil
+	c = stop.Copy()
+	if x != nil && x.copy.Memory != nil {
+		c = x.copy
+		th.threadPointer = c.ThreadPointer
+		th.mappings = th.Process.Code.Mappings()
+	}
+	return c, func() {
+		e.step.Walker.Recycle(stop.Plan)
+		if x != nil && x.room != nil {
+			e.spare = append(e.spare, x.room)
+		}
+	}
+}
+
+// knownThreadPointer returns 0 if the process may have run exec since the thread's last stop.
+func (th *thread) knownThreadPointer() uint64 {
+	for _, old := range th.mappings {
+		if old.Module == nil {
+			continue
+		}
+		if now := module.Find(th.Process.Code.Mappings(), old.Start); now == nil || now.Module != old.Module {
+			return 0
+		}
+	}
+	return th.threadPointer
+}
+
+// capturesOf returns an empty sample for a run without captures.
+func capturesOf(outcome *read.Outcome) *capture.Sample {
+	if sample, ok := outcome.Captured.(*capture.Sample); ok {
+		return sample
+	}
+	return &capture.Sample{}
+}
+
+// offer makes an outcome the best one, unless other captures apply to it than to the first. Otherwise the
+// share of a function would depend on how hard its values are to get.
+func (th *thread) offer(outcome read.Outcome) {
+	if th.best == nil || capturesOf(&outcome).SameCaptures(capturesOf(th.best)) {
+		th.best = &outcome
+	}
+}
+
+// finishBest ends a reading with the best outcome.
+func (th *thread) finishBest() {
+	th.volatile = th.best.Volatile
+	th.reading.Finish(th.best.Result)
+}
+
+// retry says whether the thread may be stopped once more for the present reading, and counts that.
+func (th *thread) retry() bool {
+	if th.retries == maxRetries || th.stop != nil || th.reading.IsFinished() {
+		return false
 	}
 	th.retries++
 	th.since = time.Now()
-	if !th.StillIn(sleep) { // Its next sleep may be one that a stop would end.
-		e.finishCaptured(th)
-	}
 	return true
 }
 
-// finishStopped ends a reading with the stack of a stop, unless another stop would yield more values.
-func (e *Engine) finishStopped(th *thread, found rounds.Result, moment *capture.Moment) {
-	if e.capturer == nil {
-		th.reading.Finish(found)
-		return
+// finishSleeper ends a reading with what was just read of a sleeping thread. It leaves the reading unfinished if a
+// value needs a stop that does no harm.
+func (e *Engine) finishSleeper(th *thread, outcome read.Outcome, sleep *proc.Sleep) {
+	for tries := 0; capturesOf(&outcome).LacksMemory && tries < maxRetries; tries++ {
+		c := e.step.Walker.Copy()
+		completer := e.Capturer.NewCompleter(th.Process.Code)
+		e.slowly(func() {
+			completer.ReserveGDB(capturesOf(&outcome))
+			c.Planned = completer.Read(c)
+			completer.Close()
+		})
+		if !th.StillIn(sleep) {
+			break
+		}
+		outcome.Captured = e.step.Read(&th.copies, c).Captured
 	}
-	addresses := found.Addresses
-	th.offer(addresses, e.capturer.Read(moment, addresses))
-	for th.best.NeedsGDB() && th.retries < maxRetries && th.stop == nil && !th.reading.IsFinished() {
-		th.retries++
+	th.offer(outcome)
+	// If it has woken, its next sleep may be one that a stop would end.
+	if !capturesOf(&outcome).LacksRegisters || th.wouldNoticeStop(sleep) || !th.StillIn(sleep) || !th.retry() {
+		th.finishBest()
+	}
+}
+
+// finishStopped ends a reading with the outcome of a stop, unless another stop would yield more.
+func (e *Engine) finishStopped(th *thread, outcome read.Outcome) {
+	th.offer(outcome)
+	for capturesOf(th.best).NeedsLiveGDB() && th.retry() {
 		e.holdForGDB(th)
 	}
-	if !th.best.LacksMemory || th.retries == maxRetries || th.stop != nil {
-		e.finishCaptured(th)
+	lacksMemory := capturesOf(th.best).LacksMemory
+	if lacksMemory {
+		th.distrust = distrustStops
+	}
+	if !lacksMemory && !th.best.ShortPlan || !th.retry() {
+		th.finishBest()
 		return
 	}
-	th.retries++
-	th.since = time.Now()
 	th.partial = nil
 	e.retake(th)
 }
 
 // holdForGDB stops a thread for as long as gdb takes to read the values that it could not translate.
 func (e *Engine) holdForGDB(th *thread) {
-	var stop *ptrace.Stop
-	var asleep *proc.Sleep
-	held := e.capturer.Hold(th.best.Result, th.Process.Code.Space, func(read func(*capture.Moment)) {
-		if asleep = th.sleepNow(); asleep != nil && th.wouldNoticeStop(asleep) {
-			return
-		}
-		if stop = e.hold(th); stop != nil {
-			read(th.moment)
-			e.tracer.Release(stop)
-		}
-	})
-	if stop == nil {
-		if asleep != nil && th.stop == nil {
-			e.readSleeper(th, asleep)
-		}
+	completer := e.Capturer.NewCompleter(th.Process.Code)
+	e.slowly(func() { completer.ReserveGDB(capturesOf(th.best)) })
+	if asleep := th.sleepNow(); asleep != nil && th.wouldNoticeStop(asleep) {
+		e.slowly(completer.Close)
+		e.readSleeper(th, asleep)
 		return
 	}
-	moment := th.takeMoment()
-	defer e.recycle(stop.Plan, moment)
+	stop := e.hold(th)
+	if stop == nil {
+		e.slowly(completer.Close)
+		return
+	}
+	c, recycle := e.takeCopy(th, stop)
+	defer recycle()
+	e.slowly(func() { c.Planned = completer.Read(c) })
+	e.tracer.Release(stop)
+	e.slowly(completer.Close)
 	e.Meter.Stopped(&th.Pauses, stop.Pause, stop.Interrupted())
-	if outcome, again := e.readStop(th, stop); !again {
-		addresses := outcome.Addresses
-		result := e.capturer.Read(moment, addresses)
-		result.Add(held)
-		th.offer(addresses, result)
+	if outcome, again := e.readStop(th, c); !again {
+		th.offer(outcome)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"pmprof/driver/internal/arch"
-	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/engine/poll"
 	"pmprof/driver/internal/osthread"
@@ -30,8 +29,6 @@ type Engine struct {
 	engine.Shared
 	poller *poll.Poller
 	step   read.Step
-	// capturer is nil for a run without captures.
-	capturer *capture.Capturer
 	// tracer exists from Start to Stop.
 	tracer *ptrace.Tracer
 
@@ -48,11 +45,8 @@ type Engine struct {
 // thread adds what stops need to a thread of the roster.
 type thread struct {
 	*threads.Thread
-	// copies is what its copies have taught, and planned is the room for the reads of its stop.
-	copies  read.Thread
-	planned *readplan.Result
-	// pointer is the thread pointer as the last stop with a plan found it.
-	pointer   uint64
+	// copies is what its copies have taught.
+	copies    read.Thread
 	sleeps    walk.KnownSleeps[*walk.Addresses]
 	sandboxed bool
 	// arguments are those of the last sleep that needed a stop.
@@ -67,17 +61,14 @@ type thread struct {
 	tries   int
 	// partial is the part of the stack that was read without a stop, if the thread was asleep.
 	partial *walk.Addresses
-	capturing
+	extracting
 }
 
 // New returns an engine for the roster's processes, or says what this host lacks for it.
 func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, threads: map[*threads.Thread]*thread{}, stopping: map[*thread]struct{}{}}
-	e.step = read.Step{Extractors: shared.Extractors, WhileServing: e.slowly}
+	e.step = read.Step{Extractors: shared.Extractors, WhileServing: e.slowly, Wait: e.slowly}
 	e.poller = poll.New(roster, e, shared.Meter)
-	if len(shared.Captures) > 0 {
-		e.capturer = capture.New(shared.Captures, shared.Namer, shared.Meter, e.slowly)
-	}
 	return e, cmp.Or(ptrace.Check(), proc.CheckSyscallFile(), proc.CheckMemoryAccess())
 }
 
@@ -89,19 +80,11 @@ func (e *Engine) ProcessAdded(p *threads.Process) (err error) {
 	if err == nil {
 		e.slowly(func() { p.Code.Reload() })
 	}
-	if err == nil && e.capturer != nil {
-		e.capturer.Add(p.Code.Space)
-	}
 	return err
 }
 
-// ProcessRemoved drops what was compiled for a process.
-func (e *Engine) ProcessRemoved(p *threads.Process) {
-	e.step.Forget(p.Code)
-	if e.capturer != nil {
-		e.capturer.Forget(p.Code.Space)
-	}
-}
+// ProcessRemoved drops what the extractors know of a process.
+func (e *Engine) ProcessRemoved(p *threads.Process) { e.step.Forget(p.Code) }
 
 // ThreadRemoved forgets a thread that has ended.
 func (e *Engine) ThreadRemoved(t *threads.Thread) { delete(e.threads, t) }
@@ -117,9 +100,6 @@ func (e *Engine) slowly(work func()) {
 
 // Start makes the calling OS thread the tracer. Sampling waits for gdb only if there are captures.
 func (e *Engine) Start(ctx context.Context) (err error) {
-	if e.capturer != nil {
-		e.capturer.Prepare(ctx)
-	}
 	if err := e.step.Prepare(ctx, e.poller.Roster.Code()); err != nil {
 		return err
 	}
@@ -181,7 +161,7 @@ func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Rea
 		e.Serve()
 	}
 	// Whether a reading that is still under way will hold captured values is not known yet.
-	return th.reading, th.volatile || e.capturer != nil && !th.reading.IsFinished()
+	return th.reading, th.volatile || e.Capturer != nil && !th.reading.IsFinished()
 }
 
 // Serve takes the results of the stops that are over.

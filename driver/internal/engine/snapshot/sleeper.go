@@ -4,7 +4,6 @@ import (
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/read"
-	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/walk"
 )
 
@@ -13,26 +12,33 @@ import (
 // never learn of a stop.
 func (e *Engine) readSleeper(th *thread, sleep *proc.Sleep) bool {
 	outcome, unmoved := e.step.ReadOffCPU(&th.copies, read.OffCPU{
-		Registers: sleep.Registers(),
-		Unmoved:   func() bool { return th.StillIn(sleep) },
+		Registers:     sleep.Registers(),
+		ThreadPointer: th.knownThreadPointer(),
+		Unmoved:       func() bool { return th.StillIn(sleep) },
 	})
 	if !unmoved {
 		return false
 	}
-	th.volatile = outcome.Volatile
 	if !e.step.Walker.NeedsRegisters {
-		return e.finishSleeper(th, outcome.Result, sleep)
+		e.finishSleeper(th, outcome, sleep)
+		return true
 	}
 	th.forgetOtherSleeps(sleep)
 	if known, found := th.sleeps.Recognise(&sleep.Syscall, th.Process.Code); found {
-		return th.StillIn(sleep) && e.finishSleeper(th, rounds.Result{Addresses: known}, sleep)
+		if !th.StillIn(sleep) {
+			return false
+		}
+		outcome.Addresses = known
+		e.finishSleeper(th, outcome, sleep)
+		return true
 	}
 	th.partial = outcome.Addresses
 	if !th.wouldNoticeStop(sleep) {
 		return true
 	}
 	e.Meter.Note("some stacks of sleeping threads are truncated, because finishing them takes a stop that the thread would notice; --engine kernel needs none")
-	return e.finishSleeper(th, outcome.Result, sleep)
+	e.finishSleeper(th, outcome, sleep)
+	return true
 }
 
 // wouldNoticeStop says whether a stop would make a sleeper's call fail, or in a sandbox start its timeout

@@ -4,11 +4,9 @@ import (
 	"cmp"
 
 	"pmprof/driver/internal/arch"
-	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/ptrace"
 	"pmprof/driver/internal/read"
-	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/walk"
 )
@@ -35,13 +33,12 @@ func (e *Engine) request(th *thread, hold bool) (*ptrace.Stop, error) {
 		TID: th.TID, Plan: e.step.Walker.Plan(th.Process.Code, &th.copies.Extent),
 		Spin: th.skipSpins == 0, Hold: hold, Sandboxed: th.sandboxed, Owner: th,
 	}
-	if e.capturer != nil {
-		e.recordDuring(stop, th)
-	} else {
-		e.readPlanDuring(stop, th)
+	if len(e.Extractors) > 0 {
+		e.copyExtrasDuring(stop, th)
 	}
 	if err := e.tracer.Start(stop); err != nil {
-		e.recycle(stop.Plan, th.takeMoment())
+		_, recycle := e.takeCopy(th, stop)
+		recycle()
 		return nil, err
 	}
 	// A thread that waits for a CPU does not stop sooner for our spinning, least of all on that CPU.
@@ -72,7 +69,7 @@ func (e *Engine) refused(th *thread, err error) {
 // giveUp finishes the reading with what is known without a further stop.
 func (e *Engine) giveUp(th *thread) {
 	if th.best != nil {
-		e.finishCaptured(th)
+		th.finishBest()
 	}
 	th.reading.Finish(rounds.Result{Addresses: cmp.Or(th.partial, walk.Unknown)})
 }
@@ -83,8 +80,8 @@ func (e *Engine) stopped(stop *ptrace.Stop) {
 	if !ours {
 		return
 	}
-	moment := th.takeMoment()
-	defer e.recycle(stop.Plan, moment)
+	c, recycle := e.takeCopy(th, stop)
+	defer recycle()
 	th.stop = nil
 	th.sandboxed = stop.Sandboxed
 	delete(e.stopping, th)
@@ -101,21 +98,21 @@ func (e *Engine) stopped(stop *ptrace.Stop) {
 		e.Meter.Note("process %d runs 32-bit code, whose stacks are truncated; use --engine gdb", th.Process.PID)
 		e.giveUp(th)
 	default:
-		e.readStopped(th, stop, moment)
+		e.readStopped(th, c)
 	}
 }
 
-func (e *Engine) readStopped(th *thread, stop *ptrace.Stop, moment *capture.Moment) {
-	c := stop.Copy()
-	outcome, again := e.readStop(th, stop)
+func (e *Engine) readStopped(th *thread, c walk.Copy) {
+	outcome, again := e.readStop(th, c)
 	if again && th.tries < read.MaxCopies {
 		e.retake(th)
 		return
 	}
-	if th.partial != nil {
+	// A capture's function lies beyond what can be unwound without a stop, so such a sleep takes one each time.
+	if th.partial != nil && !capturesOf(&outcome).InFunction() {
 		th.sleeps.Learn(c.Registers.PC(), c.Registers.SP(), e.step.Walker.Slots(), outcome.Addresses)
 	}
-	e.finishStopped(th, outcome.Result, moment)
+	e.finishStopped(th, outcome)
 }
 
 // retake gets a better copy of a thread. One that has gone to sleep since is not stopped again.
@@ -139,39 +136,9 @@ func (th *thread) sleepNow() *proc.Sleep {
 	return nil
 }
 
-// readPlanDuring has a stop carry out the thread's read plan, if it has one.
-func (e *Engine) readPlanDuring(stop *ptrace.Stop, th *thread) {
-	plan := e.step.Plan(&th.copies)
-	if len(plan) == 0 {
-		return
-	}
-	if last := len(e.spare) - 1; last >= 0 {
-		th.planned = e.spare[last]
-		e.spare = e.spare[:last]
-	} else {
-		th.planned = readplan.NewResult()
-	}
-	planned := th.planned
-	stop.Inspect = func(stop *ptrace.Stop) {
-		registers := stop.Context.Registers()
-		th.pointer = arch.Host.ThreadPointer(stop.TID, &stop.Context)
-		planned.Run(plan, &registers, th.pointer, th.Process.Code)
-	}
-}
-
 // readStop reads the copy of a stop, and says whether a new copy would be better.
-func (e *Engine) readStop(th *thread, stop *ptrace.Stop) (outcome read.Outcome, again bool) {
-	c := stop.Copy()
-	if th.planned != nil {
-		c.ThreadPointer = th.pointer
-		c.Planned = th.planned.Memory
-	}
+func (e *Engine) readStop(th *thread, c walk.Copy) (outcome read.Outcome, again bool) {
 	outcome = e.step.Read(&th.copies, c)
-	if th.planned != nil {
-		e.spare = append(e.spare, th.planned)
-		th.planned = nil
-	}
-	th.volatile = outcome.Volatile
 	// The modules on a sleeper's stack cannot have been replaced, so it is not stopped again for their headers.
 	return outcome, outcome.ShortStack || e.step.Walker.Unsure && th.partial == nil
 }
