@@ -29,6 +29,9 @@ func (r *rule) capture(ls *lua.LState) int {
 		declared = append(declared, stacks.Capture{Name: name, Function: function, Expression: word(place, false)})
 	}
 	r.captures = true
+	if !IsFile(r.name) {
+		r.rules.builtinValues = append(r.rules.builtinValues, name)
+	}
 	earlier := slices.DeleteFunc(slices.Clone(r.rules.captures), func(other stacks.Capture) bool { return other.Name != name })
 	if len(earlier) == 0 {
 		r.rules.captures = append(r.rules.captures, declared...)
@@ -36,4 +39,11 @@ func (r *rule) capture(ls *lua.LState) int {
 		ls.RaiseError("capture %q is already declared differently; choose another name", name)
 	}
 	return 0
+}
+
+// CanDoWith says whether the rules can do without one of their captures, given those of a recording. A built-in rule
+// reads other expressions and more values from release to release, and works with those that a recording has.
+func (r *Rules) CanDoWith(recorded []stacks.Capture, missing stacks.Capture) bool {
+	isBuiltin := func(c stacks.Capture) bool { return slices.Contains(r.builtinValues, c.Name) }
+	return isBuiltin(missing) && slices.ContainsFunc(recorded, isBuiltin)
 }

@@ -70,6 +70,64 @@ func TestPostgresRule(t *testing.T) {
 	}
 }
 
+// rootsOf applies a rule to one sample with values, given as "name=value,name=value".
+func rootsOf(t *testing.T, rules *Rules, title, stack, values string) string {
+	round := roundOf(stack)
+	sample := &round.Samples[0]
+	sample.Thread = &stacks.Thread{Title: title}
+	sample.Vars = map[string]string{}
+	for pair := range strings.SplitSeq(values, ",") {
+		name, value, _ := strings.Cut(pair, "=")
+		sample.Vars[name] = value
+	}
+	return strings.TrimSuffix(apply(t, rules, round), ";"+stack)
+}
+
+func TestPostgresRuleBetweenMessages(t *testing.T) {
+	rules := load(t, "postgres")
+	for _, c := range [][3]string{
+		{"CommitTransactionCommand;fdatasync", "last_sql=INSERT 1,transaction=1,block=0", "INSERT ?"},
+		{"ReadyForQuery;send", "last_sql=SELECT 1,transaction=0,block=0", "SELECT ?"},
+		{"ReadyForQuery;send", "last_sql=,transaction=0,block=0", "[no statement]"},
+		{"pq_getbyte", "last_sql=INSERT 1,transaction=1,block=0", "INSERT ?"}, // It waits for the Sync.
+		{"pq_getbyte", "last_sql=UPDATE 1,transaction=1,block=1", "[idle in transaction] UPDATE ?"},
+		{"pq_getbyte", "last_sql=COMMIT,transaction=0,block=0", "[no statement]"},
+		{"pq_getbyte;ProcessNotifyInterrupt;CommitTransactionCommand", "last_sql=LISTEN a,transaction=1,block=0", "[no statement]"},
+		// The last statement cannot be read on every version.
+		{"pq_getbyte", "transaction=1,block=1", "[idle in transaction]"},
+		{"CommitTransactionCommand", "transaction=1,block=0", "[statement unknown]"},
+		{"PortalRun", "", "[statement unknown]"},
+	} {
+		for _, title := range []string{"postgres: alice shop [local] idle", "postgres -D data"} {
+			expect(t, c[0]+" with "+c[1], rootsOf(t, rules, title, "PostmasterMain;PostgresMain;"+c[0], c[1]), "client backend;"+c[2])
+		}
+	}
+}
+
+func TestMySQLRule(t *testing.T) {
+	rules := load(t, "mysql")
+	for _, c := range [][3]string{
+		{"do_command;dispatch_command", "sql=SELECT 1,transaction=1", "SELECT ?"},
+		{"do_command;dispatch_command", "sql=,transaction=1", "[no statement]"},
+		{"do_command;dispatch_command", "", "[statement unknown]"},
+		{"do_command;poll", "sql=,transaction=1", "[idle in transaction]"},
+		{"do_command;poll", "sql=,transaction=-1", "[no statement]"},
+		{"srv_master_thread", "sql=,transaction=0", "[no statement]"},
+	} {
+		expect(t, c[0]+" with "+c[1], rootsOf(t, rules, "", c[0], c[1]), c[2])
+	}
+}
+
+func TestBuiltinRulesWorkWithTheCapturesOfEarlierRecordings(t *testing.T) {
+	earlier := []stacks.Capture{{Name: "sql", Expression: "(char *) debug_query_string"}}
+	rules := load(t, "postgres", `capture("own", "", "1") function stack(s) return s end`)
+	for _, c := range rules.Captures() {
+		if rules.CanDoWith(earlier, c) != (c.Name != "own") || rules.CanDoWith(nil, c) {
+			t.Errorf("wrong for %s", c.Name)
+		}
+	}
+}
+
 func TestJSONEncode(t *testing.T) {
 	encode := func(value string) *Rules {
 		return load(t, "function stack(s) local cycle = {}; cycle[1] = cycle; return json.encode("+value+") end")

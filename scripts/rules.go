@@ -26,7 +26,9 @@ type Rules struct {
 	watch    *lua51.Watch
 	args     map[string]string
 	captures []stacks.Capture
-	reporter *rule
+	// builtinValues names the captures that built-in rules have declared.
+	builtinValues []string
+	reporter      *rule
 	// stderr gets warnings, and what rules print outside report.
 	stderr io.Writer
 	// patience is how long one call of a hook, or the top of a script, may take.

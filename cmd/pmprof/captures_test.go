@@ -10,23 +10,6 @@ import (
 	"pmprof/internal/testproc"
 )
 
-func TestMySQLRule(t *testing.T) {
-	t.Parallel()
-	const found = `^SELECT c FROM t WHERE id = \? AND name = \?;.*;dispatch_command;`
-	for flag, want := range map[string][2]string{
-		"-DMARIADB": {found, ``},
-		"-DMYSQL":   {found, ``},
-		"-g0":       {`^\[statement unknown\];.*;dispatch_command;`, `needs the server's debug info.* install .*-dbgsym`},
-	} {
-		p := testproc.Start(t, testproc.Build(t, "testdata/mysqld.cc", flag))
-		got := run(t, "record", "-p", strconv.Itoa(p.PID), "-n", "2", "--max-pause", "100%", "-s", "mysql")
-		expectRun(t, got, 0, want[0], want[1])
-		if want[0] == found && strings.Contains(got.stderr, "capture") {
-			t.Errorf("%s: the place that this server lacks is mentioned:\n%s", flag, got.stderr)
-		}
-	}
-}
-
 func TestJSONLWithAGlobal(t *testing.T) {
 	t.Parallel()
 	p := testproc.Start(t, testproc.Build(t, testproc.Source("requests.c")))

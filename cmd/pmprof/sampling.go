@@ -72,6 +72,7 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	if err := f.check(); err != nil {
 		return nil, err
 	}
+	o.Children = o.Children || f.impliesChildren()
 	if f.follow {
 		o.Follow = f.name
 	} else if f.name != "" {
@@ -92,6 +93,9 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	}
 	if err == nil && f.follow && len(sampler.Info().Processes) == 0 {
 		message.Warnf("waiting for a process called %s", f.name)
+	}
+	if err == nil && !o.Children && o.Command == nil && o.Core == "" && o.Remote == "" {
+		f.hintAtChildren(sampler.Info().Processes)
 	}
 	// Short of memory, the kernel should end us before any target. A launched command has been
 	// started by now, and so does not inherit this.

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -103,40 +102,14 @@ func TestNginxWithItsWorkers(t *testing.T) {
 }
 
 func TestPostgreSQLUnderPgbench(t *testing.T) {
-	testproc.SkipIfShort(t, "PostgreSQL")
-	programs, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
-	if len(programs) == 0 {
-		t.Fatal("PostgreSQL is not installed")
-	}
-	bin, folder, port := programs[0]+"/", openFolder(t), testproc.FreePort(t)
-	expectRun(t, runCommand(t, asNobody(bin+"initdb", "--no-sync", "--locale=C", "-D", folder+"/data")), 0, ``, ``)
-	server := testproc.StartCommand(t, asNobody(bin+"postgres", "-D", folder+"/data", "-h", "127.0.0.1", "-p", port, "-k", folder, "-F"))
-	client := func(name string, args ...string) *exec.Cmd {
-		return asNobody(bin+name, append([]string{"-h", "127.0.0.1", "-p", port}, args...)...)
-	}
-	defer func() { _ = asNobody(bin+"pg_ctl", "stop", "-m", "immediate", "-D", folder+"/data").Run() }()
-	server.Ends()
-	testproc.Eventually(t, "PostgreSQL answers", func() bool { return client("pg_isready").Run() == nil })
+	server := testproc.StartPostgres(t, "fsync=off")
 	expectQuietDump(t, server.PID)
-	expectRun(t, runCommand(t, client("pgbench", "-i", "postgres")), 0, ``, ``)
+	expectRun(t, runCommand(t, server.Command("pgbench", "-i")), 0, ``, ``)
 
 	b := startSampling(t, "-p", strconv.Itoa(server.PID), "--children")
-	expectRun(t, runCommand(t, client("pgbench", "-c", "4", "-T", "3", "postgres")), 0, `number of failed transactions: 0 `, ``)
+	expectRun(t, runCommand(t, server.Command("pgbench", "-c", "4", "-T", "2")), 0, `number of failed transactions: 0 `, ``)
 	_ = b.Process.Signal(os.Interrupt)
 	got := b.result()
 	expectRun(t, got, 0, `;PostmasterMain;.*;PostgresMain;.*;PortalRun;`, ``)
 	expectComplete(t, got)
-
-	b = startSampling(t, "-p", strconv.Itoa(server.PID), "--children", "-s", "postgres")
-	expectRun(t, runCommand(t, client("pgbench", "-c", "8", "-T", "3", "postgres")), 0, `number of failed transactions: 0 `, ``)
-	_ = b.Process.Signal(os.Interrupt)
-	got = b.result()
-	for _, root := range []string{
-		`client backend;UPDATE pgbench_branches SET bbalance = bbalance + ? WHERE bid = ?`,
-		`client backend;UPDATE pgbench_tellers SET tbalance = tbalance + ? WHERE tid = ?`,
-		`client backend;[no statement]`, `checkpointer`, `postmaster`,
-	} {
-		expectRun(t, got, 0, `(?m)^`+regexp.QuoteMeta(root)+`;_start;`, ``)
-	}
-	server.AssertUnharmed()
 }

@@ -78,7 +78,7 @@ func (p *Pipeline) holdsRawValues(round stacks.Round) bool {
 func (s *Stages) checkRecorded(file *formats.Input) error {
 	info := file.Info
 	for _, c := range s.captures {
-		if slices.Contains(info.Captures, c) {
+		if slices.Contains(info.Captures, c) || s.rules != nil && s.rules.CanDoWith(info.Captures, c) {
 			continue
 		}
 		var recorded string

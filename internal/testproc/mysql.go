@@ -23,6 +23,23 @@ func StartMariaDB(t testing.TB, options ...string) *MySQL {
 	return startMySQL(t, "/usr/sbin/mariadbd", socketFolder(t), append([]string{"--innodb-log-file-size=4M"}, options...))
 }
 
+// StartMySQL starts a version of conda-forge's server, such as "8.4", stripped as a distribution would have it.
+func StartMySQL(t testing.TB, version string, options ...string) *MySQL {
+	t.Helper()
+	prefix := Conda(t, "mysql-server="+version)
+	server := stripped(t, prefix, "mysqld")
+	options = append([]string{"--basedir=" + prefix, "--innodb-redo-log-capacity=8M"}, options...)
+	// Creating the system tables takes seconds, so the environment keeps them.
+	empty := createOnce(t, filepath.Join(prefix, "empty-data"), func(path string) {
+		run(t, exec.Command(server, slices.Concat(serverOptions(t, path), options[:2], []string{"--initialize-insecure"})...))
+	})
+	folder := socketFolder(t)
+	if err := os.CopyFS(folder, os.DirFS(empty)); err != nil {
+		t.Fatal(err)
+	}
+	return startMySQL(t, server, folder, append([]string{"--mysqlx=off", "--skip-log-bin", "--performance-schema=off"}, options...))
+}
+
 func startMySQL(t testing.TB, server, folder string, options []string) *MySQL {
 	t.Helper()
 	db := &MySQL{Socket: filepath.Join(folder, "socket")}

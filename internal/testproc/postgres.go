@@ -26,6 +26,13 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	return startPostgres(t, installed[0], filepath.Join(installed[0], "postgres"), settings)
 }
 
+// StartCondaPostgres starts a major version of conda-forge's server, stripped as a distribution would have it.
+func StartCondaPostgres(t testing.TB, version string, settings ...string) *Postgres {
+	t.Helper()
+	prefix := Conda(t, "postgresql="+version)
+	return startPostgres(t, filepath.Join(prefix, "bin"), stripped(t, prefix, "postgres"), settings)
+}
+
 func startPostgres(t testing.TB, bin, server string, settings []string) *Postgres {
 	t.Helper()
 	db := &Postgres{bin: bin, folder: socketFolder(t)}

@@ -48,11 +48,3 @@ func (s *Session) Run(statement string) string {
 	s.Send(statement)
 	return s.Wait()
 }
-
-// run runs a command to its end, and fails the test with its output if it fails.
-func run(t testing.TB, cmd *exec.Cmd) {
-	t.Helper()
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, output)
-	}
-}

@@ -1,6 +1,23 @@
 -- Root each stack of PostgreSQL at the kind of backend, and at its statement without the literals.
--- The server exports this variable, so it needs no debug info. Use it with --children.
-capture("sql", "", "(char *) debug_query_string")
+-- It reads only what the server exports, so it needs neither debug info nor gdb.
+
+-- The running statement. It is null between the messages of a client, and so also while the extended protocol commits.
+local running = "*(char **) &debug_query_string"
+capture("sql", "", running)
+
+-- The last statement is in the backend's row of pg_stat_activity, which is a PgBackendStatus. No function tells its
+-- layout, so the offsets are those of versions 13 to 18, and the expression proves them before it uses them: the
+-- server allocates the rows first, and then the buffers that these three fields point into, in this order.
+local row = "*(char **) &MyBEEntry"
+local function field(offset) return ("*(char **) (%s + %d)"):format(row, offset) end
+local application, host, activity = field(240), field(192), field(248)
+local proven = ("%s < %s && %s < %s && %s < %s"):format(row, application, application, host, host, activity)
+local settled = ("(*(int *) %s & 1) == 0"):format(row) -- The count is odd while the backend changes its row.
+capture("last_sql", "", ("!%s && %s && %s && %s ? %s : 0"):format(running, row, settled, proven, activity))
+
+-- A lone statement has a transaction too. A block is one that the client has started with BEGIN.
+capture("transaction", "", "(int) GetCurrentTransactionNestLevel() > 0")
+capture("block", "", "(unsigned char) IsTransactionBlock() != 0")
 pure = true
 
 -- kindOf reads a title such as "postgres: 15/main: alice shop 10.0.0.7(41522) UPDATE".
@@ -15,10 +32,39 @@ local function kindOf(title)
     or rest:match("^stats collector") or rest:match("^%S+")
 end
 
+local function hasAny(s, functions)
+  for _, pattern in ipairs(functions) do
+    if s:find(pattern) then return true end
+  end
+  return false
+end
+
+-- A backend also runs transactions of its own, which belong to no statement.
+local ownWork = { "^InitPostgres", "^proc_exit", "^ProcessCatchupInterrupt", "^ProcessNotifyInterrupt" }
+-- These finish the last statement: its commit, and sending its result.
+local finishing = { "^CommitTransactionCommand", "^AbortCurrentTransaction", "^ReadyForQuery", "^SendRowDescriptionMessage" }
+local executing = { "^PortalRun", "^PortalStart", "^pg_plan_quer", "^pg_parse_query" }
+
+local function shape(statement)
+  return statement and statement ~= "" and sql.shape(statement, "postgres") or nil
+end
+
+-- betweenMessages labels a client backend that has no running statement.
+local function betweenMessages(s)
+  local last = shape(s.vars.last_sql)
+  if hasAny(s, ownWork) then return "[no statement]" end
+  if hasAny(s, executing) then return "[statement unknown]" end
+  if hasAny(s, finishing) then return last or (s.vars.last_sql and "[no statement]" or "[statement unknown]") end
+  if s.vars.block == "1" then return last and "[idle in transaction] " .. last or "[idle in transaction]" end
+  if s.vars.transaction == "1" then return last or "[statement unknown]" end
+  return "[no statement]"
+end
+
 function stack(s)
-  local kind = kindOf(s.title)
+  -- A backend that is very young, or lived very briefly, still has the postmaster's title.
+  local kind = kindOf(s.title) or (s:find("^PostgresMain") or s:find("^InitPostgres")) and "client backend"
   if not kind then return s:find("^PostmasterMain") and "postmaster" or s.process, s end
-  if s.vars.sql then return kind, sql.shape(s.vars.sql, "postgres"), s end
-  if kind == "client backend" then return kind, "[no statement]", s end
+  if s.vars.sql then return kind, shape(s.vars.sql) or "[no statement]", s end
+  if kind == "client backend" then return kind, betweenMessages(s), s end
   return kind, s
 end

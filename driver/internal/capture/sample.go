@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -241,7 +242,8 @@ func (s *Sample) mayLieBeyond(capture stacks.Capture) bool {
 func (s *Sample) run(name string, p *program, f *frame) bool {
 	switch {
 	case p.missing != "":
-		s.Miss(name, p.missing)
+		// An alternative that is meant for another program must not hide why the right one has failed.
+		s.Miss(name, cmp.Or(s.Reasons[name], p.missing))
 		return true
 	case f == nil:
 		return false
