@@ -196,13 +196,14 @@ func traceBinary(operator Operator, left, right word) word {
 // isOffset says whether one part of a sum is the offset, and the other the pointer.
 func isOffset(part, other word) bool {
 	const largestStruct = 1 << 20
+	isField := func(w word) bool { return w.literal && int64(w.value) < largestStruct }
 	switch {
 	case !part.known:
 		return false
-	case !other.known, part.literal && int64(part.value) < largestStruct:
+	case !other.known, isField(part):
 		return true
 	}
-	return !(other.literal && int64(other.value) < largestStruct) && int64(part.value) < int64(other.value)
+	return !isField(other) && int64(part.value) < int64(other.value)
 }
 
 // moved returns the word plus a known offset.
