@@ -67,7 +67,7 @@ func mysqlDatabase(server *testproc.MySQL) database {
 		pid: strconv.Itoa(server.PID), rule: "mysql", session: server.Session,
 		load:        func(tb testing.TB, seconds int) float64 { return loadMySQL(tb, server.Socket, seconds) },
 		inStatement: `;(mysql_execute_command|Prepared_statement::execute)\b`,
-		timed:       [2]string{took + "(SELECT benchmark(50000, md5(n)) AS b FROM log LIMIT 1) AS computing", took + "(SELECT sleep(0.02) AS s) AS sleeping"},
+		timed:       [2]string{took + "(SELECT benchmark(20000, sha2(n, 256)) AS b FROM log LIMIT 1) AS computing", took + "(SELECT sleep(0.02) AS s) AS sleeping"},
 		idleRoot:    "[idle in transaction]",
 	}
 }
