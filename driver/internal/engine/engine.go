@@ -64,6 +64,8 @@ type Shared struct {
 	Extractors []read.Extractor
 	// MaxPause is the share of its time that a thread may lose.
 	MaxPause float64
+	// EngineNamed says that the user has asked for the engine by name.
+	EngineNamed bool
 	// IgnoreSeccomp lets an engine stop the threads of a sandboxed process even where that could kill it.
 	IgnoreSeccomp bool
 }

@@ -38,6 +38,8 @@ type Status struct {
 	// Resident is in bytes.
 	Resident uint64
 	Threads  int
+	// Sleeps counts how often the thread has given up a CPU by itself.
+	Sleeps uint64
 	// Sandboxed says that a seccomp filter limits the thread's system calls.
 	Sandboxed bool
 }
@@ -92,6 +94,8 @@ func parseStatus(text string) Status {
 			s.Resident = uint64(number) << 10
 		case "Threads":
 			s.Threads = number
+		case "voluntary_ctxt_switches":
+			s.Sleeps = uint64(number)
 		case "Seccomp":
 			s.Sandboxed = number == unix.SECCOMP_MODE_FILTER
 		}

@@ -14,12 +14,12 @@ type Thread struct {
 	process *Process
 	// These files may be read in every round, so they are kept open from their first use on. Each is -1
 	// until then.
-	schedstat, syscall, comm int
+	schedstat, syscall, comm, io int
 }
 
 // Thread returns a thread of the process. One that is gone fails at its first use.
 func (p *Process) Thread(tid int) *Thread {
-	return &Thread{TID: tid, process: p, schedstat: -1, syscall: -1, comm: -1}
+	return &Thread{TID: tid, process: p, schedstat: -1, syscall: -1, comm: -1, io: -1}
 }
 
 // fewFiles is how many files may be open for others than schedstat to be kept too. Each takes a page
@@ -38,6 +38,7 @@ func (t *Thread) Close() {
 	closeKept(&t.schedstat)
 	closeKept(&t.syscall)
 	closeKept(&t.comm)
+	closeKept(&t.io)
 }
 
 func closeKept(fd *int) {

@@ -42,6 +42,9 @@ func (s *Stop) Finished() bool { return s.finished }
 // Copy returns what was copied of the thread.
 func (s *Stop) Copy() walk.Copy { return s.Plan.Copy(s.Context.Registers()) }
 
+// ForSignal says that the thread stopped for a signal of its own, which is then the cause of any harm to its call.
+func (s *Stop) ForSignal() bool { return s.signal != 0 }
+
 // Interrupted says whether the stop broke into a system call, which then fails with EINTR or is
 // restarted by the kernel.
-func (s *Stop) Interrupted() bool { return s.signal == 0 && arch.Host.Interrupted(&s.Context) }
+func (s *Stop) Interrupted() bool { return !s.ForSignal() && arch.Host.Interrupted(&s.Context) }

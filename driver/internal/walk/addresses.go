@@ -25,6 +25,8 @@ var (
 	// Exec and Exiting are the stacks of a thread whose memory the kernel has taken away for that purpose.
 	Exec    = named("[exec]")
 	Exiting = named("[exiting]")
+	// NotStopped is the stack of a running thread whose transfer a stop could have cut short.
+	NotStopped = named("[not stopped: large transfers]")
 	// Locked is the stack of a thread whose memory cannot be read while proc.Locked is true.
 	Locked = named("[address space locked]")
 )

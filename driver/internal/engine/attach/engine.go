@@ -54,6 +54,9 @@ func (e *Engine) ProcessAdded(p *threads.Process) error {
 	if err := e.CheckSandbox(p.PID); err != nil {
 		return err
 	}
+	if err := e.checkTransfers(p); err != nil {
+		return err
+	}
 	if group := proc.FrozenBy(p.PID); group != "" {
 		return fmt.Errorf("its control group %s is frozen, and gdb can attach only to threads that may run; thaw it, or use another engine", group)
 	}

@@ -198,7 +198,7 @@ func (e *Engine) holdForGDB(th *thread) {
 	e.slowly(func() { c.Planned = completer.Read(c) })
 	e.tracer.Release(stop)
 	e.slowly(completer.Close)
-	e.Meter.Stopped(&th.Pauses, stop.Pause, stop.Interrupted())
+	e.count(th, stop)
 	if outcome, again := e.readStop(th, c); !again {
 		th.offer(outcome)
 	}

@@ -17,6 +17,7 @@ import (
 	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/threads"
+	"pmprof/driver/internal/transfers"
 	"pmprof/driver/internal/walk"
 )
 
@@ -32,7 +33,8 @@ type Engine struct {
 	// tracer exists from Start to Stop.
 	tracer *ptrace.Tracer
 
-	threads map[*threads.Thread]*thread
+	threads   map[*threads.Thread]*thread
+	transfers map[*threads.Process]*transfers.Process
 	// stopping holds the threads that have a stop under way.
 	stopping map[*thread]struct{}
 	// spare holds the room for planned reads that no stop uses at present.
@@ -49,6 +51,7 @@ type thread struct {
 	copies    read.Thread
 	sleeps    walk.KnownSleeps[*walk.Addresses]
 	sandboxed bool
+	transfers *transfers.Process
 	// arguments are those of the last sleep that needed a stop.
 	arguments [6]uint64
 	// skipSpins counts down the stops for which it is not worth spinning.
@@ -68,6 +71,7 @@ type thread struct {
 func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, threads: map[*threads.Thread]*thread{}, stopping: map[*thread]struct{}{}}
 	e.step = read.Step{Extractors: shared.Extractors, WhileServing: e.slowly, Wait: e.slowly}
+	e.transfers = map[*threads.Process]*transfers.Process{}
 	e.poller = poll.New(roster, e, shared.Meter)
 	return e, cmp.Or(ptrace.Check(), proc.CheckSyscallFile(), proc.CheckMemoryAccess())
 }
@@ -79,15 +83,22 @@ func (e *Engine) ProcessAdded(p *threads.Process) (err error) {
 	}
 	if err == nil {
 		e.slowly(func() { p.Code.Reload() })
+		e.transfers[p] = transfers.Watch(p.Process, p.Code.Read)
 	}
 	return err
 }
 
-// ProcessRemoved drops what the extractors know of a process.
-func (e *Engine) ProcessRemoved(p *threads.Process) { e.step.Forget(p.Code) }
+// ProcessRemoved drops what is known of a process.
+func (e *Engine) ProcessRemoved(p *threads.Process) {
+	e.step.Forget(p.Code)
+	delete(e.transfers, p)
+}
 
 // ThreadRemoved forgets a thread that has ended.
-func (e *Engine) ThreadRemoved(t *threads.Thread) { delete(e.threads, t) }
+func (e *Engine) ThreadRemoved(t *threads.Thread) {
+	delete(e.threads, t)
+	e.transfers[t.Process].Forget(t.TID)
+}
 
 // slowly runs work that may wait for a file or for gdb, so that no thread which stops meanwhile is held.
 func (e *Engine) slowly(work func()) {
@@ -103,6 +114,7 @@ func (e *Engine) Start(ctx context.Context) (err error) {
 	if err := e.step.Prepare(ctx, e.poller.Roster.Code()); err != nil {
 		return err
 	}
+	e.surveyTransfers()
 	e.tracer, err = ptrace.NewTracer()
 	return err
 }
@@ -143,6 +155,7 @@ func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Rea
 	th := e.threads[t]
 	if th == nil {
 		th = &thread{Thread: t, copies: read.Thread{Process: t.Process.Code, PID: t.Process.PID, TID: t.TID}}
+		th.transfers = e.transfers[t.Process]
 		e.threads[t] = th
 	}
 	if th.stop == nil || th.reading.IsFinished() {
@@ -152,6 +165,9 @@ func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Rea
 		th.partial = nil
 		th.best = nil
 		th.retries = 0
+	}
+	if sleep != nil {
+		th.transfers.Asleep(t.Thread, &sleep.Syscall)
 	}
 	if sleep != nil && !e.readSleeper(th, sleep) {
 		return nil, false

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"cmp"
+	"errors"
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/proc"
@@ -29,6 +30,9 @@ func (e *Engine) expect(th *thread, stop *ptrace.Stop) {
 }
 
 func (e *Engine) request(th *thread, hold bool) (*ptrace.Stop, error) {
+	if th.transfers.AtRisk(th.Thread.Thread) {
+		return nil, errAtRisk
+	}
 	stop := &ptrace.Stop{
 		TID: th.TID, Plan: e.step.Walker.Plan(th.Process.Code, &th.copies.Extent),
 		Spin: th.skipSpins == 0, Hold: hold, Sandboxed: th.sandboxed, Owner: th,
@@ -61,6 +65,10 @@ func (e *Engine) refused(th *thread, err error) {
 		th.reading.Finish(rounds.Result{})
 		return
 	}
+	if errors.Is(err, errAtRisk) {
+		e.leaveRunning(th)
+		return
+	}
 	err = cmp.Or(proc.CheckUntraced(th.TID), proc.Explain(th.TID, err))
 	e.Meter.Note("some stacks of process %d are truncated, because its threads could not be stopped: %v", th.Process.PID, err)
 	e.giveUp(th)
@@ -86,7 +94,7 @@ func (e *Engine) stopped(stop *ptrace.Stop) {
 	th.sandboxed = stop.Sandboxed
 	delete(e.stopping, th)
 	if !stop.Gone {
-		e.Meter.Stopped(&th.Pauses, stop.Pause, stop.Interrupted())
+		e.count(th, stop)
 	}
 	switch {
 	case th.reading.IsFinished():
