@@ -3,8 +3,8 @@
 //
 // A thread is stopped with a SIGSTOP, for gdb to take. If gdb is killed, or loses its pipes, before it has,
 // the whole process stops. The guard keeps gdb's pipes open, asks gdb to detach once pmprof is done or
-// gone, kills it if it does not, and undoes a stop that is left. It also sends those signals, so that none
-// can come after that.
+// gone, kills it if it does not, and undoes a stop that is left. The SIGSTOPs are sent by the guard too, so
+// that none can arrive after it has cleaned up.
 package guard
 
 import (

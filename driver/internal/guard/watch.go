@@ -38,7 +38,7 @@ func init() {
 	}
 }
 
-// watch is the guard's whole life.
+// watch is the guard's main function.
 func watch(targetID, gdbID string, stopped bool) {
 	target, gdb, pmprof := openProcess(targetID), openProcess(gdbID), os.Getppid()
 	earlierChildren := childrenOf(target.Pid)
@@ -74,7 +74,7 @@ func watch(targetID, gdbID string, stopped bool) {
 	}
 }
 
-// reportReady shuts out the signals that end pmprof, and tells it that the guard is at work.
+// reportReady ignores the signals that end pmprof, and tells it that the guard is at work.
 func reportReady(name string) {
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE, syscall.SIGTSTP)
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
@@ -165,16 +165,14 @@ func childrenOf(pid int) map[int]bool {
 	return children
 }
 
-// isNewborn says whether a child has hardly run. A child of a traced process starts with a SIGSTOP
-// for the tracer to take.
+// isNewborn says whether a child has hardly run. A child of a traced process starts with a SIGSTOP for the
+// tracer, which stops it for good if the tracer is gone.
 func isNewborn(pid int) bool {
 	process, err := proc.Open(pid)
 	if err != nil {
 		return false
 	}
 	defer process.Close()
-	main := process.Thread(pid)
-	defer main.Close()
-	runs, err := main.Runs()
-	return err == nil && runs.Times <= 3 && time.Duration(runs.Nanoseconds) < time.Millisecond
+	runs, _ := process.Look(pid)
+	return runs.Times <= 3 && time.Duration(runs.Nanoseconds) < time.Millisecond
 }

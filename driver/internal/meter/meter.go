@@ -1,4 +1,4 @@
-// Package meter keeps the books of a run: what it cost the processes, what it yielded, and what went wrong.
+// Package meter counts what a run has cost its processes and what it has yielded, and collects its warnings.
 package meter
 
 import (
@@ -32,7 +32,7 @@ func (m *Meter) Delivered(samples, truncated int) {
 // maxListed bounds the processes that a run lists, since a tree may fork without end.
 const maxListed = 1000
 
-// List adds a process to those of the run, or with the entry that it returned before, describes it anew.
+// List adds a process to those of the run, and returns its entry. Given such an entry, it updates that instead.
 // Once the list is full, each new process takes the place of the last.
 func (m *Meter) List(entry *stacks.Process, process stacks.Process) *stacks.Process {
 	m.mu.Lock()
@@ -73,8 +73,8 @@ func (m *Meter) AssumeCost(cost time.Duration) {
 	m.pauses.leastCost = cost
 }
 
-// EndRound returns the pause that a round should be expected to cost a thread, and all that the most
-// paused thread has lost. The cost is at least that of a typical stop, even while every thread sleeps.
+// EndRound returns the pause that a round should be expected to cost a thread, and the total pause of the
+// most paused thread. The cost is at least that of a typical stop, even while every thread sleeps.
 // Otherwise the rate, and with it the counts, would follow what threads do.
 func (m *Meter) EndRound() (cost, lost time.Duration) {
 	m.mu.Lock()

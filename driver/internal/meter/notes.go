@@ -5,10 +5,10 @@ import (
 	"slices"
 )
 
-// maxOfAKind keeps a process tree that goes on making the same kind of trouble from filling the screen.
+// maxOfAKind bounds the warnings of one format, of which a large process tree could otherwise fill the screen.
 const maxOfAKind = 3
 
-// notes are the warnings of a run. Their formats tell their kinds, so none can crowd out another kind.
+// notes are the warnings of a run. They are grouped by format, so that no kind crowds out another.
 type notes struct {
 	kinds []*kind
 }

@@ -16,7 +16,7 @@ const (
 	bucketsPerDoubling = 32
 )
 
-// Account is what one thread has paid. Only the Meter looks inside.
+// Account sums the pauses of one thread.
 type Account struct {
 	total time.Duration
 	// recent is the decaying sum of its pauses, as of round.

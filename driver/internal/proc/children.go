@@ -10,5 +10,5 @@ func HasHadChildren(pid int) bool {
 	const childrensFaults = 8 // the place of cminflt among the fields that follow the name
 	stat, _ := os.ReadFile(Path(pid, "stat"))
 	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	return len(fields) > childrensFaults && string(fields[childrensFaults]) != "0" || len(Children(pid, pid)) > 0
+	return numberAt(fields, childrensFaults) > 0 || len(Children(pid, pid)) > 0
 }

@@ -12,7 +12,7 @@ import (
 // ErrNoSuchName is in the chain of Find's error when nothing matches.
 var ErrNoSuchName = errors.New("no process has that name")
 
-// renamed holds what programs are called now, by the names that people remember.
+// renamed maps the former names of programs to their present ones.
 var renamed = map[string]string{"mysqld": "mariadbd", "postmaster": "postgres"}
 
 // Find returns the live process whose short name, program or first argument is name. With tree

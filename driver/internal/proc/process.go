@@ -10,7 +10,7 @@ import (
 	"pmprof/stacks/redact"
 )
 
-// Process is an open process. It goes on meaning that process after its pid is reused.
+// Process is an open process. It still refers to that process after its pid is reused.
 type Process struct {
 	PID   int
 	tasks *os.File

@@ -13,7 +13,7 @@ import (
 	"pmprof/driver/internal/arch"
 )
 
-// Syscall is where a thread that is not runnable has left its user code.
+// Syscall is the system call or fault in which a thread sleeps.
 type Syscall struct {
 	// Call is the number of the system call, or -1 outside one, as in a page fault.
 	Call   int64

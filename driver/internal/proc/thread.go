@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Thread is a thread of an open process. But for TID, it belongs to one goroutine.
+// Thread is a thread of an open process. Only one goroutine may call its methods.
 type Thread struct {
 	TID     int
 	process *Process
@@ -22,11 +22,11 @@ func (p *Process) Thread(tid int) *Thread {
 	return &Thread{TID: tid, process: p, schedstat: -1, syscall: -1, comm: -1, io: -1}
 }
 
-// fewFiles is how many files may be open for others than schedstat to be kept too. Each takes a page
-// of the kernel's memory, and among many threads most are seldom read.
+// fewFiles is the descriptor number from which only schedstat is kept open. Each open file takes a page of the
+// kernel's memory, and among many threads the other files are seldom read.
 const fewFiles = 256
 
-// spareFilesFrom leaves the last of the allowed file descriptors to everything else.
+// spareFilesFrom is the descriptor number from which no file is kept open, so that 512 are left for other uses.
 var spareFilesFrom = func() int {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
@@ -91,8 +91,8 @@ func (r Runs) Same(earlier Runs) bool {
 	return r.Times != 0 && r.Times == earlier.Times && r.Nanoseconds == earlier.Nanoseconds
 }
 
-// Runs reads the thread's schedstat, such as "127178 122740 2". Only an open one reports that the
-// thread is gone; a missing one gives zero.
+// Runs reads the thread's schedstat, such as "127178 122740 2". A file that cannot be opened gives zero, so
+// the end of a thread is an error only once the file is open.
 func (t *Thread) Runs() (Runs, error) {
 	var buffer [80]byte
 	if t.schedstat < 0 {

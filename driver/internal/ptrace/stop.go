@@ -20,7 +20,7 @@ type Stop struct {
 	Hold bool
 	// Sandboxed says that the thread is known to have a seccomp filter. The stop may find that out.
 	Sandboxed bool
-	// Owner is the caller's own.
+	// Owner is for the caller to tell whose stop it is.
 	Owner any
 
 	// Gone says that the thread ended instead; then there is no other result.

@@ -16,14 +16,14 @@ import (
 	"pmprof/driver/internal/proc"
 )
 
-// slice is the longest single wait. It is a raw system call, which Go's collector has to wait out.
-const slice = time.Millisecond
+// longestWait bounds a single wait. It is a raw system call, which Go's collector has to wait out.
+const longestWait = time.Millisecond
 
 // Tracer stops threads. Many stops may be under way, and each thread is let go
 // as soon as it has stopped, so none is held while another is waited for. Use it only within the
 // osthread.Run that made it.
 type Tracer struct {
-	// pending are attached, or finished and not yet taken.
+	// pending holds the stops that are under way, and the finished ones that Take has not returned yet.
 	pending []*Stop
 	alarm   alarm
 	info    childInfo
@@ -80,14 +80,14 @@ func (t *Tracer) Poll() {
 
 // Wait serves a thread that stops before the given time. It may return earlier.
 func (t *Tracer) Wait(until time.Time) {
-	until = time.Now().Add(min(time.Until(until), slice))
+	until = time.Now().Add(min(time.Until(until), longestWait))
 	t.alarm.set(max(time.Until(until), 1))
 	served, errno := t.serve(0)
 	t.alarm.set(0)
 	if served {
 		t.Poll()
 	}
-	if errno == unix.ECHILD || time.Since(t.reaped) > slice {
+	if errno == unix.ECHILD || time.Since(t.reaped) > longestWait {
 		if !t.reap() && errno == unix.ECHILD {
 			osthread.Sleep(until)
 		}

@@ -18,8 +18,8 @@ import (
 // spinTime is how long a thread that is on a CPU may take to stop, in nanoseconds.
 const spinTime = 60_000
 
-// rehearsalSize is how much of a stack is read just to warm the caches.
-const rehearsalSize = 8 << 10
+// warmUpSize is how much of a stack is read just to warm the caches.
+const warmUpSize = 8 << 10
 
 // childInfo is the siginfo_t that waitid fills.
 type childInfo struct {
@@ -37,10 +37,10 @@ const stopsOnly = unix.WSTOPPED | unix.WNOWAIT | unix.WCLONE | unix.WNOTHREAD
 //go:nosplit
 //go:norace
 func (t *Tracer) interrupt(s *Stop) {
-	// After a sleep the caches are cold. A rehearsal costs us time, and saves the thread some. But it also
-	// gives the thread time to fall asleep, which in a sandbox is what must be avoided most.
+	// After a sleep our caches are cold, so reading the stack once beforehand shortens the pause. It also gives
+	// the thread time to fall asleep, so it is left out in a sandbox, where stopping a sleeper is dangerous.
 	if s.Spin && s.Plan.Top != 0 && !s.Sandboxed {
-		size := min(len(s.Plan.Stack), rehearsalSize)
+		size := min(len(s.Plan.Stack), warmUpSize)
 		s.Plan.Source.Read(s.Plan.Top-uint64(size), s.Plan.Stack[:size])
 		_, _ = t.serve(unix.WNOHANG)
 		if s.finished { // It has stopped for a signal.
@@ -48,7 +48,7 @@ func (t *Tracer) interrupt(s *Stop) {
 		}
 	}
 	began := now()
-	call(unix.PTRACE_INTERRUPT, s.TID, 0) // If it is dying, it is reaped later.
+	request(unix.PTRACE_INTERRUPT, s.TID, 0) // If it is dying, it is reaped later.
 	for s.Spin && !s.finished && now()-began < spinTime {
 		s.began = began
 		_, _ = t.serve(unix.WNOHANG)
@@ -70,8 +70,8 @@ func (t *Tracer) serve(flags uintptr) (served bool, errno syscall.Errno) {
 	if errno != 0 || tid == 0 {
 		return false, errno
 	}
-	// Our interrupt and a group stop carry an event; after the detach a group stop goes on by
-	// itself. Any other stop is a signal on its way to the thread.
+	// Our interrupt and a group stop have a ptrace event in their status, and a group stop resumes by itself
+	// after the detach. Any other stop is for a signal, which the thread must still get.
 	var signal uintptr
 	if t.info.status>>8 == 0 {
 		signal = uintptr(t.info.status)
@@ -82,7 +82,7 @@ func (t *Tracer) serve(flags uintptr) (served bool, errno syscall.Errno) {
 			return t.copyFrom(s), 0
 		}
 	}
-	return call(unix.PTRACE_DETACH, tid, signal), 0 // An exec has changed its id.
+	return request(unix.PTRACE_DETACH, tid, signal), 0 // An exec has changed its id.
 }
 
 //go:nosplit
@@ -94,7 +94,7 @@ func (t *Tracer) copyFrom(s *Stop) bool {
 	if !arch.Host.ReadContext(s.TID, &s.Context) {
 		return false // It was killed, and is reaped later.
 	}
-	s.spareRestart()
+	s.avoidRestartSyscall()
 	s.Plan.Fill(s.Context[arch.Host.StackWord])
 	if s.Inspect != nil {
 		s.Inspect(s)
@@ -109,18 +109,18 @@ func (t *Tracer) copyFrom(s *Stop) bool {
 	return s.finished
 }
 
-// spareRestart keeps a sandboxed thread from calling restart_syscall, which the kernel has it do after a
+// avoidRestartSyscall keeps a sandboxed thread from calling restart_syscall, which the kernel has it do after a
 // stop in a timed sleep, and which its filter may punish with death. The thread repeats its own call
 // instead. This is the one place where pmprof changes a register.
 //
 //go:nosplit
 //go:norace
-func (s *Stop) spareRestart() {
+func (s *Stop) avoidRestartSyscall() {
 	if arch.Host.Repeat == nil || !arch.Host.WillRestart(&s.Context) {
 		return
 	}
 	if !s.Sandboxed {
-		// A filter can be installed at any time. This look is slow, but the thread was going to sleep anyway.
+		// A filter can be installed at any time. Reading status is slow, but the thread was about to sleep anyway.
 		s.Sandboxed = maybeSandboxed(s.TID)
 	}
 	if s.Sandboxed {
@@ -139,14 +139,14 @@ func maybeSandboxed(tid int) bool {
 //go:nosplit
 //go:norace
 func detach(s *Stop) bool {
-	ok := call(unix.PTRACE_DETACH, s.TID, s.signal)
+	ok := request(unix.PTRACE_DETACH, s.TID, s.signal)
 	s.Pause = time.Duration(now() - s.began)
 	return ok
 }
 
 //go:nosplit
-func call(request uintptr, tid int, data uintptr) bool {
-	_, _, errno := syscall.RawSyscall6(unix.SYS_PTRACE, request, uintptr(tid), 0, data, 0, 0)
+func request(kind uintptr, tid int, data uintptr) bool {
+	_, _, errno := syscall.RawSyscall6(unix.SYS_PTRACE, kind, uintptr(tid), 0, data, 0, 0)
 	return errno == 0
 }
 

@@ -21,9 +21,9 @@ func (p *process) attach(ctx context.Context) error {
 	}
 	p.debugger.Store(d)
 	// Only now may gdb be killed: once attached, it would take signals and newborn children along.
-	spare := context.AfterFunc(ctx, d.Kill)
+	keepAlive := context.AfterFunc(ctx, d.Kill)
 	err = p.load(d)
-	if !spare() {
+	if !keepAlive() {
 		p.disconnect()
 		return nil
 	}

@@ -14,11 +14,11 @@ import (
 // given up on much sooner.
 const patience = time.Minute
 
-// debugger is a gdb that attaches, and its news of threads that have stopped.
+// debugger is a gdb that attaches, with its reports of threads that have stopped.
 type debugger struct {
 	*gdb.Session
-	// news is rung when there are stops.
-	news chan struct{}
+	// hasStops gets a value when stops has new records.
+	hasStops chan struct{}
 	// threads holds gdb's threads by their ids in the kernel.
 	threads map[int]threadInfo
 
@@ -33,7 +33,7 @@ type threadInfo struct {
 }
 
 func startDebugger(options gdb.Options, nonStop bool) (*debugger, error) {
-	d := &debugger{news: make(chan struct{}, 1)}
+	d := &debugger{hasStops: make(chan struct{}, 1)}
 	options.Notify = d.notify
 	var err error
 	if d.Session, err = gdb.Start(options); err != nil {
@@ -65,7 +65,7 @@ func (d *debugger) notify(record mi.Record) {
 	d.stops = append(d.stops, record)
 	d.mu.Unlock()
 	select {
-	case d.news <- struct{}{}:
+	case d.hasStops <- struct{}{}:
 	default:
 	}
 }

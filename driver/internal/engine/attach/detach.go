@@ -71,7 +71,7 @@ func (p *process) park(d *debugger) error {
 	}
 	for deadline := time.Now().Add(stopPatience); len(moving) > 0 && time.Now().Before(deadline); {
 		select {
-		case <-d.news:
+		case <-d.hasStops:
 		case <-time.After(shortWait):
 			maps.DeleteFunc(moving, func(_ string, tid int) bool { return !stoppable(tid) })
 		}
@@ -94,7 +94,7 @@ func (p *process) parkStopped(record mi.Record, moving map[string]int) error {
 		clear(moving)
 		return nil
 	}
-	owed := p.askOwed(id)()
+	owed := p.askPendingSignal(id)()
 	if tid, wanted := moving[id]; wanted && owed == "" {
 		if status, _ := proc.ReadStatus(tid); !status.StopPending() {
 			delete(moving, id)

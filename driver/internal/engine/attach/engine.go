@@ -115,11 +115,11 @@ func (e *Engine) Start(ctx context.Context) error {
 	return e.err()
 }
 
-// Round first waits for what gdb still owes of the last round. A stack counts once for each round that its
-// reading is under way, which is right only while the thread itself is the cause.
+// Round first waits for gdb to finish the last round. A stack counts once for each round that its reading is
+// under way. That is right if the thread was slow to stop, but not if gdb was slow to answer.
 func (e *Engine) Round(tick engine.Tick) ([]rounds.Change, error) {
 	for t, r := range e.requests {
-		e.awaitOwnDelay(r)
+		e.awaitGDB(r)
 		if r.reading.IsFinished() {
 			delete(e.requests, t)
 		}
@@ -128,13 +128,13 @@ func (e *Engine) Round(tick engine.Tick) ([]rounds.Change, error) {
 		return nil, err
 	}
 	changes, err := e.poller.Round(tick.Time)
-	e.awaitOwnDelay(e.last)
+	e.awaitGDB(e.last)
 	return changes, err
 }
 
-// awaitOwnDelay waits for a request, unless its thread is slow to stop. Waiting for that would cost ticks
+// awaitGDB waits for a request, unless its thread is slow to stop. Waiting for that would cost ticks
 // just when the thread is in a long call, and so skew its counts.
-func (e *Engine) awaitOwnDelay(r *request) {
+func (e *Engine) awaitGDB(r *request) {
 	for r != nil && !r.process.abandoned() {
 		select {
 		case <-r.reading.Done():
@@ -169,7 +169,7 @@ func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Rea
 			return rounds.Finished(result), false
 		}
 	}
-	e.awaitOwnDelay(e.last)
+	e.awaitGDB(e.last)
 	e.last = p.request(t, sleep)
 	e.requests[t] = e.last
 	return e.last.reading, volatile

@@ -208,7 +208,7 @@ func (f *Foreign) interrupt(id string) (stopped bool, err error) {
 	}
 	for timeout := time.After(stopPatience); !stopped && err == nil; {
 		select {
-		case <-f.debugger.news:
+		case <-f.debugger.hasStops:
 			stopped, err = f.resumeOthers(id)
 		case <-timeout:
 			return false, nil

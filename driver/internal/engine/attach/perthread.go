@@ -30,7 +30,7 @@ func (p *process) takeAlone(d *debugger, r *request) error {
 		return unlessRefused(err)
 	}
 	select {
-	case <-d.news:
+	case <-d.hasStops:
 		d.takeStops()
 	case <-time.After(stopPatience):
 	}

@@ -16,8 +16,8 @@ import (
 	"pmprof/driver/internal/walk"
 )
 
-// patrolPeriod is how often a process's goroutine looks after gdb and after threads that are late.
-const patrolPeriod = 100 * time.Millisecond
+// checkPeriod is how often a process's goroutine checks that gdb answers, and on threads that have not stopped yet.
+const checkPeriod = 100 * time.Millisecond
 
 // process is a local process with the goroutine that drives its gdb. That goroutine lets a thread
 // go as soon as it has stopped, whatever the sampling goroutine is doing.
@@ -31,7 +31,7 @@ type process struct {
 	// debugger is nil without a gdb. listening says that samples can be asked for.
 	debugger  atomic.Pointer[debugger]
 	listening atomic.Bool
-	// wanted ends with abandon, after which no gdb is started and no sample taken.
+	// abandon cancels wanted. After that no gdb is started and no sample taken.
 	wanted  context.Context
 	abandon context.CancelFunc
 	// closed ends watchForLock, and killedForLock says that it has killed gdb.
@@ -68,12 +68,12 @@ func startProcess(pid int, shared engine.Shared, fail func(error)) *process {
 }
 
 func (p *process) serve() {
-	patrol := time.NewTicker(patrolPeriod)
-	defer patrol.Stop()
+	ticker := time.NewTicker(checkPeriod)
+	defer ticker.Stop()
 	for {
-		var news <-chan struct{}
+		var hasStops <-chan struct{}
 		if d := p.debugger.Load(); d != nil {
-			news = d.news
+			hasStops = d.hasStops
 		}
 		select {
 		case job, open := <-p.jobs:
@@ -81,10 +81,10 @@ func (p *process) serve() {
 				return
 			}
 			p.check(errors.Join(p.serveStops(), job()))
-		case <-news:
+		case <-hasStops:
 			p.check(p.serveStops())
-		case <-patrol.C:
-			p.check(p.patrol())
+		case <-ticker.C:
+			p.check(p.checkHealth())
 		}
 	}
 }

@@ -28,9 +28,9 @@ func (d *debugger) handleSignals() error {
 // meets a clone, crashes when the thread is resumed.
 func (p *process) interrupt(tid int) error { return p.guard.Interrupt(tid) }
 
-// askOwed asks which signal a stopped thread must still get, if any. It gets none if it stopped for ours,
+// askPendingSignal asks which signal a stopped thread must still get, if any. It gets none if it stopped for ours,
 // or along with its process.
-func (p *process) askOwed(id string) (answer func() string) {
+func (p *process) askPendingSignal(id string) (answer func() string) {
 	const byTkill, byKernel = -6, 0x80
 	d := p.debugger.Load()
 	question := d.Send("-data-evaluate-expression --thread " + id + " --language c {$_siginfo.si_signo,$_siginfo.si_code,$_siginfo._sifields._kill.si_pid}")

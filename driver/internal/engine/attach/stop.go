@@ -77,7 +77,7 @@ func (p *process) serveStops() error {
 		case r != nil:
 			err = p.take(id, signal, r)
 		default:
-			err = p.resume(id, signal, p.askOwed(id)())
+			err = p.resume(id, signal, p.askPendingSignal(id)())
 		}
 		if err != nil {
 			return err
@@ -91,14 +91,14 @@ func (p *process) serveStops() error {
 
 // take reads a thread that has stopped for a request.
 func (p *process) take(id, signal string, r *request) error {
-	// Of a long time since the request, the thread spent most on its way here, not stopped.
+	// A thread that was slow to stop has run or waited for most of that time, so at most 1 ms of it counts as pause.
 	began := time.Now()
 	began = began.Add(-min(began.Sub(r.since), time.Millisecond))
 	// Asking gdb which signal the thread is owed makes the stop longer, and is needless if it stopped for our
 	// SIGSTOP. Had it stopped for somebody else's, ours would still be pending.
 	owed := func() string { return "" }
 	if status, _ := proc.ReadStatus(r.thread.TID); signal != "SIGSTOP" || status.StopPending() {
-		owed = p.askOwed(id)
+		owed = p.askPendingSignal(id)
 	}
 	stop, err := p.readStopped(r.thread.TID, id, r.sleep != nil)
 	if err == nil {
@@ -118,8 +118,8 @@ func (p *process) finish(r *request, s stop, began time.Time) {
 	r.reading.Finish(p.resultOf(r.thread.TID, s))
 }
 
-// patrol looks after a gdb that may hang, and after threads that have not stopped.
-func (p *process) patrol() error {
+// checkHealth fails if gdb hangs, and deals with threads that are late to stop.
+func (p *process) checkHealth() error {
 	d := p.debugger.Load()
 	if d == nil {
 		return nil
@@ -135,14 +135,14 @@ func (p *process) patrol() error {
 		return err
 	}
 	for id, r := range p.asked {
-		if err := p.chase(id, r); err != nil {
+		if err := p.checkLate(id, r); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *process) chase(id string, r *request) error {
+func (p *process) checkLate(id string, r *request) error {
 	status, err := proc.ReadStatus(r.thread.TID)
 	switch waited := time.Since(r.since); {
 	case err != nil || status.Dead():
@@ -150,7 +150,7 @@ func (p *process) chase(id string, r *request) error {
 		delete(p.asked, id)
 	case waited > stopPatience && !r.reading.IsFinished():
 		r.reading.Finish(p.readUnstopped(r.thread.TID))
-	case waited > patrolPeriod && status.State != 't' && !status.StopPending():
+	case waited > checkPeriod && status.State != 't' && !status.StopPending():
 		// A SIGCONT has discarded our SIGSTOP. Look again, in case the thread was just taking it.
 		time.Sleep(shortWait)
 		if status, _ := proc.ReadStatus(r.thread.TID); status.State != 't' && status.Tracer != 0 {
@@ -164,10 +164,10 @@ func (p *process) chase(id string, r *request) error {
 func (p *process) drain() error {
 	for p.awaiting() {
 		select {
-		case <-p.debugger.Load().news:
-		case <-time.After(patrolPeriod):
+		case <-p.debugger.Load().hasStops:
+		case <-time.After(checkPeriod):
 		}
-		if err := p.patrol(); err != nil {
+		if err := p.checkHealth(); err != nil {
 			return err
 		}
 	}
