@@ -144,7 +144,7 @@ func (e *Engine) finishSleeper(th *thread, outcome read.Outcome, sleep *proc.Sle
 	for tries := 0; capturesOf(&outcome).LacksMemory && tries < maxRetries; tries++ {
 		c := e.step.Walker.Copy()
 		completer := e.Capturer.NewCompleter(th.Process.Code)
-		e.slowly(func() {
+		e.whileServing(func() {
 			completer.ReserveGDB(capturesOf(&outcome))
 			c.Planned = completer.Read(c)
 			completer.Close()
@@ -182,22 +182,22 @@ func (e *Engine) finishStopped(th *thread, outcome read.Outcome) {
 // holdForGDB stops a thread for as long as gdb takes to read the values that it could not translate.
 func (e *Engine) holdForGDB(th *thread) {
 	completer := e.Capturer.NewCompleter(th.Process.Code)
-	e.slowly(func() { completer.ReserveGDB(capturesOf(th.best)) })
+	e.whileServing(func() { completer.ReserveGDB(capturesOf(th.best)) })
 	if asleep := th.sleepNow(); asleep != nil && th.wouldNoticeStop(asleep) {
-		e.slowly(completer.Close)
+		e.whileServing(completer.Close)
 		e.readSleeper(th, asleep)
 		return
 	}
 	stop := e.hold(th)
 	if stop == nil {
-		e.slowly(completer.Close)
+		e.whileServing(completer.Close)
 		return
 	}
 	c, recycle := e.takeCopy(th, stop)
 	defer recycle()
-	e.slowly(func() { c.Planned = completer.Read(c) })
+	e.whileServing(func() { c.Planned = completer.Read(c) })
 	e.tracer.Release(stop)
-	e.slowly(completer.Close)
+	e.whileServing(completer.Close)
 	e.count(th, stop)
 	if outcome, again := e.readStop(th, c); !again {
 		th.offer(outcome)

@@ -70,7 +70,7 @@ type thread struct {
 // New returns an engine for the roster's processes, or says what this host lacks for it.
 func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, threads: map[*threads.Thread]*thread{}, stopping: map[*thread]struct{}{}}
-	e.step = read.Step{Extractors: shared.Extractors, WhileServing: e.slowly, Wait: e.slowly}
+	e.step = read.Step{Extractors: shared.Extractors, WhileServing: e.whileServing, Wait: e.whileServing}
 	e.transfers = map[*threads.Process]*transfers.Process{}
 	e.poller = poll.New(roster, e, shared.Meter)
 	return e, cmp.Or(ptrace.Check(), proc.CheckSyscallFile(), proc.CheckMemoryAccess())
@@ -82,7 +82,7 @@ func (e *Engine) ProcessAdded(p *threads.Process) (err error) {
 		err = e.CheckSandbox(p.PID)
 	}
 	if err == nil {
-		e.slowly(func() { p.Code.Reload() })
+		e.whileServing(func() { p.Code.Reload() })
 		e.transfers[p] = transfers.Watch(p.Process, p.Code.Read)
 	}
 	return err
@@ -100,8 +100,8 @@ func (e *Engine) ThreadRemoved(t *threads.Thread) {
 	e.transfers[t.Process].Forget(t.TID)
 }
 
-// slowly runs work that may wait for a file or for gdb, so that no thread which stops meanwhile is held.
-func (e *Engine) slowly(work func()) {
+// whileServing runs work that may wait for a file or for gdb, so that no thread which stops meanwhile is held.
+func (e *Engine) whileServing(work func()) {
 	if e.tracer == nil {
 		work()
 	} else {
