@@ -96,7 +96,7 @@ func (c *compiler) threadLocalAddress(name string, offset uint64, file string) (
 	return "", onlyLoaderFinds(name)
 }
 
-// addressOfCopy serves a library's variable that the executable uses, such as optind. The loader has moved
+// addressOfCopy is for a library's variable that the executable uses, such as optind. The loader has moved
 // that into the executable, and gdb would read the unused original. It returns "" for any other variable.
 func (c *compiler) addressOfCopy(name string, original uint64) string {
 	library := moduleAt(c.mappings, original)
@@ -166,7 +166,7 @@ func (c *compiler) origin(expression string, size uint64) (string, error) {
 			return "", err
 		}
 		addresses, values := p.words()
-		if found[i], err = c.trace(p, addresses, values, number, 8*size); err != nil {
+		if found[i], err = c.sourceOf(p, addresses, values, number, 8*size); err != nil {
 			return "", err
 		}
 	}
@@ -176,8 +176,8 @@ func (c *compiler) origin(expression string, size uint64) (string, error) {
 	return found[0], nil
 }
 
-// trace returns the register or the loaded word that a number lies close to, or else the number itself.
-func (c *compiler) trace(p *probe, addresses, values []uint64, number, bits uint64) (string, error) {
+// sourceOf returns the register or the loaded word that a number lies close to, or else the number itself.
+func (c *compiler) sourceOf(p *probe, addresses, values []uint64, number, bits uint64) (string, error) {
 	distanceFrom := func(source uint64) (distance int64, near bool) {
 		distance = int64(bytecode.ExtendSign(number-source, bits))
 		return distance, distance == 0 || bits >= 32 && max(distance, -distance) < 1<<(bits/2-4)
@@ -191,7 +191,7 @@ func (c *compiler) trace(p *probe, addresses, values []uint64, number, bits uint
 	}
 	for i, value := range values {
 		if distance, near := distanceFrom(value); near {
-			address, err := c.trace(p, addresses[:i], values[:i], addresses[i], 64)
+			address, err := c.sourceOf(p, addresses[:i], values[:i], addresses[i], 64)
 			return fmt.Sprintf("*(unsigned long *) (%s) + %d", address, distance), err
 		}
 	}

@@ -24,10 +24,10 @@ type compiler struct {
 	pc        uint64
 	// scope is the frame of the capture's function.
 	scope gdb.Scope
-	// bound holds the names that are replaced before a translation, and corrected those among them that gdb
-	// cannot evaluate rightly either.
+	// bound holds the names that are replaced before a translation. corrected holds those among them for which
+	// gdb's own evaluation would be wrong too, such as thread-local variables.
 	bound, corrected bindings
-	// carriers counts the variables of gdb's that hold a type for them.
+	// carriers counts the convenience variables ($pmprof1 and so on) that were made to carry the types of such names.
 	carriers int
 }
 
@@ -75,7 +75,8 @@ func message(err error) string {
 	return err.Error()
 }
 
-// showBlank is the thread for questions about names and types. gdb reads memory even for those: for a
+// showBlank shows gdb a thread with empty memory, for questions about names and types.
+// gdb reads memory even for those: for a
 // thread-local variable it looks for the loader's list of libraries, and must find none.
 func (c *compiler) showBlank() {
 	c.evaluator.Show(stub.View{Registers: newProbe(c.pc, 0, nil).registers, Read: func(_ uint64, into []byte) int { return len(into) }})
@@ -95,7 +96,8 @@ func (c *compiler) compile(expression string) (p *program, err error) {
 		}
 		return nil, err
 	}
-	// gdb translates more kinds of location than binding can trace, so where its scope is right it goes first.
+	// gdb translates only for the innermost function at an address. If that is the capture's, its own translation is tried
+	// first, since it knows more kinds of location. Otherwise, and if that fails, the locals are replaced by their places.
 	if c.scope.Level == 0 {
 		err = c.translateAll(p, expression, false)
 	}
@@ -153,7 +155,7 @@ func (c *compiler) translate(expression string, size uint64) (bytecode.Code, err
 	return code, c.check(code, c.corrected.apply(expression), size)
 }
 
-// check holds bytecode against gdb's own evaluation. The translator is a little-used part of gdb, and for
+// check compares the bytecode's result with gdb's own evaluation. The translator is a little-used part of gdb, and for
 // some types and locations it gives wrong code without a word.
 func (c *compiler) check(code bytecode.Code, expression string, size uint64) error {
 	const firstSeed, probes = 3, 2

@@ -206,8 +206,8 @@ func mayBeOn(stack *stacks.Stack, capture stacks.Capture) bool {
 // dependsOnPlace matches the reasons for a failed translation that need not hold at another address of the function.
 var dependsOnPlace = regexp.MustCompile(`register|DWARF|is computed|not in memory`)
 
-// compileAtEntries returns the programs at the start of each capture's function, but for those that could fail there
-// alone. Thereby gdb also reads the symbols, before sampling starts.
+// compileAtEntries has gdb read the symbols before sampling starts. For an engine that never stops, it also returns the
+// program at the start of each capture's function, unless the translation failed for a reason that holds only there.
 func (c *Capturer) compileAtEntries(l *layout) programs {
 	if !slices.ContainsFunc(c.captures, func(capture stacks.Capture) bool { return !isGlobal(capture) }) {
 		return nil

@@ -12,12 +12,12 @@ import (
 	"pmprof/driver/internal/stub"
 )
 
-// maxProbeReads ends what would otherwise go on for ever in a probe's memory, where no list has an end.
+// maxProbeReads stops gdb from following a linked list for ever, since no pointer in a probe's memory is null.
 const maxProbeReads = 1000
 
-// probe is a made-up thread at a real pc, whose other registers and memory hold arbitrary numbers. Since no
-// two are alike, a result tells which of them it came from, and two ways to compute one that agree here
-// are the same way.
+// probe is a made-up thread at a real pc, whose other registers and memory hold random numbers. All those numbers
+// differ, so the result of an expression shows which register or word it came from. And if gdb and the bytecode get
+// the same result on a probe, they compute the same thing.
 type probe struct {
 	registers arch.Registers
 	seed      uint64
@@ -40,7 +40,7 @@ func newProbe(pc, seed uint64, files []*module.Mapping) *probe {
 	return p
 }
 
-// view is the thread for gdb.
+// view returns the thread in the form that the stub shows to gdb.
 func (p *probe) view() stub.View {
 	return stub.View{Registers: p.registers, Read: func(address uint64, into []byte) int {
 		p.mu.Lock()
@@ -56,7 +56,7 @@ func (p *probe) view() stub.View {
 	}}
 }
 
-// frame is the thread for bytecode.
+// frame returns the thread in the form that bytecode runs on.
 func (p *probe) frame() *bytecode.Frame {
 	return &bytecode.Frame{Registers: p.registers, ThreadPointer: bytecode.ThreadPointerMark, Memory: p}
 }

@@ -12,7 +12,7 @@ import (
 	"pmprof/stacks"
 )
 
-// Lines that are not rows: the title, the figures, the message, the caption, the columns and the keys.
+// otherLines counts the lines that are not rows: the title, the figures, the message, the caption, the columns and the keys.
 const otherLines = 6
 
 const barWidth, stateWidth = 10, 10
@@ -188,7 +188,7 @@ func (s *screen) layOut(first, second, bar, name, detail string) string {
 	room := s.width - ansi.StringWidth(numbers) - barRoom - 4
 	nameWidth := min(room-room/4, 100)
 	if s.here().listThreads {
-		nameWidth = 25 // a name of 15 bytes, and a tid
+		nameWidth = 25 // A thread's name has at most 15 bytes, and its id follows.
 	}
 	return numbers + fit(bar, barRoom) + "  " + fit(name, nameWidth) + "  " + fit(detail, room-nameWidth)
 }

@@ -11,7 +11,7 @@ import (
 
 const (
 	refreshEvery = 500 * time.Millisecond
-	// messageLasts is in refreshes.
+	// messageLasts is the number of refreshes for which a message stays on the screen.
 	messageLasts = 16
 )
 
@@ -41,7 +41,7 @@ type screen struct {
 	counts        counts
 	info          stacks.Info
 	table         table
-	// visits is the way back; the last is shown.
+	// visits holds the tables that were opened one from another. The last is shown, and Esc drops it.
 	visits               []visit
 	runningOnly, byTotal bool
 	paused               bool
@@ -122,7 +122,8 @@ func (s *screen) press(key string) tea.Cmd {
 	case "a":
 		s.runningOnly = !s.runningOnly
 	case "p", "space":
-		s.setPaused(!s.paused && s.info.Rounds > 0) // a hold would wait for gdb to finish loading
+		// Before the first round, pausing would freeze the screen until gdb has loaded its symbols.
+		s.setPaused(!s.paused && s.info.Rounds > 0)
 		s.refresh()
 	case "r":
 		s.tally.reset()
@@ -164,7 +165,10 @@ func (s *screen) setPaused(paused bool) {
 	}
 }
 
-func (s *screen) say(message string) { s.message, s.messageAge = message, 0 }
+func (s *screen) say(message string) {
+	s.message = message
+	s.messageAge = 0
+}
 
 func (s *screen) save() tea.Msg {
 	path, err := s.session.Save()

@@ -35,7 +35,7 @@ type row struct {
 	self, total float64
 	// activity splits the total of a row of the activity table.
 	activity report.Counts
-	// state is a thread's last one.
+	// state is what a thread was doing in its last sample.
 	state string
 	// idle sends a wait to the end of its table.
 	idle bool
@@ -83,19 +83,19 @@ func (c counts) table(at place, runningOnly, byTotal bool) table {
 func (c counts) stacks(at place, runningOnly bool) map[*stacks.Stack]float64 {
 	sums := map[*stacks.Stack]float64{}
 	ownerOf := c.owners()
-	for a, count := range c.sums {
-		ofThread := at.thread == threadID{} || at.thread == a.thread
-		ofWait := at.wait == waitKey{} || at.wait == a.wait
-		ofOwner := at.owner == "" || a.active && at.owner == ownerOf(a)
-		if (a.running || !runningOnly) && ofThread && ofWait && ofOwner {
-			sums[shown(a.stack, a.running)] += count
+	for key, count := range c.sums {
+		ofThread := at.thread == threadID{} || at.thread == key.thread
+		ofWait := at.wait == waitKey{} || at.wait == key.wait
+		ofOwner := at.owner == "" || key.active && at.owner == ownerOf(key)
+		if (key.running || !runningOnly) && ofThread && ofWait && ofOwner {
+			sums[withoutSleepFrames(key.stack, key.running)] += count
 		}
 	}
 	return sums
 }
 
-// shown cuts libc's and the kernel's frames off a sleeper's stack, since all sleepers end in the same few of them.
-func shown(stack *stacks.Stack, running bool) *stacks.Stack {
+// withoutSleepFrames cuts libc's and the kernel's frames off a sleeper's stack, since all sleepers end in the same few of them.
+func withoutSleepFrames(stack *stacks.Stack, running bool) *stacks.Stack {
 	if running {
 		return stack
 	}
@@ -121,7 +121,8 @@ func (f frameRows) of(frame *stacks.Frame) *row {
 		r = &row{key: frame.Label, name: frame.Label, opens: opens}
 		f.byLabel[frame.Label] = r
 	}
-	r.detail = max(r.detail, frame.ModuleName()) // the same one at every refresh, should there be several
+	// If several modules have a function of this name, the row shows the same one at every refresh.
+	r.detail = max(r.detail, frame.ModuleName())
 	return r
 }
 
@@ -156,7 +157,7 @@ func callers(sums map[*stacks.Stack]float64, at place) table {
 		var caller *stacks.Stack
 		found := false
 		for s := stack; s != nil; s = s.Parent() {
-			if above, ok := without(s, at.callees); ok {
+			if above, ok := cutLeaves(s, at.callees); ok {
 				caller, found = above, true
 			}
 		}
@@ -175,8 +176,8 @@ func callers(sums map[*stacks.Stack]float64, at place) table {
 	return t
 }
 
-// without returns the rest of a stack that ends in the labels, which are given innermost first.
-func without(s *stacks.Stack, labels []string) (rest *stacks.Stack, ok bool) {
+// cutLeaves returns the rest of a stack that ends in the labels, which are given innermost first.
+func cutLeaves(s *stacks.Stack, labels []string) (rest *stacks.Stack, ok bool) {
 	for _, label := range labels {
 		if s == nil || s.Leaf().Label != label {
 			return nil, false
@@ -188,16 +189,16 @@ func without(s *stacks.Stack, labels []string) (rest *stacks.Stack, ok bool) {
 
 func (c counts) threads(runningOnly bool) table {
 	rows := map[threadID]*row{}
-	for a, count := range c.sums {
-		r := rows[a.thread]
+	for key, count := range c.sums {
+		r := rows[key.thread]
 		if r == nil {
-			r = &row{key: fmt.Sprintf("%10d", a.thread.tid), name: c.threadName(a.thread), opens: &place{thread: a.thread}}
-			r.detail = lastSeen(c.latest[a.thread])
-			r.state = c.latest[a.thread].Activity.String()
-			rows[a.thread] = r
+			r = &row{key: fmt.Sprintf("%10d", key.thread.tid), name: c.threadName(key.thread), opens: &place{thread: key.thread}}
+			r.detail = lastSeen(c.latest[key.thread])
+			r.state = c.latest[key.thread].Activity.String()
+			rows[key.thread] = r
 		}
 		r.total += count
-		if a.running {
+		if key.running {
 			r.self += count
 		}
 	}
@@ -210,7 +211,7 @@ func lastSeen(s stacks.Sample) string {
 	if s.Stack == nil {
 		return ""
 	}
-	function := shown(s.Stack, s.State() == stacks.Running).Leaf().Text()
+	function := withoutSleepFrames(s.Stack, s.State() == stacks.Running).Leaf().Text()
 	wait := waiting.Label(&s)
 	if s.Wait == nil || function == wait { // --waits puts it on the stack.
 		return function
@@ -222,14 +223,14 @@ func lastSeen(s stacks.Sample) string {
 func (c counts) waits(runningOnly bool) table {
 	var t table
 	rows := map[waitKey]*row{}
-	for a, count := range c.sums {
-		if a.wait.label == "" || runningOnly && !a.running {
+	for key, count := range c.sums {
+		if key.wait.label == "" || runningOnly && !key.running {
 			continue
 		}
-		if rows[a.wait] == nil {
-			rows[a.wait] = &row{key: a.wait.name(), name: a.wait.name(), idle: a.wait.idle, opens: &place{wait: a.wait}}
+		if rows[key.wait] == nil {
+			rows[key.wait] = &row{key: key.wait.name(), name: key.wait.name(), idle: key.wait.idle, opens: &place{wait: key.wait}}
 		}
-		rows[a.wait].total += count
+		rows[key.wait].total += count
 		t.sum += count
 	}
 	for key, wait := range c.owned {

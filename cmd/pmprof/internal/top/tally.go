@@ -112,8 +112,8 @@ func (c counts) rate() float64 {
 // meanRunning returns how many threads were running in an average round.
 func (c counts) meanRunning() float64 {
 	running := 0.0
-	for a, count := range c.sums {
-		if a.running {
+	for key, count := range c.sums {
+		if key.running {
 			running += count
 		}
 	}

@@ -1,4 +1,4 @@
-// Package top is the live view of pmprof top: the hottest functions, their callers, the threads and their waits.
+// Package top is the live view of pmprof top: the hottest functions and statements, callers, threads and waits.
 package top
 
 import (
@@ -35,7 +35,7 @@ type Session struct {
 const summaryRows = 10
 
 // Run samples and shows the view on the terminal until the user quits, ctx ends or the sampler
-// does. It then restores the terminal, and prints the hottest functions there.
+// does. It then restores the terminal, and prints the top of the first table there.
 func Run(ctx context.Context, session Session) error {
 	s := newScreen(session)
 	s.canSuspend = isJob()
@@ -46,7 +46,8 @@ func Run(ctx context.Context, session Session) error {
 
 	restored, sampled := make(chan struct{}), make(chan error, 1)
 	go func() {
-		defer func() { // also in a panic, which then waits for the terminal before it is printed
+		// This runs in a panic too, so that the terminal is restored before the panic is printed.
+		defer func() {
 			program.Quit()
 			<-restored
 		}()
@@ -66,7 +67,7 @@ func Run(ctx context.Context, session Session) error {
 	return cmp.Or(err, screenErr)
 }
 
-// hold is a sampler's Hold as a switch.
+// hold pauses and resumes the sampler. Setting it twice to the same does nothing.
 type hold struct {
 	sampler Sampler
 	resume  func()
@@ -125,7 +126,7 @@ func (stopJob) Run() error {
 	continued := make(chan os.Signal, 1)
 	signal.Notify(continued, syscall.SIGCONT)
 	defer signal.Stop(continued)
-	if err := syscall.Kill(0, syscall.SIGSTOP); err != nil { // the whole job, as the terminal would
+	if err := syscall.Kill(0, syscall.SIGSTOP); err != nil { // Like the terminal, this stops the whole job.
 		return err
 	}
 	<-continued
