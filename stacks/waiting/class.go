@@ -8,7 +8,7 @@ import (
 	"pmprof/stacks"
 )
 
-// Class says how a thread is getting on.
+// Class says whether a thread works, is held up or is idle.
 type Class uint8
 
 // The classes of a sample.
@@ -44,7 +44,7 @@ type Classifier struct {
 // evidence is what the functions on a stack tell.
 type evidence struct {
 	inLock, inRequest, awaitsResult bool
-	// innermost is the role of the last function that is not plumbing.
+	// innermost is the role of the last function that is no wrapper.
 	innermost role
 	python    pythonEvidence
 }
@@ -111,7 +111,7 @@ func (c *Classifier) LockCall(frames []*stacks.Frame) int {
 	found := -1
 	for i, f := range frames {
 		switch role := c.role(f); {
-		case role == startsAfresh:
+		case role == hidesCallers:
 			found = -1
 		case role == takesLock && found < 0:
 			found = i
@@ -129,9 +129,9 @@ func (c *Classifier) evidenceOf(stack *stacks.Stack) evidence {
 		e.python.add(f)
 		role := c.role(f)
 		switch role {
-		case plumbing:
+		case wrapper:
 			continue
-		case startsAfresh:
+		case hidesCallers:
 			e = evidence{}
 		case takesLock:
 			e.inLock = true

@@ -3,6 +3,7 @@ package waiting
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 
 	"pmprof/stacks"
@@ -19,14 +20,14 @@ const (
 	servesRequest
 	// Every wait inside such a function is for a result: of the disk, a replica or another server.
 	awaitsResult
-	// What called such a function says nothing about what happens inside it.
-	startsAfresh
+	// The callers of such a function, such as a signal handler, say nothing about the waits inside it.
+	hidesCallers
 	// These three are waits for work when they are the innermost call.
 	awaitsCondition
 	awaitsEvent
 	readsInput
-	// Such a function stands between a call and the kernel, and says nothing by itself.
-	plumbing
+	// Such a function only passes a call on to the kernel, and says nothing by itself.
+	wrapper
 )
 
 // knownFunctions lists functions by their plainName. A * at either end stands for any text. The
@@ -69,7 +70,7 @@ var knownFunctions = []struct {
 		XLogFlush WaitIO SyncRepWaitForLSN
 		getaddrinfo gethostbyname* PQexec* PQgetResult mysql_real_query redisGetReply curl_easy_perform`)},
 	// A replica's connection stays within one request, in which it waits for new transactions.
-	{startsAfresh, strings.Fields(`mysql_binlog_send`)},
+	{hidesCallers, strings.Fields(`mysql_binlog_send`)},
 	{awaitsCondition, strings.Fields(`
 		pthread_cond_wait* pthread_cond_timedwait* pthread_cond_clockwait pthread_barrier_wait cnd_wait cnd_timedwait
 		sem_wait* sem_timedwait sem_clockwait semop semtimedop
@@ -85,7 +86,7 @@ var knownFunctions = []struct {
 	{readsInput, strings.Fields(`
 		read readv read_nocancel recv recvfrom recvmsg recvmmsg accept accept4 msgrcv mq_receive mq_timedreceive
 		syscall.read syscall.recvfrom syscall.accept4`)},
-	{plumbing, strings.Fields(`
+	{wrapper, strings.Fields(`
 		syscall syscall_cp* syscall_cancel* internal_syscall_cancel cp_begin cp_end sccp kernel_vsyscall futex4_cp
 		futex_wait* futex_abstimed_wait* futex_reltimed_wait* do_futex_wait timedwait timedwait_cp *::futex_wait
 		syscall0 syscall1 syscall2 syscall3 syscall4 syscall5 syscall6
@@ -99,23 +100,21 @@ func roleOf(f *stacks.Frame) role {
 	case f.Language == stacks.Python: // Such a function may have any name, and python.go knows which count.
 		return pythonRequestRole(name)
 	case f.Kernel || f.Interpreter || strings.HasSuffix(name, "_[k]") || isWaitLabel(name):
-		return plumbing
+		return wrapper
 	case name == stacks.SignalHandler:
-		return startsAfresh
+		return hidesCallers
 	case name == "__lock" || name == "__lockfile": // musl's own locks, whose plain names are too common
 		return takesLock
 	case f.Name == "" && IsLibc(strings.TrimPrefix(name, "[")):
-		return plumbing
+		return wrapper
 	}
 	return roleOfName(plainName(name))
 }
 
 func roleOfName(name string) role {
 	for _, known := range knownFunctions {
-		for _, pattern := range known.names {
-			if matches(pattern, name) {
-				return known.role
-			}
+		if slices.ContainsFunc(known.names, func(pattern string) bool { return matches(pattern, name) }) {
+			return known.role
 		}
 	}
 	return ordinary

@@ -52,7 +52,7 @@ func startTurns(t testing.TB) *turns {
 	space.Reload()
 	for _, m := range space.Mappings() {
 		if m.Module != nil {
-			m.Module.Symbol(0) // Otherwise a survey reads the tables, at a time of its own.
+			m.Module.Symbol(0) // Otherwise a scan reads the tables, at a time of its own.
 		}
 	}
 	e.process = e.tracker.Process(e.target.PID, space.Mappings)
@@ -194,8 +194,8 @@ func TestReleasedLocksOfGlibcAreStillLocks(t *testing.T) {
 		"a mutex with a timeout": {0, 2, timeout}, "a reader": {8, 3, 0}, "a writer after readers": {8, 2, 0}, "a writer": {12, 3, 0},
 	} {
 		call := proc.Syscall{Args: [6]uint64{start + c.offset, futexWaitBitset | futexPrivate, c.expected, c.timeout}}
-		if got := recognise(&call, &released, caller{library: "libc.so.6", isLibc: true}); got.kind != stacks.WaitLock || got.before != c.offset {
-			t.Errorf("%s: got %s at offset %d", name, got.kind, got.before)
+		if got := recognise(&call, &released, caller{library: "libc.so.6", isLibc: true}); got.kind != stacks.WaitLock || got.offset != c.offset {
+			t.Errorf("%s: got %s at offset %d", name, got.kind, got.offset)
 		}
 	}
 }

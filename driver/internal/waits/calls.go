@@ -50,44 +50,40 @@ var callNames = func() map[int64]string {
 
 // plainWait returns what a call's number tells by itself.
 func plainWait(number int64) stacks.Wait {
-	if number < 0 {
-		return stacks.Wait{Kind: stacks.WaitFault}
-	}
 	name, known := callNames[number]
-	if !known {
-		name = "syscall_" + strconv.FormatInt(number, 10)
-	}
-	return stacks.Wait{Kind: kindOfCall(name), Call: name}
-}
-
-func kindOfCall(name string) stacks.WaitKind {
+	wait := stacks.Wait{Kind: stacks.WaitOther, Call: name}
 	switch name {
 	case "semop", "semtimedop":
-		return stacks.WaitCondition
+		wait.Kind = stacks.WaitCondition
 	case "flock":
-		return stacks.WaitLock
+		wait.Kind = stacks.WaitLock
 	case "wait4", "waitid", "vfork":
-		return stacks.WaitChild
+		wait.Kind = stacks.WaitChild
 	case "nanosleep", "clock_nanosleep":
-		return stacks.WaitTimer
+		wait.Kind = stacks.WaitTimer
 	case "pause", "rt_sigsuspend", "rt_sigtimedwait":
-		return stacks.WaitSignal
+		wait.Kind = stacks.WaitSignal
 	case "poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "epoll_pwait2", "io_getevents", "io_pgetevents", "io_uring_enter":
-		return stacks.WaitPoll
+		wait.Kind = stacks.WaitPoll
 	case "accept", "accept4", "connect", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg":
-		return stacks.WaitSocket
+		wait.Kind = stacks.WaitSocket
 	}
-	return stacks.WaitOther
+	if number < 0 {
+		wait.Kind = stacks.WaitFault
+	} else if !known {
+		wait.Call = "syscall_" + strconv.FormatInt(number, 10)
+	}
+	return wait
 }
 
 // examineCall reads all that must be read while the sleep lasts, and prepares the rest for Refresh.
 func (s *Sleep) examineCall() {
-	s.next = plainWait(s.at.Call)
-	if s.next.Call == "restart_syscall" {
+	s.pending = plainWait(s.at.Call)
+	if s.pending.Call == "restart_syscall" {
 		s.examineRestart()
 	}
 	args := &s.at.Args
-	switch call, note := s.next.Call, noteOfCall(s.next.Call); {
+	switch call, note := s.pending.Call, noteOfCall(s.pending.Call); {
 	case call == "futex":
 		s.examineFutex()
 	case call == "wait4":
@@ -109,11 +105,11 @@ func (s *Sleep) examineCall() {
 func (s *Sleep) examineRestart() {
 	switch channel := s.waitChannel(); {
 	case strings.Contains(channel, "futex"):
-		s.next.Call = "futex"
+		s.pending.Call = "futex"
 	case strings.Contains(channel, "poll"):
-		s.next.Kind = stacks.WaitPoll
-	case len(channel) > 1 && !strings.Contains(channel, "stop"): // Only the sleeps are left, whose functions wchan skips.
-		s.next.Kind = stacks.WaitTimer
+		s.pending.Kind = stacks.WaitPoll
+	case len(channel) > 1 && !strings.Contains(channel, "stop"): // What is left is nanosleep, whose own functions wchan skips.
+		s.pending.Kind = stacks.WaitTimer
 	}
 }
 
@@ -121,7 +117,7 @@ func (s *Sleep) examineRestart() {
 func (s *Sleep) waitChannel() string {
 	if s.channel == "" && !s.hasEnded() {
 		text, _ := os.ReadFile(proc.Path(s.thread.TID, "wchan"))
-		if !s.process.tracker.batched || s.lasts() {
+		if !s.process.tracker.batched || s.stillAsleep() {
 			s.channel = string(text)
 		}
 	}

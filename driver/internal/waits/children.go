@@ -14,8 +14,8 @@ func (s *Sleep) examineWaitid() {
 	case unix.P_ALL:
 		s.followChild(-1)
 	case unix.P_PIDFD:
-		if pid := int(s.descriptorInfo(id).number("Pid")); s.lasts() {
-			s.followChildQuestion(childQuestion{process: s.process, pid: pid})
+		if pid := int(descriptorNumber(s.thread.TID, id, "Pid")); s.stillAsleep() {
+			s.followChildQuery(childQuery{process: s.process, pid: pid})
 		}
 	}
 }
@@ -23,30 +23,30 @@ func (s *Sleep) examineWaitid() {
 // followChild takes wait4's first argument: a child's id, or -1 for any child. Any other stands for a group.
 func (s *Sleep) followChild(id int) {
 	if id > 0 || id == -1 {
-		s.followChildQuestion(childQuestion{process: s.process, innerID: max(id, 0)})
+		s.followChildQuery(childQuery{process: s.process, innerID: max(id, 0)})
 	}
 }
 
-// childQuestion asks for the only child that fits. An id of 0 fits any.
-type childQuestion struct {
+// childQuery asks for the only child that fits. An id of 0 fits any.
+type childQuery struct {
 	process *Process
 	// innerID is the id in the parent's pid namespace, and pid that in pmprof's.
 	innerID, pid int
 }
 
-// followChildQuestion keeps asking, since a child takes another name at its exec.
-func (s *Sleep) followChildQuestion(q childQuestion) {
+// followChildQuery keeps asking, since a child takes another name at its exec.
+func (s *Sleep) followChildQuery(q childQuery) {
 	s.findOwner = func() owner {
-		last, _ := s.process.tracker.surveyor.ask(q, s.retryFrom())
+		last, _ := s.process.tracker.scanner.ask(q, s.retryFrom())
 		if last.asked.Before(s.examined) {
 			return owner{}
 		}
-		return s.ownerByStatus(last.value.(proc.Status))
+		return s.processOwner(last.value.(proc.Status))
 	}
 }
 
-// answer returns the child's status, or the zero one.
-func (q childQuestion) answer(*survey) any {
+// resolve returns the child's status, or the zero one.
+func (q childQuery) resolve(*scan) any {
 	parent, err := proc.ReadStatus(q.process.pid)
 	if err != nil {
 		return proc.Status{}
@@ -67,7 +67,7 @@ func (q childQuestion) answer(*survey) any {
 	return found
 }
 
-func (q childQuestion) fits(child, parent proc.Status) bool {
+func (q childQuery) fits(child, parent proc.Status) bool {
 	switch {
 	case q.innerID == 0:
 		return q.pid == 0 || q.pid == child.TGID

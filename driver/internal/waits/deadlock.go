@@ -6,15 +6,15 @@ import (
 	"pmprof/driver/internal/proc"
 )
 
-// maxFailedLooks is how often a complete round looks again at a cycle with a thread that was awake. The
-// engine's own stop may have woken it for a moment.
-const maxFailedLooks = 200
+// maxFailedChecks is how often a dump tries to confirm a cycle in which a thread was awake. The engine's own stop
+// may have woken that thread for a moment.
+const maxFailedChecks = 200
 
 // markDeadlocks sets Deadlocked for the sleeps in a confirmed cycle of owners. It says whether another look,
 // a little later, could confirm one more.
 func (t *Tracker) markDeadlocks() (undecided bool) {
 	for _, s := range t.followed {
-		s.next.Deadlocked = false
+		s.pending.Deadlocked = false
 	}
 	firstWalk := t.walks + 1
 	for _, start := range t.followed {
@@ -32,12 +32,12 @@ func (t *Tracker) markDeadlocks() (undecided bool) {
 			cycle = append(cycle, next)
 		}
 		if slices.ContainsFunc(cycle, (*Sleep).isNewlyInCycle) && !t.confirm(cycle) {
-			s.failedLooks++
-			undecided = undecided || s.failedLooks < maxFailedLooks
+			s.failedChecks++
+			undecided = undecided || s.failedChecks < maxFailedChecks
 			continue
 		}
 		for _, member := range cycle {
-			member.next.Deadlocked = true
+			member.pending.Deadlocked = true
 		}
 	}
 	return undecided
@@ -45,15 +45,17 @@ func (t *Tracker) markDeadlocks() (undecided bool) {
 
 // waitedFor returns the sleep of the only thread that can end a sleep, or nil.
 func (t *Tracker) waitedFor(s *Sleep) *Sleep {
-	if s.canEnd || s.next.Owner == 0 {
+	if s.mayEndAlone || s.pending.Owner == 0 {
 		return nil
 	}
-	return t.followed[s.next.Owner]
+	return t.followed[s.pending.Owner]
 }
 
-func (s *Sleep) isNewlyInCycle() bool { return !s.wait.Deadlocked || s.wait.Owner != s.next.Owner }
+func (s *Sleep) isNewlyInCycle() bool {
+	return !s.published.Deadlocked || s.published.Owner != s.pending.Owner
+}
 
-// confirm takes the second look. The threads and locks of a round are read at different moments, and so can
+// confirm checks a cycle again. The threads and locks of a round are read at different moments, and so can
 // show a cycle that never was. It is real if no thread in it ran while all its owners were read once more.
 func (t *Tracker) confirm(cycle []*Sleep) bool {
 	again := make([]proc.Sleep, len(cycle))
@@ -69,7 +71,7 @@ func (t *Tracker) confirm(cycle []*Sleep) bool {
 		again[i] = proc.Sleep{Syscall: *call, Runs: runs}
 	}
 	for _, s := range cycle {
-		if s.ownerNow().id != s.next.Owner || s.canEnd {
+		if s.ownerNow().id != s.pending.Owner || s.mayEndAlone {
 			return false
 		}
 	}

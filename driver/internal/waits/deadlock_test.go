@@ -91,7 +91,7 @@ func TestLocksThatChangeHandsAreNoDeadlock(t *testing.T) {
 			if wait.Owner != 0 {
 				owned++
 			}
-			if thread.sleep.failedLooks > 0 {
+			if thread.sleep.failedChecks > 0 {
 				suspects[thread.sleep] = true
 			}
 		}

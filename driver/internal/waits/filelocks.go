@@ -68,24 +68,23 @@ func (held fileLock) blocks(request fileLock) bool {
 }
 
 func (s *Sleep) examineFileLock() {
-	s.next.Kind = stacks.WaitLock
+	s.pending.Kind = stacks.WaitLock
 	if link := s.link(s.descriptor()); kindOfLink(link) == stacks.WaitFile {
-		s.next.Object = link
+		s.pending.Object = link
 	}
-	if s.next.Object == "" || s.hasEnded() {
+	if s.pending.Object == "" || s.hasEnded() {
 		return
 	}
-	info := s.descriptorInfo(s.descriptor())
-	if request, understood := s.requestedLock(info); understood && s.lasts() {
-		q := contendersQuestion{s.process, s.next.Object, info.number("ino")}
+	q := contendersQuery{s.process, s.pending.Object, statLink(descriptorPath(s.thread.TID, "fd", s.descriptor())).Inode}
+	if request, understood := s.requestedLock(); understood && s.stillAsleep() {
 		s.findOwner = func() owner { return s.fileLockOwner(q, request) }
 	}
 }
 
 // requestedLock reads the call's arguments. A range that counts from the end of the file is not understood.
-func (s *Sleep) requestedLock(info descriptorInfo) (request fileLock, understood bool) {
+func (s *Sleep) requestedLock() (request fileLock, understood bool) {
 	request = fileLock{family: "FLOCK", pid: s.process.pid, last: math.MaxInt64}
-	if s.next.Call == "flock" {
+	if s.pending.Call == "flock" {
 		request.exclusive = s.at.Args[1]&unix.LOCK_EX != 0
 		return request, true
 	}
@@ -100,7 +99,7 @@ func (s *Sleep) requestedLock(info descriptorInfo) (request fileLock, understood
 	start := int64(order.Uint64(flock[8:]))
 	length := int64(order.Uint64(flock[16:]))
 	if whence == io.SeekCurrent {
-		start += info.number("pos")
+		start += descriptorNumber(s.thread.TID, s.descriptor(), "pos")
 	}
 	request.exclusive = order.Uint16(flock[:]) == unix.F_WRLCK
 	request.first = start + min(length, 0)
@@ -112,33 +111,29 @@ func (s *Sleep) requestedLock(info descriptorInfo) (request fileLock, understood
 
 // fileLockOwner asks the descriptors of the file's known contenders which locks they hold now. Reading
 // /proc/locks in every round would take too long, since that waits for every CPU.
-func (s *Sleep) fileLockOwner(q contendersQuestion, request fileLock) owner {
-	surveyor := &s.process.tracker.surveyor
-	last := surveyor.answers[q]
-	found, _ := last.value.(contenders)
-	if q.inode == 0 && last.asked.Before(s.examined) { // The path may have stood for another file then.
-		found = contenders{}
-	}
+func (s *Sleep) fileLockOwner(q contendersQuery, request fileLock) owner {
+	scanner := &s.process.tracker.scanner
+	found, _ := scanner.answers[q].value.(contenders)
 	for _, c := range found.descriptors {
 		if c.pid == s.process.pid && c.descriptor == s.descriptor() && request.family != "POSIX" {
 			continue
 		}
-		for _, held := range parseFileLocks(string(readDescriptorInfo(c.pid, c.descriptor))) {
+		for _, held := range parseFileLocks(descriptorInfo(c.pid, c.descriptor)) {
 			if held.file == found.file && held.blocks(request) {
-				return s.processOwner(c.pid)
+				status, _ := proc.ReadStatus(c.pid)
+				return s.processOwner(status)
 			}
 		}
 	}
-	surveyor.ask(q, s.retryFrom())
+	scanner.ask(q, s.retryFrom())
 	return owner{}
 }
 
-// contendersQuestion asks who else holds or wants a lock on a file for which a process waits. The
-// inode is 0 before Linux 5.14.
-type contendersQuestion struct {
+// contendersQuery asks who else holds or wants a lock on a file for which a process waits.
+type contendersQuery struct {
 	process *Process
 	path    string
-	inode   int64
+	inode   uint64
 }
 
 type contenders struct {
@@ -148,7 +143,7 @@ type contenders struct {
 
 type contender struct{ pid, descriptor int }
 
-func (q contendersQuestion) answer(s *survey) any {
+func (q contendersQuery) resolve(s *scan) any {
 	const maxContenders = 64
 	if s.fileLocks == nil {
 		text, _ := os.ReadFile("/proc/locks")
@@ -166,11 +161,10 @@ func (q contendersQuestion) answer(s *survey) any {
 }
 
 // file returns the file as /proc/locks names it, or "" unless the process waits for exactly one that fits.
-func (q contendersQuestion) file(locks []fileLock) (file string) {
+func (q contendersQuery) file(locks []fileLock) (file string) {
 	for _, lock := range locks {
-		sameInode := strings.HasSuffix(lock.file, ":"+strconv.FormatInt(q.inode, 10))
-		ours := lock.pid == q.process.pid && (sameInode || q.inode == 0) || lock.family == "OFDLCK" && sameInode
-		if !lock.waiting || !ours {
+		sameInode := strings.HasSuffix(lock.file, ":"+strconv.FormatUint(q.inode, 10))
+		if !lock.waiting || !sameInode || lock.pid != q.process.pid && lock.family != "OFDLCK" {
 			continue
 		}
 		if file != "" && file != lock.file {

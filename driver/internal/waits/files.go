@@ -2,6 +2,7 @@ package waits
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"regexp"
 	"strconv"
@@ -15,15 +16,15 @@ import (
 
 // examinePath takes the object from a call's argument, as the process wrote it.
 func (s *Sleep) examinePath(address uint64) {
-	s.next.Kind = stacks.WaitFile
+	s.pending.Kind = stacks.WaitFile
 	if s.at.Noted != nil {
-		s.next.Object = s.at.Noted.Path
+		s.pending.Object = s.at.Noted.Path
 		return
 	}
 	var buffer [unix.PathMax]byte
 	s.process.read(s.thread.TID, address, buffer[:])
-	if path, _, _ := bytes.Cut(buffer[:], []byte{0}); s.lasts() {
-		s.next.Object = string(path)
+	if path, _, _ := bytes.Cut(buffer[:], []byte{0}); s.stillAsleep() {
+		s.pending.Object = string(path)
 	}
 }
 
@@ -41,7 +42,7 @@ func (s *Sleep) link(descriptor int) string {
 		return s.notedLink(descriptor)
 	}
 	link, _ := os.Readlink(descriptorPath(s.thread.TID, "fd", descriptor))
-	if !s.lasts() {
+	if !s.stillAsleep() {
 		return ""
 	}
 	return link
@@ -49,32 +50,32 @@ func (s *Sleep) link(descriptor int) string {
 
 var socketChannel = regexp.MustCompile(`^_*(sk|skb|sock|unix|inet|tcp)_`)
 
-// examineDescriptor holds the descriptor against the place where the kernel sleeps. Another thread may have
-// closed it during the sleep, and opened something else under its number.
+// examineDescriptor checks the descriptor against the kernel function in which the thread sleeps.
+// Another thread may have closed it during the sleep, and opened something else under its number.
 func (s *Sleep) examineDescriptor() {
 	channel := s.waitChannel()
 	switch {
 	case strings.Contains(channel, "pipe_"):
-		s.next.Kind = stacks.WaitPipe
+		s.pending.Kind = stacks.WaitPipe
 	case socketChannel.MatchString(channel):
-		s.next.Kind = stacks.WaitSocket
+		s.pending.Kind = stacks.WaitSocket
 	}
 	link := s.link(s.descriptor())
 	kind := kindOfLink(link)
 	if kind == stacks.WaitFile && s.isNamedPipe() {
 		kind = stacks.WaitPipe
 	}
-	if s.next.Kind != stacks.WaitOther && s.next.Kind != kind {
+	if s.pending.Kind != stacks.WaitOther && s.pending.Kind != kind {
 		return
 	}
-	s.next.Kind = kind
+	s.pending.Kind = kind
 	switch kind {
 	case stacks.WaitSocket:
 		s.followPeer(link)
 	case stacks.WaitFile, stacks.WaitPipe:
-		s.next.Object = link
+		s.pending.Object = link
 	case stacks.WaitOther:
-		s.next.Object = strings.Trim(strings.TrimPrefix(link, "anon_inode:"), "[]")
+		s.pending.Object = strings.Trim(strings.TrimPrefix(link, "anon_inode:"), "[]")
 	}
 }
 
@@ -98,32 +99,18 @@ func (s *Sleep) isNamedPipe() bool {
 	if s.at.Noted != nil {
 		return s.at.Noted.File.Mode&unix.S_IFMT == unix.S_IFIFO
 	}
-	return s.next.Kind == stacks.WaitPipe && statLink(descriptorPath(s.thread.TID, "fd", s.descriptor())).Mode&unix.S_IFMT == unix.S_IFIFO
+	return s.pending.Kind == stacks.WaitPipe && statLink(descriptorPath(s.thread.TID, "fd", s.descriptor())).Mode&unix.S_IFMT == unix.S_IFIFO
 }
 
-// descriptorInfo is the text of a file in /proc/PID/fdinfo.
-type descriptorInfo string
-
-func readDescriptorInfo(id, descriptor int) descriptorInfo {
+// descriptorInfo returns the text of a file in /proc/PID/fdinfo.
+func descriptorInfo(id, descriptor int) string {
 	text, _ := os.ReadFile(descriptorPath(id, "fdinfo", descriptor))
-	return descriptorInfo(text)
+	return string(text)
 }
 
-// descriptorInfo is empty for a sleep that has ended.
-func (s *Sleep) descriptorInfo(descriptor int) descriptorInfo {
-	if s.hasEnded() {
-		return ""
-	}
-	return readDescriptorInfo(s.thread.TID, descriptor)
-}
-
-// number returns the value of a line such as "pos:	4096", or 0.
-func (d descriptorInfo) number(key string) int64 {
-	for line := range strings.Lines(string(d)) {
-		if value, found := strings.CutPrefix(line, key+":"); found {
-			n, _ := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
-			return n
-		}
-	}
-	return 0
+// descriptorNumber returns the value in a line of that text, such as "pos:	4096", or 0.
+func descriptorNumber(id, descriptor int, key string) (value int64) {
+	_, rest, _ := strings.Cut("\n"+descriptorInfo(id, descriptor), "\n"+key+":")
+	_, _ = fmt.Sscan(rest, &value)
+	return value
 }

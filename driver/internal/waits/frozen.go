@@ -14,12 +14,12 @@ func (s *Sleep) examineFreezer(activity stacks.Activity) {
 	// Version 2 of control groups parks a thread in do_freezer_trap, and version 1 in __refrigerator.
 	parked := strings.Contains(channel, "freezer") || strings.Contains(channel, "refrigerator")
 	// Since Linux 6.1, version 1 freezes most sleepers where they are, and only their state changes.
-	inPlace := activity != stacks.Sleeping && s.next.Kind != stacks.WaitFile && s.next.Kind != stacks.WaitFault
+	inPlace := activity != stacks.Sleeping && s.pending.Kind != stacks.WaitFile && s.pending.Kind != stacks.WaitFault
 	untold := len(channel) <= 1 && s.at.Call < 0
 	if !parked && (!inPlace && !untold || s.hasEnded() || s.process.frozenBy() == "") {
 		return
 	}
-	s.next = stacks.Wait{Kind: stacks.WaitFrozen, Call: s.next.Call, Object: s.process.frozenBy()}
+	s.pending = stacks.Wait{Kind: stacks.WaitFrozen, Call: s.pending.Call, Object: s.process.frozenBy()}
 	s.findOwner = nil
 	s.finish = func() bool {
 		if parked || s.hasEnded() {
@@ -48,7 +48,7 @@ func (s *Sleep) Activity(seen stacks.Activity) stacks.Activity {
 	switch {
 	case s == nil:
 		return seen
-	case s.wait.Kind == stacks.WaitFrozen:
+	case s.published.Kind == stacks.WaitFrozen:
 		return stacks.Stopped
 	case s.thawed:
 		return stacks.Sleeping

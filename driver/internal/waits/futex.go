@@ -35,11 +35,11 @@ func (w *window) pointer(offset int) uint64 {
 type futex struct {
 	address uint64
 	kind    stacks.WaitKind
-	// before is how many bytes of the lock or condition lie before the futex word.
-	before uint64
-	// nameless says that the address is no object that other threads could wait for too.
+	// offset is where the futex word lies within its lock or condition.
+	offset uint64
+	// nameless says that the word belongs to one waiter or one thread, so that its address would tell a user nothing.
 	nameless bool
-	// shared says that the owner may be in another process.
+	// shared says that the owner may be in another process, and timed that the wait has a timeout.
 	shared, timed bool
 	// owner reads the owner's id, or 0 if the memory shows none. It is nil for what never has one.
 	owner func(*window) uint32
@@ -54,7 +54,7 @@ func recognise(call *proc.Syscall, w *window, by caller) futex {
 	case operation == futexLockPI, operation == futexLockPI2: // The kernel defines the word, whoever made the call.
 		f = futex{kind: stacks.WaitLock, owner: idInWord}
 		if isMuslMutex(w) && w.word(-4)&muslInherits != 0 {
-			f.before = 4
+			f.offset = 4
 		}
 	case operation == futexWaitRequeuePI:
 		f.kind = stacks.WaitCondition
@@ -74,24 +74,25 @@ func recognise(call *proc.Syscall, w *window, by caller) futex {
 	return f
 }
 
+// recognisePlainWait handles FUTEX_WAIT, which glibc uses for its mutexes, and musl for everything.
 func recognisePlainWait(call *proc.Syscall, w *window, library string) futex {
 	address, expected := call.Args[0], uint32(call.Args[2])
 	isGlibc := strings.HasPrefix(library, "libc.so.") || strings.HasPrefix(library, "libc-") || strings.HasPrefix(library, "libpthread")
-	skew := int(address % 8)
+	misalignment := int(address % 8)
 	const ownFrames = 256
 	switch {
 	case expected&futexHasWaiters != 0 && isRobustMutex(w):
 		return futex{kind: stacks.WaitLock, owner: idInWord}
 	case expected&futexHasWaiters != 0 && !isGlibc:
 		return recogniseMuslLock(expected, w, uint32(call.Args[1])&futexPrivate)
-	case expected == 0 && (isGlibc || conditionBefore(w, skew) != 0): // Up to glibc 2.31, as do semaphores before 2.21.
-		return futex{kind: stacks.WaitCondition, before: conditionBefore(w, skew)}
+	case expected == 0 && (isGlibc || offsetInCondition(w, misalignment) != 0): // Conditions wait like this up to glibc 2.31.
+		return futex{kind: stacks.WaitCondition, offset: offsetInCondition(w, misalignment)}
 	case expected != 2:
 		return futex{kind: stacks.WaitOther}
 	case mutexOwner(w) != 0:
 		return futex{kind: stacks.WaitLock, owner: mutexOwner}
 	case w.word(-4) == 3 && w.word(4) == 2: // a barrier of two threads, in its second round
-		return futex{kind: stacks.WaitCondition, before: 4}
+		return futex{kind: stacks.WaitCondition, offset: 4}
 	case isGlibc: // It is between two owners, or one of glibc's own locks, such as malloc's.
 		return futex{kind: stacks.WaitLock, owner: mutexOwner}
 	case isMuslThread(address, w):
@@ -104,29 +105,24 @@ func recognisePlainWait(call *proc.Syscall, w *window, library string) futex {
 	return futex{kind: stacks.WaitOther}
 }
 
+// recogniseGlibcWait handles FUTEX_WAIT_BITSET.
 func recogniseGlibcWait(call *proc.Syscall, w *window) futex {
 	address, expected, timed := call.Args[0], uint32(call.Args[2]), call.Args[3] != 0
 	// All of glibc's objects start at a multiple of 8. In an rwlock, the writers' futex follows the readers' one.
-	skew := int(address % 8)
-	rwLockStart := -8 - skew
+	misalignment := int(address % 8)
+	rwLockStart := -8 - misalignment
+	inCondition := offsetInCondition(w, misalignment)
+	// The memory of a sleep that has ended shows its lock released. It is a lock all the same if it is no condition,
+	// since the waiter of a semaphore expects 0.
 	switch {
-	case expected&futexHasWaiters != 0 && skew == 0 && isRobustMutex(w):
+	case expected&futexHasWaiters != 0 && misalignment == 0 && isRobustMutex(w):
 		return futex{kind: stacks.WaitLock, owner: idInWord}
-	case expected == 2 && skew == 0 && isMutex(w) && w.word(mutexUsersAt) > 0:
+	case expected == 2 && misalignment == 0 && isMutex(w) && (w.word(mutexUsersAt) > 0 || timed && inCondition == 0):
 		return futex{kind: stacks.WaitLock, owner: mutexOwner}
-	case (expected == 2 || expected == 3) && isRWLock(w, rwLockStart):
-		return futex{kind: stacks.WaitLock, before: uint64(-rwLockStart), owner: rwLockWriter(rwLockStart)}
+	case (expected == 2 || expected == 3) && hasRWLockShape(w, rwLockStart) && (isRWLock(w, rwLockStart) || inCondition == 0):
+		return futex{kind: stacks.WaitLock, offset: uint64(-rwLockStart), owner: rwLockWriter(rwLockStart)}
 	}
-	before := conditionBefore(w, skew)
-	// The memory of a sleep that has ended shows its lock released. A semaphore's waiter expects 0.
-	switch {
-	case before != 0:
-	case expected == 2 && skew == 0 && timed && isMutex(w):
-		return futex{kind: stacks.WaitLock, owner: mutexOwner}
-	case (expected == 2 || expected == 3) && hasRWLockShape(w, rwLockStart):
-		return futex{kind: stacks.WaitLock, before: uint64(-rwLockStart), owner: rwLockWriter(rwLockStart)}
-	}
-	return futex{kind: stacks.WaitCondition, before: before}
+	return futex{kind: stacks.WaitCondition, offset: inCondition}
 }
 
 // isGlibcThread recognises a join, which sleeps on the id in a struct pthread. That follows the two links of the list
@@ -135,26 +131,26 @@ func isGlibcThread(call *proc.Syscall, w *window) bool {
 	address, id := call.Args[0], uint32(call.Args[2])
 	afterLinks := address%8 == 0 && w.pointer(-16) >= lowestPointer && w.pointer(-8) >= lowestPointer
 	// In a container a thread can have the id 2, which is also what a mutex's waiter expects.
-	return afterLinks && id != 0 && id <= highestThreadID && !isMutex(w) && conditionBefore(w, 0) == 0
+	return afterLinks && id != 0 && id <= highestThreadID && !isMutex(w) && offsetInCondition(w, 0) == 0
 }
 
-// conditionBefore returns how far into a pthread_cond_t the word lies, or 0 if it is in none, as with a semaphore.
-// A condition ends in two futexes, which follow a count of its waiters in eighths. It starts with twice the number of
-// waits so far, and the first of those that is not over. glibc 2.41 dropped the two counts of references after that,
-// and distributions have brought that change to older versions.
-func conditionBefore(w *window, skew int) uint64 {
+// offsetInCondition returns how far into a pthread_cond_t the word lies, or 0 if it is in none, as with a semaphore.
+// A condition starts with __wseq, twice the number of waits so far, and __g1_start, the oldest wait that is not over.
+// It ends with __wrefs, eight times the number of waiters, and two futexes. glibc 2.41 dropped __g_refs from the
+// middle, and distributions have brought that change to older versions.
+func offsetInCondition(w *window, misalignment int) uint64 {
 	const oldLayout, newLayout = 40, 32
-	waiters := w.word(-4-skew) / 8
+	waiters := w.word(-4-misalignment) / 8
 	if waiters == 0 || waiters > highestThreadID {
 		return 0
 	}
 	justAhead := func(waits, first uint64) bool { return waits > 0 && waits >= first && waits-first <= highestThreadID }
 	references := w.word(-24) / 2
 	switch {
-	case references > 0 && references <= waiters && justAhead(w.pointer(-oldLayout-skew)/2, w.pointer(-oldLayout+8-skew)/2):
-		return uint64(oldLayout + skew)
-	case justAhead(w.pointer(-newLayout-skew)/2, w.pointer(-newLayout+8-skew)):
-		return uint64(newLayout + skew)
+	case references > 0 && references <= waiters && justAhead(w.pointer(-oldLayout-misalignment)/2, w.pointer(-oldLayout+8-misalignment)/2):
+		return uint64(oldLayout + misalignment)
+	case justAhead(w.pointer(-newLayout-misalignment)/2, w.pointer(-newLayout+8-misalignment)):
+		return uint64(newLayout + misalignment)
 	}
 	return 0
 }
@@ -224,11 +220,11 @@ func recogniseMuslLock(expected uint32, w *window, private uint32) futex {
 	kind := w.word(-4)
 	switch {
 	case expected == muslNormalLocked && kind&^muslShared == 0:
-		return futex{kind: stacks.WaitLock, before: 4}
+		return futex{kind: stacks.WaitLock, offset: 4}
 	case (expected == futexHasWaiters || expected == ^uint32(0)) && w.word(8) == private:
 		return futex{kind: stacks.WaitCondition} // A semaphore stores whether it is private, and an rwlock the opposite.
 	case expected != ^uint32(0) && kind&muslKinds != 0 && kind&^(muslKinds|muslShared) == 0:
-		return futex{kind: stacks.WaitLock, before: 4, owner: muslMutexOwner}
+		return futex{kind: stacks.WaitLock, offset: 4, owner: muslMutexOwner}
 	}
 	return futex{kind: stacks.WaitLock}
 }

@@ -13,10 +13,10 @@ import (
 	"pmprof/stacks/waiting"
 )
 
-// symbolsQuestion has a module's symbol tables read, which takes long for a large program.
-type symbolsQuestion struct{ module *module.Module }
+// symbolsQuery has a module's symbol tables read, which takes long for a large program.
+type symbolsQuery struct{ module *module.Module }
 
-func (q symbolsQuestion) answer(*survey) any {
+func (q symbolsQuery) resolve(*scan) any {
 	q.module.Symbol(0)
 	return nil
 }
@@ -25,7 +25,7 @@ func (s *Sleep) hasSymbols(m *module.Mapping) bool {
 	if m == nil || m.Module.HasReadSymbols() {
 		return true
 	}
-	s.process.tracker.surveyor.ask(symbolsQuestion{m.Module}, time.Time{})
+	s.process.tracker.scanner.ask(symbolsQuery{m.Module}, time.Time{})
 	return false
 }
 
@@ -45,25 +45,13 @@ var libcFunction = regexp.MustCompile(`^_+(GI_+)?(lll_|futex_|pthread_|new_sem_|
 // futexNames caches what symbol tables tell of a process's futexes, since the same few are slept on again and again.
 type futexNames struct {
 	callers stacks.Cache[place, caller]
-	objects stacks.Cache[objectKey, string]
+	objects stacks.Cache[place, string]
 }
 
-// place is an address in a process, with the module that was there, or nil.
+// place is an address in a process, with the mapping of the module that is there, or nil.
 type place struct {
-	module  *module.Module
+	mapping *module.Mapping
 	address uint64
-}
-
-func placeOf(m *module.Mapping, address uint64) place {
-	if m == nil {
-		return place{nil, address}
-	}
-	return place{m.Module, address}
-}
-
-type objectKey struct {
-	word   place
-	before uint64
 }
 
 // caller is the code that called futex.
@@ -75,12 +63,13 @@ type caller struct {
 	isLibc bool
 }
 
-func callerAt(m *module.Mapping, pc uint64) caller {
+func callerAt(pc place) caller {
+	m := pc.mapping
 	if m == nil {
 		return caller{}
 	}
 	c := caller{library: path.Base(m.Module.Path)}
-	c.function, _ = m.Module.Symbol(pc - 1 - m.Bias)
+	c.function, _ = m.Module.Symbol(pc.address - 1 - m.Bias)
 	if waiting.IsLibc(c.library) {
 		c.isLibc = c.function != "syscall"
 	} else {
@@ -92,29 +81,28 @@ func callerAt(m *module.Mapping, pc uint64) caller {
 // describe recognises the futex of a call, and sets a wait's kind and object. It may read symbol tables.
 func (n *futexNames) describe(wait *stacks.Wait, call *proc.Syscall, w *window, mappings []*module.Mapping) futex {
 	code, data := moduleAt(mappings, call.PC), moduleAt(mappings, call.Args[0])
-	by := n.callers.Load(placeOf(code, call.PC), func(place) caller { return callerAt(code, call.PC) }, maxCached)
+	by := n.callers.Load(place{code, call.PC}, callerAt, maxCached)
 	f := recognise(call, w, by)
 	wait.Kind = f.kind
 	if !f.nameless {
-		key := objectKey{placeOf(data, f.address), f.before}
-		wait.Object = n.objects.Load(key, func(objectKey) string { return f.name(data) }, maxCached)
+		wait.Object = n.objects.Load(place{data, f.address - f.offset}, f.name, maxCached)
 	}
 	return f
 }
 
 // name returns the symbol of the lock or condition, with an offset if that is a part of something larger.
-// Without a symbol it returns the address. data is a mapping of the module that holds it, or nil.
-func (f *futex) name(data *module.Mapping) string {
-	if data != nil {
+// Without a symbol it returns the address.
+func (f *futex) name(start place) string {
+	if data := start.mapping; data != nil {
 		// Going by the word itself, the symbol is right even if the start of the object was misjudged.
 		symbol, offset := data.Module.Symbol(f.address - data.Bias)
 		symbol = linkname.Demangle(symbol)
-		if offset > f.before {
-			return fmt.Sprintf("%s+%d", symbol, offset-f.before)
+		if offset > f.offset {
+			return fmt.Sprintf("%s+%d", symbol, offset-f.offset)
 		}
 		if symbol != "" {
 			return symbol
 		}
 	}
-	return fmt.Sprintf("%#x", f.address-f.before)
+	return fmt.Sprintf("%#x", start.address)
 }

@@ -38,8 +38,8 @@ func (s *Sleep) examineFutex() {
 		if !codeReady || !dataReady {
 			return false
 		}
-		f := s.process.names.describe(&s.next, &s.at.Syscall, w, mappings)
-		s.canEnd = f.timed
+		f := s.process.names.describe(&s.pending, &s.at.Syscall, w, mappings)
+		s.mayEndAlone = f.timed
 		if f.owner != nil && !s.over {
 			s.joinWaiters(f)
 		}
@@ -57,7 +57,7 @@ func (s *Sleep) memoryAtArgument() *window {
 	if !s.hasEnded() {
 		s.process.read(s.thread.TID, s.at.Args[0]-proc.NotedBefore, w[:])
 	}
-	if !s.lasts() && s.process.tracker.batched {
+	if !s.stillAsleep() && s.process.tracker.batched {
 		clear(w[:])
 	}
 	return w
@@ -65,7 +65,7 @@ func (s *Sleep) memoryAtArgument() *window {
 
 func (s *Sleep) joinWaiters(f futex) {
 	locks := s.process.tracker.locks
-	key := lockKey{s.process, f.address - f.before}
+	key := lockKey{s.process, f.address - f.offset}
 	if locks[key] == nil {
 		locks[key] = &lock{process: s.process, waiters: map[*Sleep]futex{}}
 	}
@@ -161,17 +161,17 @@ func contendedOwner(f *futex, w *window) int {
 	return int(f.owner(w))
 }
 
-// isUndisturbed is like lasts, but also notices a thread that has been woken and still waits for a CPU.
+// isUndisturbed is like stillAsleep, but also notices a thread that has been woken and still waits for a CPU.
 func (s *Sleep) isUndisturbed() bool {
 	if call, _ := s.thread.Syscall(); call == nil {
 		s.woke = true
 	}
-	return s.lasts()
+	return s.stillAsleep()
 }
 
 // futexOwner returns the live thread that an id from the sleep's futex stands for.
 func (s *Sleep) futexOwner(id int) owner {
-	q := ownerQuestion{process: s.process, innerID: id}
+	q := ownerQuery{process: s.process, innerID: id}
 	if s.lock.futex.shared {
 		q.sharedLock = s.lock.futex.address
 	}
@@ -183,6 +183,6 @@ func (s *Sleep) WasGranted() bool {
 	if s == nil || s.lock == nil {
 		return false
 	}
-	l := s.process.tracker.locks[lockKey{s.process, s.lock.futex.address - s.lock.futex.before}]
+	l := s.process.tracker.locks[lockKey{s.process, s.lock.futex.address - s.lock.futex.offset}]
 	return l != nil && s.futexOwner(l.earlier).id == s.thread.TID
 }

@@ -10,13 +10,13 @@ import (
 // recogniseOldGlibc knows the conditions and rwlocks of glibc before 2.25, as on RHEL 7. bits/pthreadtypes.h has
 // their layouts.
 func recogniseOldGlibc(call *proc.Syscall, w *window, by caller) (f futex, found bool) {
-	skew := int(call.Args[0] % 8)
-	switch start := -8 - skew; {
-	case skew == 4 && isOldCondition(w):
-		return futex{kind: stacks.WaitCondition, before: 4}, true
+	misalignment := int(call.Args[0] % 8)
+	switch start := -8 - misalignment; {
+	case misalignment == 4 && isOldCondition(w):
+		return futex{kind: stacks.WaitCondition, offset: 4}, true
 	case strings.Contains(by.function, "pthread_rwlock_") && !hasRWLockShape(w, start):
 		// Its memory alone could as well be a barrier's or a semaphore's. The readers' futex is at 8, the writers' at 12.
-		return futex{kind: stacks.WaitLock, before: uint64(-start), owner: oldRWLockWriter(start)}, true
+		return futex{kind: stacks.WaitLock, offset: uint64(-start), owner: oldRWLockWriter(start)}, true
 	}
 	return futex{}, false
 }

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// recheckAfter is how long a thread that was found alive is taken to be so, and to keep its name.
+	// recheckAfter is how long an owner's name, and the fact that it lives, are cached.
 	recheckAfter = 100 * time.Millisecond
-	// retryAfter is how long a sleep lives with a survey that found no owner.
+	// retryAfter is how long to wait before asking again, after a scan that found no owner.
 	retryAfter = time.Second
 )
 
@@ -22,7 +22,7 @@ type owner struct {
 	checked time.Time
 }
 
-// retryFrom returns the time before which a survey that found no owner no longer counts.
+// retryFrom returns the earliest time from which a scan's answer is still good for this sleep.
 func (s *Sleep) retryFrom() time.Time {
 	if longAgo := s.process.tracker.now.Add(-retryAfter); longAgo.After(s.examined) {
 		return longAgo
@@ -30,23 +30,15 @@ func (s *Sleep) retryFrom() time.Time {
 	return s.examined
 }
 
-// processOwner returns a process as the owner of a sleep.
-func (s *Sleep) processOwner(pid int) owner {
-	status, err := proc.ReadStatus(pid)
-	if err != nil {
-		return owner{}
-	}
-	return s.ownerByStatus(status)
-}
-
-func (s *Sleep) ownerByStatus(process proc.Status) owner {
-	s.canEnd = process.Threads > 1 // Any of its threads could let go.
+// processOwner returns a process as the owner of a sleep. The zero status gives no owner.
+func (s *Sleep) processOwner(process proc.Status) owner {
+	s.mayEndAlone = process.Threads > 1 // Any of its threads could let go.
 	return owner{id: process.TGID, name: process.Name}
 }
 
-// ownerQuestion asks which thread an id stands for that was read from a process's memory. Such an id is that of
+// ownerQuery asks which thread an id stands for that was read from a process's memory. Such an id is that of
 // the owner's own pid namespace.
-type ownerQuestion struct {
+type ownerQuery struct {
 	process *Process
 	innerID int
 	// sharedLock is the lock's address if other processes may use it too, and otherwise 0.
@@ -54,7 +46,7 @@ type ownerQuestion struct {
 }
 
 // threadOwner returns the live thread that an id stands for.
-func (s *Sleep) threadOwner(q ownerQuestion) owner {
+func (s *Sleep) threadOwner(q ownerQuery) owner {
 	p, tracker := s.process, s.process.tracker
 	if q.innerID <= 0 {
 		return owner{}
@@ -62,14 +54,14 @@ func (s *Sleep) threadOwner(q ownerQuestion) owner {
 	if known := p.owners[q]; tracker.now.Sub(known.checked) < recheckAfter {
 		return known
 	}
-	surveyed, _ := tracker.surveyor.answers[q].value.(int)
-	found := q.check(surveyed)
+	scanned, _ := tracker.scanner.answers[q].value.(int)
+	found := q.check(scanned)
 	if found.id == 0 && q.sharedLock == 0 {
 		found = q.check(q.innerID) // Outside a container, the two ids are the same.
 	}
 	if found.id == 0 {
 		since := s.retryFrom()
-		if last, _ := tracker.surveyor.ask(q, since); last.asked.Before(since) {
+		if last, _ := tracker.scanner.ask(q, since); last.asked.Before(since) {
 			return found
 		}
 	}
@@ -79,7 +71,7 @@ func (s *Sleep) threadOwner(q ownerQuestion) owner {
 }
 
 // check returns a thread as the owner if it lives, has the id, and can reach the lock.
-func (q ownerQuestion) check(tid int) owner {
+func (q ownerQuery) check(tid int) owner {
 	if tid == 0 {
 		return owner{}
 	}
@@ -93,9 +85,9 @@ func (q ownerQuestion) check(tid int) owner {
 // threadID is a thread's process, its id as pmprof sees it, and its id as it sees it itself.
 type threadID struct{ pid, tid, innerID int }
 
-// answer returns the thread's id, or 0. Processes of different containers can share a lock, and have the
+// resolve returns the thread's id, or 0. Processes of different containers can share a lock, and have the
 // same ids. So the owner of a lock in shared memory must be the only thread with its id that maps that memory.
-func (q ownerQuestion) answer(s *survey) any {
+func (q ownerQuery) resolve(s *scan) any {
 	candidates := s.threadsOf(q.process.pid)
 	memory, shared := q.sharedMemory()
 	if shared {
@@ -118,7 +110,7 @@ func (q ownerQuestion) answer(s *survey) any {
 }
 
 // sharedMemory returns the lock's mapping, and whether other processes can have it too.
-func (q ownerQuestion) sharedMemory() (proc.Mapping, bool) {
+func (q ownerQuery) sharedMemory() (proc.Mapping, bool) {
 	if q.sharedLock == 0 {
 		return proc.Mapping{}, false
 	}
@@ -139,7 +131,7 @@ func hasMapped(tid int, memory proc.Mapping) bool {
 	})
 }
 
-func (s *survey) threadsOf(pid int) []threadID {
+func (s *scan) threadsOf(pid int) []threadID {
 	if _, known := s.threads[pid]; !known {
 		var threads []threadID
 		for _, tid := range proc.ThreadIDs(pid) {
@@ -153,7 +145,7 @@ func (s *survey) threadsOf(pid int) []threadID {
 }
 
 // nestedThreads lists the threads of all pid namespaces but pmprof's own.
-func (s *survey) nestedThreads() []threadID {
+func (s *scan) nestedThreads() []threadID {
 	if s.nested == nil {
 		s.nested = []threadID{}
 		ours, _ := os.Readlink("/proc/self/ns/pid")

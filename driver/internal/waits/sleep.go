@@ -14,32 +14,32 @@ type Sleep struct {
 	at      *proc.Sleep
 	// examined is when the sleep was first looked at.
 	examined time.Time
-	// wait is what was last published, and next is what will be.
-	wait *stacks.Wait
-	next stacks.Wait
+	// published is what Wait returns, and pending is what it will return after the next Refresh.
+	published *stacks.Wait
+	pending   stacks.Wait
 
-	// finish fills in what had to wait for a survey, and says whether it is done. It is nil from then on.
+	// finish fills in what had to wait for a scan, and says whether it is done. It is nil from then on.
 	finish func() (done bool)
 	// lock is set for a futex that can have an owner, and findOwner for any other wait that can.
 	lock      *lock
 	findOwner func() owner
 	// foundAt tells when findOwner last ran.
-	foundAt lookup
+	foundAt epoch
 
-	// canEnd says that the sleep can end though its owner does nothing, as by a timeout.
-	canEnd bool
-	// woke says that the thread was found awake, and over that the rounds have passed the sleep's end.
+	// mayEndAlone says that the sleep can end though its owner does nothing, as by a timeout.
+	mayEndAlone bool
+	// woke says that the thread was found to have been woken. over says that End was called: the rounds have moved on.
 	woke, over bool
 	// thawed says that the thread was frozen when it was examined, and is not any more.
 	thawed bool
 	// channel is the result of waitChannel, once that has been called.
 	channel string
-	// walk is the last walk that passed this sleep, and failedLooks counts the second looks that found it awake.
-	walk, failedLooks int
+	// walk is the last search for a cycle that passed this sleep. failedChecks counts how often its cycle was not confirmed.
+	walk, failedChecks int
 }
 
-// lookup is a batch, and the number of surveys that have finished. Until one of them changes, nothing new is learned.
-type lookup struct{ batch, surveys int }
+// epoch is a batch, and the number of scans that have finished. Within one epoch, reading an owner again tells nothing new.
+type epoch struct{ batch, scans int }
 
 // Examine looks at a sleep that is new. Call it before anything stops the thread. It returns nil if there is
 // nothing to tell, and else a sleep to Follow for as long as it is the thread's sample.
@@ -50,10 +50,10 @@ func (p *Process) Examine(thread *proc.Thread, at *proc.Sleep, activity stacks.A
 	s := &Sleep{process: p, thread: thread, at: at, examined: time.Now()}
 	s.examineCall()
 	s.examineFreezer(activity)
-	if s.next.Kind == stacks.WaitFault && activity == stacks.Stopped { // It was stopped in its own code.
+	if s.pending.Kind == stacks.WaitFault && activity == stacks.Stopped { // It was stopped in its own code.
 		return nil
 	}
-	s.wait = p.tracker.intern(s.next)
+	s.published = p.tracker.intern(s.pending)
 	return s
 }
 
@@ -65,7 +65,7 @@ func (s *Sleep) Wait() *stacks.Wait {
 	if s == nil {
 		return nil
 	}
-	return s.wait
+	return s.published
 }
 
 // Follow has Refresh keep the sleep up to date until End. Both do nothing for a nil sleep.
@@ -87,9 +87,9 @@ func (s *Sleep) End() {
 	}
 	s.over = true
 	s.setOwner(owner{})
-	s.next.Deadlocked = false
-	if s.next != *s.wait {
-		s.wait = t.intern(s.next)
+	s.pending.Deadlocked = false
+	if s.pending != *s.published {
+		s.published = t.intern(s.pending)
 	}
 }
 
@@ -101,8 +101,8 @@ func (s *Sleep) isSettled() bool {
 // hasEnded says that the thread is known to have been woken by now. The rounds may not have come that far yet.
 func (s *Sleep) hasEnded() bool { return s.at.Ended || s.woke }
 
-// lasts says that the thread has not run since it was found asleep, so that what was read meanwhile is of this sleep.
-func (s *Sleep) lasts() bool {
+// stillAsleep says that the thread has not run since it was found asleep, so that what was read meanwhile is of this sleep.
+func (s *Sleep) stillAsleep() bool {
 	s.woke = s.hasEnded() || !s.thread.StillIn(s.at)
 	return !s.woke
 }
@@ -115,7 +115,7 @@ func (s *Sleep) tryToFinish() {
 
 func (s *Sleep) updateOwner() {
 	t := s.process.tracker
-	now := lookup{t.batch, t.surveyor.finished}
+	now := epoch{t.batch, t.scanner.finished}
 	switch {
 	case s.over:
 	case s.lock != nil:
@@ -138,8 +138,8 @@ func (s *Sleep) updateProcessOwner() {
 	}
 	found := s.findOwner()
 	switch {
-	case !s.lasts():
-	case s.next.Owner != 0 && s.next.Owner != found.id:
+	case !s.stillAsleep():
+	case s.pending.Owner != 0 && s.pending.Owner != found.id:
 		s.setOwner(owner{})
 	default:
 		s.setOwner(found)
@@ -147,12 +147,12 @@ func (s *Sleep) updateProcessOwner() {
 }
 
 func (s *Sleep) setOwner(o owner) {
-	s.next.Owner = o.id
-	s.next.OwnerName = o.name
-	if s.next.Kind == stacks.WaitChild && o.id != 0 {
-		s.next.Object = o.name
+	s.pending.Owner = o.id
+	s.pending.OwnerName = o.name
+	if s.pending.Kind == stacks.WaitChild && o.id != 0 {
+		s.pending.Object = o.name
 	}
 }
 
 // hasGotItsLock says that the thread has become the owner since it was seen asleep.
-func (s *Sleep) hasGotItsLock() bool { return s.next.Owner == s.thread.TID && !s.next.Deadlocked }
+func (s *Sleep) hasGotItsLock() bool { return s.pending.Owner == s.thread.TID && !s.pending.Deadlocked }

@@ -24,38 +24,38 @@ type peer struct {
 // followPeer shows a socket as its link, "socket:[4711]", if it is in none of the kernel's tables.
 func (s *Sleep) followPeer(link string) {
 	inode, _ := strconv.ParseUint(strings.Trim(link, "socket:[]"), 10, 64)
-	q := peerQuestion{s.process, inode}
+	q := peerQuery{s.process, inode}
 	s.finish = func() bool {
-		surveyor := &s.process.tracker.surveyor
+		scanner := &s.process.tracker.scanner
 		since := s.examined
-		if last, _ := surveyor.answers[q].value.(peer); last.lasting {
+		if last, _ := scanner.answers[q].value.(peer); last.lasting {
 			since = time.Time{}
 		}
-		last, known := surveyor.ask(q, since)
+		last, known := scanner.ask(q, since)
 		if !known || last.asked.Before(since) {
 			return false
 		}
 		found := last.value.(peer)
-		if !found.lasting && s.process.tracker.batched && !s.lasts() { // It may have had another peer during the sleep.
+		if !found.lasting && s.process.tracker.batched && !s.stillAsleep() { // It may have had another peer during the sleep.
 			found.name = ""
 		}
-		s.next.Object = cmp.Or(found.name, link)
+		s.pending.Object = cmp.Or(found.name, link)
 		return true
 	}
 }
 
-type peerQuestion struct {
+type peerQuery struct {
 	process *Process
 	inode   uint64
 }
 
-func (q peerQuestion) answer(s *survey) any {
+func (q peerQuery) resolve(s *scan) any {
 	tid, _ := proc.LiveThread(q.process.pid)
 	namespace, _ := os.Readlink(proc.Path(tid, "ns/net"))
 	if s.sockets[namespace] == nil {
 		wanted := map[uint64]bool{}
-		for other := range s.questions {
-			if other, ok := other.(peerQuestion); ok {
+		for other := range s.queries {
+			if other, ok := other.(peerQuery); ok {
 				wanted[other.inode] = true
 			}
 		}

@@ -2,7 +2,7 @@
 // call, the process's memory and /proc. It stops nothing, and needs no debug symbols.
 //
 // A sleep is examined once, when it is new. From then on it costs nothing, unless it can have an owner, which
-// is read again in every round, or in every batch of rounds. Slow lookups are left to a survey, in the background.
+// is read again in every round, or in every batch of rounds. Slow lookups in /proc are left to a scan in the background.
 //
 // The kernel engine hands over its rounds in batches, up to a quarter of a second late. By then a descriptor may have
 // been reused, and a lock may have changed hands. So a sleep that has ended is judged by what the kernel noted as its
@@ -31,14 +31,14 @@ type Tracker struct {
 	// followed holds the sleeps whose wait can still change, by thread.
 	followed map[int]*Sleep
 	locks    map[lockKey]*lock
-	surveyor surveyor
+	scanner  scanner
 	interned stacks.Cache[stacks.Wait, *stacks.Wait]
 	now      time.Time
 	// batched says that rounds come late, in batches. Otherwise each round is a batch of its own.
 	batched bool
-	// complete says that the present round waits for the surveys.
+	// complete says that the present round waits for the scans.
 	complete bool
-	// batch and round count up, and so does walks with each walk along owners in search of a cycle.
+	// These count the batches, the rounds and the searches for a cycle of owners.
 	batch, round, walks int
 }
 
@@ -51,7 +51,7 @@ type Process struct {
 	// memory is opened at its first use.
 	memory *proc.Memory
 	// owners caches the threads that ids in the process's memory stand for.
-	owners stacks.Cache[ownerQuestion, owner]
+	owners stacks.Cache[ownerQuery, owner]
 	names  futexNames
 	paths  stacks.Cache[notedFile, knownPath]
 	// freezer is the control group that kept it frozen in the batch freezerReadIn, or "".
@@ -108,7 +108,7 @@ func (t *Tracker) nextBatch() {
 }
 
 // Refresh ends a round: it brings the owners up to date, looks for deadlocks, and tells of each thread whose Wait has
-// changed. A round that must be complete, such as the only one of a dump, waits a while for the surveys.
+// changed. A round that must be complete, such as the only one of a dump, waits a while for the scans.
 func (t *Tracker) Refresh(complete bool, changed func(pid, tid int)) {
 	t.complete = complete
 	if complete {
@@ -123,8 +123,8 @@ func (t *Tracker) Refresh(complete bool, changed func(pid, tid int)) {
 		if s.hasGotItsLock() {
 			s.setOwner(owner{})
 		}
-		if s.next != *s.wait {
-			s.wait = t.intern(s.next)
+		if s.pending != *s.published {
+			s.published = t.intern(s.pending)
 			changed(s.process.pid, tid)
 		}
 		if s.isSettled() {
@@ -137,26 +137,26 @@ func (t *Tracker) updateCompletely() {
 	const patience, pause = 2 * time.Second, 100 * time.Microsecond
 	for start := time.Now(); time.Since(start) < patience; osthread.Sleep(time.Now().Add(pause)) {
 		undecided := t.update()
-		t.surveyor.start(t.batch)
-		if !undecided && !t.surveyor.isBusy() {
+		t.scanner.start(t.batch)
+		if !undecided && !t.scanner.isBusy() {
 			return
 		}
 	}
 }
 
-// updateQuickly starts at most one survey in a batch. A batch that is late anyway can wait a moment for the answers.
+// updateQuickly starts at most one scan in a batch. A batch that is late anyway can wait a moment for the answers.
 func (t *Tracker) updateQuickly() {
 	const patience = 20 * time.Millisecond
 	t.update()
-	if t.surveyor.isDue(t.batch) && t.surveyor.start(t.batch) && t.batched {
-		t.surveyor.await(patience)
+	if t.scanner.isDue(t.batch) && t.scanner.start(t.batch) && t.batched {
+		t.scanner.await(patience)
 		t.update()
 	}
 }
 
-// update says whether another look, a little later, could confirm one more deadlock.
+// update brings the pending waits up to date. It says whether a later try could confirm one more deadlock.
 func (t *Tracker) update() (undecided bool) {
-	t.surveyor.collect(t.now)
+	t.scanner.collect(t.now)
 	// Every waiter of a lock must be known before its owner is judged.
 	for _, step := range []func(*Sleep){(*Sleep).tryToFinish, (*Sleep).updateOwner} {
 		for _, s := range t.followed {
