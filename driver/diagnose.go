@@ -2,8 +2,10 @@ package driver
 
 import (
 	"fmt"
+	"os"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/cgroup"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/osthread"
@@ -35,7 +37,7 @@ type Finding struct {
 // Diagnose checks this machine, and the options' processes, without stopping anything. Of the options
 // it reads PIDs, GDB and DebugDirs.
 func Diagnose(o Options) []Finding {
-	findings := []Finding{checkGDB(o), checkTracing(), checkPriority(), checkQuota(), checkSchedstat()}
+	findings := []Finding{checkGDB(o), checkTracing(), checkPriority(), checkOwnQuota(), checkSchedstat()}
 	findings = append(findings, checkKernelFeatures()...)
 	host, _ := checkEngine("this host", Options{})
 	findings = append(findings, host)
@@ -83,12 +85,26 @@ func checkPriority() Finding {
 	return Finding{Impairs, "priority", "the sampling thread must wait its turn, so on a busy host ticks come late; use sudo, or grant CAP_SYS_NICE"}
 }
 
-func checkQuota() Finding {
-	if group, cpus := proc.CPUQuota(); group != "" {
-		return Finding{Impairs, "CPU quota", fmt.Sprintf("%s allows %.3g CPUs, and freezes pmprof once they are used up, even while it holds a thread; "+
-			"run pmprof outside it, from the host or with systemd-run --scope", group, cpus)}
+func checkOwnQuota() Finding {
+	const subject = "pmprof's quota"
+	if quota := cgroup.QuotaOf(os.Getpid()); quota.Folder != "" {
+		return Finding{Impairs, subject, fmt.Sprintf("%s allows %.3g CPUs, and freezes pmprof once they are used up, even while it holds a thread; "+
+			"run pmprof outside it, from the host or with systemd-run --scope", quota.Folder, quota.CPUs)}
 	}
-	return Finding{Fine, "CPU quota", "none"}
+	return Finding{Fine, subject, "pmprof's own CPU time is not limited"}
+}
+
+func checkQuota(pid int) Finding {
+	const subject = "CPU quota"
+	quota := cgroup.QuotaOf(pid)
+	if quota.Folder == "" {
+		return Finding{Fine, subject, fmt.Sprintf("process %d has none", pid)}
+	}
+	text := fmt.Sprintf("process %d may use %.3g CPUs, with the rest of %s", pid, quota.CPUs, quota.Folder)
+	if quota.Throttled == 0 {
+		return Finding{Fine, subject, text + ", which has never run out"}
+	}
+	return Finding{Impairs, subject, fmt.Sprintf("%s, which has run out in %d of %d periods so far; raise the quota if that slows it", text, quota.Throttled, quota.Periods)}
 }
 
 func checkSchedstat() Finding {
@@ -143,7 +159,7 @@ func checkProcess(pid int) []Finding {
 		return []Finding{{Prevents, subject, err.Error()}}
 	}
 	finding, chosen := checkEngine(subject, Options{PIDs: []int{pid}})
-	findings := []Finding{finding}
+	findings := []Finding{finding, checkQuota(pid)}
 	if err := proc.CheckUntraced(pid); err != nil && chosen.traces {
 		findings[0] = Finding{Prevents, subject, err.Error()}
 	} else if err != nil {
@@ -155,7 +171,7 @@ func checkProcess(pid int) []Finding {
 	if proc.Sandboxed(pid) {
 		findings = append(findings, checkSandbox(chosen.name))
 	}
-	if group := proc.FrozenBy(pid); group != "" {
+	if group := cgroup.FrozenBy(pid); group != "" {
 		findings = append(findings, Finding{Impairs, "freezer", "its control group " + group + " is frozen, so its threads do not move, and the gdb engine cannot attach"})
 	}
 	return findings

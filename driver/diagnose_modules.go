@@ -17,6 +17,9 @@ import (
 	"pmprof/driver/internal/walk"
 )
 
+// maxStripped is how many stripped modules get a finding of their own. A server has dozens.
+const maxStripped = 3
+
 // moduleCheck is the check of one process's modules.
 type moduleCheck struct {
 	space     *module.Space
@@ -49,18 +52,36 @@ func checkModules(pid int, o Options) (findings []Finding) {
 	var stripped []*module.Module
 	for _, mapping := range c.ranked() {
 		finding, isStripped := c.check(mapping)
-		if finding.Subject == "" || slices.Contains(findings, finding) {
+		if finding.Subject == "" || slices.Contains(findings, finding) || slices.Contains(stripped, mapping.Module) {
 			continue
 		}
-		findings = append(findings, finding)
 		if isStripped {
 			stripped = append(stripped, mapping.Module)
 		}
+		if !isStripped || len(stripped) <= maxStripped {
+			findings = append(findings, finding)
+		}
+	}
+	if len(stripped) > maxStripped {
+		findings = append(findings, sumUp(stripped[maxStripped:]))
 	}
 	if len(stripped) > 0 {
-		findings = append(findings, Finding{Impairs, "debug files", adviseOnDebugFiles(stripped)})
+		findings = append(findings, Finding{Impairs, "debug files", adviseOnDebugFiles(stripped[:min(len(stripped), maxStripped)])})
 	}
 	return findings
+}
+
+// sumUp gives one finding for many stripped modules.
+func sumUp(stripped []*module.Module) Finding {
+	const maxNamed = 5
+	var names []string
+	for _, m := range stripped[:min(len(stripped), maxNamed)] {
+		names = append(names, path.Base(m.Path))
+	}
+	if len(stripped) > maxNamed {
+		names = append(names, "and others")
+	}
+	return Finding{Impairs, fmt.Sprintf("%d more", len(stripped)), "stripped too: " + strings.Join(names, ", ")}
 }
 
 // countThreads walks the stacks that can be read without a stop.

@@ -10,12 +10,11 @@ import (
 	"pmprof/driver/internal/module"
 )
 
-// adviseOnDebugFiles says how to get names for stripped modules, which come in the order of their weight.
+// adviseOnDebugFiles says how to get names for stripped modules.
 func adviseOnDebugFiles(stripped []*module.Module) string {
-	const mostModules = 5
 	var command string
 	var packages []string
-	for _, m := range stripped[:min(len(stripped), mostModules)] {
+	for _, m := range stripped {
 		if m.Root != "" { // Our package manager knows nothing of a container's files.
 			continue
 		}

@@ -1,9 +1,6 @@
 package proc
 
 import (
-	"errors"
-	"os"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -60,23 +57,4 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("%q gave %v, %v", text, wait, err)
 		}
 	})
-}
-
-func TestCPUQuota(t *testing.T) {
-	mount := t.TempDir()
-	for file, text := range map[string]string{
-		"a/cpu.max": "50000 100000\n", "a/b/cpu.max": "max 100000\n", "a/b/c/cpu.max": "200000 100000\n",
-		"cpu,cpuacct/cpu.cfs_quota_us": "-1\n", "cpu,cpuacct/cpu.cfs_period_us": "100000\n",
-		"cpu,cpuacct/d/cpu.cfs_quota_us": "25000\n", "cpu,cpuacct/d/cpu.cfs_period_us": "100000\n",
-	} {
-		path := filepath.Join(mount, file)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	for groups, want := range map[string]float64{"0::/a/b/c\n": 0.5, "4:memory:/a\n3:cpu,cpuacct:/d\n": 0.25, "3:cpu,cpuacct:/\n0::/\n": 0} {
-		if group, cpus := cpuQuota(mount, groups); cpus != want || (group == "") != (want == 0) {
-			t.Errorf("%q gave %s, %v", groups, group, cpus)
-		}
-	}
 }

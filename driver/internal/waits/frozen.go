@@ -3,7 +3,7 @@ package waits
 import (
 	"strings"
 
-	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/cgroup"
 	"pmprof/stacks"
 )
 
@@ -38,7 +38,7 @@ func (s *Sleep) examineFreezer(activity stacks.Activity) {
 func (p *Process) frozenBy() string {
 	if p.freezerReadIn != p.tracker.batch {
 		p.freezerReadIn = p.tracker.batch
-		p.freezer = proc.FrozenBy(p.pid)
+		p.freezer = cgroup.FrozenBy(p.pid)
 	}
 	return p.freezer
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"pmprof/driver/internal/cgroup"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/engine/poll"
 	"pmprof/driver/internal/osthread"
@@ -57,7 +58,7 @@ func (e *Engine) ProcessAdded(p *threads.Process) error {
 	if err := e.checkTransfers(p); err != nil {
 		return err
 	}
-	if group := proc.FrozenBy(p.PID); group != "" {
+	if group := cgroup.FrozenBy(p.PID); group != "" {
 		return fmt.Errorf("its control group %s is frozen, and gdb can attach only to threads that may run; thaw it, or use another engine", group)
 	}
 	e.mu.Lock()
