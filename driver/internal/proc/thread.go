@@ -137,23 +137,6 @@ func (t *Thread) State() (byte, error) {
 	return fields[0], nil
 }
 
-// IOWorkerFlag is the kernel's PF_IO_WORKER.
-const IOWorkerFlag = 0x10
-
-// IsIOWorker says whether io_uring started the thread. Such a thread runs only the kernel's code, so
-// it has no stack in the process, and a stop would cancel the request that it works on.
-func (t *Thread) IsIOWorker() bool {
-	const flagsField = 6
-	var buffer [192]byte
-	text, _ := t.stat(buffer[:])
-	fields := bytes.Fields(text)
-	if len(fields) <= flagsField {
-		return false
-	}
-	flags, _ := strconv.ParseUint(string(fields[flagsField]), 10, 32)
-	return flags&IOWorkerFlag != 0
-}
-
 // stat returns the fields of the file stat from the state on. The name before that may hold anything,
 // brackets too.
 func (t *Thread) stat(buffer []byte) ([]byte, error) {
@@ -166,19 +149,4 @@ func (t *Thread) stat(buffer []byte) ([]byte, error) {
 		return nil, unix.ESRCH
 	}
 	return text[start:], nil
-}
-
-// HasIOWorkers says whether io_uring has started any thread in a process.
-func HasIOWorkers(pid int) bool {
-	process, err := Open(pid)
-	if err != nil {
-		return false
-	}
-	defer process.Close()
-	for _, tid := range process.Threads() {
-		if process.Thread(tid).IsIOWorker() {
-			return true
-		}
-	}
-	return false
 }
