@@ -174,6 +174,12 @@ func (t *Table) Function(address uint64) (start uint64, ok bool) {
 	return f.start, ok
 }
 
+// Size returns the size of the function that holds an address, or 0.
+func (t *Table) Size(address uint64) uint64 {
+	f, _ := t.find(address)
+	return uint64(f.size)
+}
+
 // Row returns the rules in force at an address, or nil if there are none that can be read.
 func (t *Table) Row(address uint64) *Row {
 	f, ok := t.find(address)

@@ -90,7 +90,7 @@ func (id Identity) candidates(given []string) (all []candidate) {
 	folders := []string{id.Root + home, id.Root + home + ".debug/"}
 	for _, dir := range dirs {
 		if len(id.BuildID) > 2 {
-			all = append(all, candidate{dir + "/.build-id/" + id.BuildID[:2] + "/" + id.BuildID[2:] + ".debug", ByBuildID})
+			all = append(all, candidate{dir + "/" + nameByBuildID(id.BuildID), ByBuildID})
 		}
 		folders = append(folders, dir+home)
 	}

@@ -10,8 +10,6 @@ import (
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
 	"pmprof/driver/internal/elffile"
-	"pmprof/driver/internal/epilogue"
-	"pmprof/driver/internal/epilogue/arm64"
 	"pmprof/driver/internal/gotable"
 	"pmprof/driver/internal/symtab"
 	"pmprof/driver/internal/unwind"
@@ -25,6 +23,7 @@ type Code struct {
 	file       *elffile.File
 	tables     func() []*cfi.Table
 	tablesRead atomic.Bool
+	goLayout   func() goLayout
 	symbols    *symtab.Index
 }
 
@@ -32,6 +31,7 @@ type Code struct {
 func New(file *elffile.File, symbols *symtab.Index) *Code {
 	c := &Code{file: file, symbols: symbols}
 	c.GoTable = sync.OnceValue(func() *gotable.Table { return gotable.Read(file.ELF()) })
+	c.goLayout = sync.OnceValue(c.readGoLayout)
 	c.tables = sync.OnceValue(func() []*cfi.Table {
 		defer c.tablesRead.Store(true)
 		return file.ReadCFI()
@@ -69,8 +69,9 @@ func (c *Code) Inspect(pc unwind.PC) Location {
 	} else if l.Row == nil && c.returnsToEntryPoint(pc) {
 		l.Root = true
 	}
-	if l.Row == nil && !l.Root {
-		l.Inferred = c.inferRow(pc)
+	keepsFramePointers := c.isGo() && c.file.IsAMD64() // Such code does not keep C's conventions either.
+	if l.Row == nil && !l.Root && c.file.IsNative() && !keepsFramePointers {
+		l.Inferred = unwind.InferRow(c.file.Read, pc)
 	}
 	return l
 }
@@ -94,20 +95,6 @@ func (c *Code) byCFI(pc unwind.PC) Location {
 		}
 	}
 	return l
-}
-
-// inferRow returns what the instructions of code without CFI say of its frame, or nil.
-func (c *Code) inferRow(pc unwind.PC) *cfi.Row {
-	switch {
-	case !c.file.IsNative():
-		return nil
-	case !c.file.IsAMD64():
-		return arm64.Row(c.file.Read, pc.Address, pc.Return)
-	case c.isGo(): // On x86-64, Go keeps frame pointers, and not C's conventions.
-		return nil
-	default:
-		return epilogue.Row(c.file.Read, pc.Address, pc.Return)
-	}
 }
 
 // HasCFI says whether a fair part of the module's code has call frame information. Even one that was

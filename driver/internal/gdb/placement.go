@@ -70,6 +70,9 @@ func (l *Layout) offerDebugInfo(m *module.Module, p *placement) {
 	if m.Root != "" {
 		p.folders = append(p.folders, l.detour+m.Root+debugfile.SystemDir)
 	}
+	if name, path := debugfile.Shared(withDWARF, m.Root); path != "" {
+		p.link(name, l.detour+path)
+	}
 	if withDWARF.HasSection(".debug_addr") {
 		l.offerSplitDWARF(m, p)
 	}

@@ -43,8 +43,7 @@ func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites, e
 	}
 	Locate(frames, sites, false)
 	deep := b.add(frames) && len(frames) > whole
-	mayGoOn := !b.Complete || b.Frames[len(b.Frames)-1].Site.Switch != nil
-	taken := mayGoOn && elsewhere != nil && elsewhere()
+	taken := !b.Complete && elsewhere != nil && elsewhere()
 	if deep && !b.Complete && !taken {
 		err = s.addRoot(timeout, thread, sites, b)
 	}
@@ -131,7 +130,7 @@ func (b *Backtrace) add(frames []Frame) bool {
 			b.Returns = append(b.Returns, f.Address)
 		}
 		if f.Site.Root {
-			b.Complete = true
+			b.Complete = f.Site.Switch == nil // gdb cannot follow Go to its other stack.
 			return false
 		}
 		if f.Site.Row == nil && b.guessedFrom == 0 {

@@ -15,8 +15,9 @@ import (
 
 // The modules of code that no file backs.
 const (
-	vdso = "[vdso]"
-	jit  = "[jit]"
+	vdso    = "[vdso]"
+	jit     = "[jit]"
+	uprobes = "[uprobes]"
 )
 
 const (

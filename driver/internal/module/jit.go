@@ -14,6 +14,7 @@ type jitSites struct {
 	names perfmap.Map
 	// period is that of the space when the perf map was last read.
 	period int
+	rows   unwind.InferredRows
 	sites  stacks.Cache[stacks.Frame, *Site]
 }
 
@@ -25,7 +26,9 @@ func (s *Space) jitSite(m *Mapping, address uint64) *Site {
 	}
 	newSite := func(frame stacks.Frame) *Site {
 		generated := m.path == jit
-		return &Site{Place: unwind.Place{Generated: generated, AlwaysFramed: generated && s.jit.names.AlwaysFramed}, Frame: frame}
+		return &Site{Frame: frame, Place: unwind.Place{
+			Generated: generated, AlwaysFramed: generated && s.jit.names.AlwaysFramed, InferredRows: &s.jit.rows, Probe: m.path == uprobes,
+		}}
 	}
 	return s.jit.sites.Load(stacks.Frame{Module: m.path, Name: s.jit.names.Name(address)}, newSite, maxJITSites)
 }

@@ -7,8 +7,10 @@ import (
 
 	"pmprof/driver/internal/elffile"
 	"pmprof/driver/internal/framerules"
+	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/symtab"
 	"pmprof/driver/internal/unwind"
+	"pmprof/stacks"
 )
 
 // Module is an ELF file that processes have mapped, with what has been learnt about it.
@@ -23,6 +25,8 @@ type Module struct {
 	sites map[unwind.PC]*Site
 	// snippets holds the few bytes of code that walks have asked for at an address.
 	snippets map[uint64][]byte
+	// calls holds the results of searches for calls.
+	calls stacks.Cache[callSearch, []uint64]
 }
 
 // New takes over a file.
@@ -41,6 +45,9 @@ func (m *Module) Close() {
 
 // HasCFI says whether a fair part of the module's code has call frame information.
 func (m *Module) HasCFI() bool { return m.rules.HasCFI() }
+
+// GoroutinePlan returns what a copy must hold for a walk through the module's Go code, or nil.
+func (m *Module) GoroutinePlan() readplan.Plan { return m.rules.GoroutinePlan() }
 
 // HasAllNames says whether the file names its functions, and not just those that it exports.
 func (m *Module) HasAllNames() bool {

@@ -214,7 +214,7 @@ func (s *Space) code(all []proc.Mapping) []*Mapping {
 func (s *Space) open(file mappedFile, needed bool) *Mapping {
 	code := file.code
 	mapping := &Mapping{Start: code.Start, End: code.End, path: jit}
-	if code.Path == "[vsyscall]" || code.Path == "[uprobes]" {
+	if code.Path == "[vsyscall]" || code.Path == uprobes {
 		mapping.path = code.Path
 	}
 	if code.Inode == 0 && code.Path != vdso {

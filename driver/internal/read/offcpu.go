@@ -28,7 +28,7 @@ func (s *Step) ReadOffCPU(t *Thread, at OffCPU) (outcome Outcome, unmoved bool) 
 			return Outcome{}, false
 		}
 		outcome = s.Read(t, c)
-		if !outcome.ShortStack && !outcome.ShortPlan && !s.Walker.CanReadWanted() {
+		if !outcome.ShortStack && !outcome.ShortPlan {
 			break
 		}
 	}

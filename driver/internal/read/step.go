@@ -80,6 +80,7 @@ func (s *Step) extract(t *Thread) Outcome {
 
 // Plan returns what the thread's next copy should hold beside the stack.
 func (s *Step) Plan(t *Thread) (plan readplan.Plan) {
+	plan = append(plan, t.Process.GoroutinePlan...)
 	for i, extractor := range s.Extractors {
 		plan = append(plan, extractor.Plan(t.Process, s.notes(t, i))...)
 	}

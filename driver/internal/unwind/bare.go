@@ -1,6 +1,8 @@
 package unwind
 
 import (
+	"slices"
+
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
 )
@@ -11,16 +13,31 @@ const maxFirstFrameSize = 512
 // rowWithoutCFI returns a row that the stack bears out, or nil.
 func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
 	w.End = LacksRules
-	if arch.Host.Link != arch.NoRegister {
-		return w.rowWithLinkRegister(pc, place)
+	if place.Probe {
+		return w.trampolineRow()
 	}
-	if place.Inferred != nil {
-		if _, ok := w.leadsToCaller(place.Inferred); ok {
-			return place.Inferred
+	inferred := place.Inferred
+	if place.Generated && !(place.AlwaysFramed && pc.Return) {
+		inferred = place.InferredRows.at(w.code, pc)
+	}
+	if inferred != nil {
+		if _, ok := w.leadsToCaller(inferred); ok {
+			return inferred
 		}
 		if w.End == LacksRegister || w.End == LacksMemory {
 			return nil
 		}
+	}
+	// On arm64 a frame record may lie anywhere in its frame, so the frame pointer does not give the caller's
+	// stack pointer. Only JITs put the record at the top.
+	if arch.Host.Link != arch.NoRegister {
+		if !place.Generated {
+			return nil
+		}
+		if _, ok := w.leadsToCaller(bodyRow); ok {
+			return bodyRow
+		}
+		return nil
 	}
 	if row := w.pointerRowAt(pc, place); row != nil {
 		return row
@@ -36,6 +53,8 @@ func (w *Walk) leadsToCaller(row *cfi.Row) (target uint64, ok bool) {
 		return 0, false
 	}
 	switch caller := w.code.Place(PC{address, true}); {
+	case w.isProbeTrampoline(address):
+		return 0, true
 	case caller == nil:
 		w.End = LacksCode
 		w.Missing = address
@@ -44,6 +63,20 @@ func (w *Walk) leadsToCaller(row *cfi.Row) (target uint64, ok bool) {
 		return 0, true
 	}
 	return callBefore(w.code, address)
+}
+
+// returnAddress reads the return address that an inferred row leads to, and changes no register.
+func (w *Walk) returnAddress(row *cfi.Row) (address uint64, ok bool) {
+	base, ok := w.Register(row.CFA.Register)
+	if !ok {
+		return 0, false
+	}
+	if i := slices.IndexFunc(row.Rules, func(rule cfi.Rule) bool { return rule.Column == arch.PC }); i >= 0 {
+		address, ok = w.Word(base + uint64(row.CFA.Offset+row.Rules[i].Offset))
+	} else {
+		address, ok = w.Register(arch.Host.Link)
+	}
+	return w.unprobed(address&^arch.Host.SignatureBits, base+uint64(row.CFA.Offset)), ok
 }
 
 func (p *Place) enteredWithoutCall() bool { return p.Root || p.Row != nil && p.Row.Signal }

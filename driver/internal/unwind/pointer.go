@@ -44,7 +44,7 @@ func (w *Walk) pointerRowAt(pc PC, place *Place) *cfi.Row {
 	if !ok || base-w.registers.SP() > maxFrameSize {
 		return nil
 	}
-	if row == bodyRow && !place.Generated && w.ownedElsewhere(base) {
+	if row == bodyRow && !place.AlwaysFramed && w.ownedElsewhere(base) {
 		return nil
 	}
 	if row == bodyRow && place.AlwaysFramed && w.returnsToGenerated(base) {
@@ -65,8 +65,8 @@ func (w *Walk) returnsToGenerated(bp uint64) bool {
 }
 
 // ownedElsewhere says that rbp may have been set by a function further up, and left alone since: then
-// a return address into that function lies below where rbp points. Compiled code without CFI, such as
-// musl, often keeps no frame pointer; JITs do.
+// a return address into that function lies below where rbp points. Code without CFI, such as
+// musl or a JIT's glue, often keeps no frame pointer.
 func (w *Walk) ownedElsewhere(bp uint64) bool {
 	for address := w.registers.SP(); address < bp; address += 8 {
 		word, _ := w.memory.Word(address)

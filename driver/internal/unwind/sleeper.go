@@ -22,7 +22,7 @@ const (
 func (w *Walk) findFramePointer() {
 	last := w.Frames[len(w.Frames)-1]
 	place := w.code.Place(last.PC)
-	if place.Row == nil {
+	if place.Row == nil || place.Switch != nil {
 		return
 	}
 	if size, fixed := w.code.FrameSize(last.PC); fixed {

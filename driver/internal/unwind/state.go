@@ -71,11 +71,17 @@ type Place struct {
 	Root bool
 	// Switch is set for a root that has moved here from another stack, and leads to its caller on that.
 	Switch *cfi.Row
+	// Abandons says that the function gives up that other stack, so that a Switch further up is a plain root.
+	Abandons bool
+	// Probe says that this is the kernel's page for uprobes.
+	Probe bool
 	// Cloning says that both threads of a clone run this code. For the new one it is the root.
 	Cloning bool
 	// Generated says that the code comes from no file, as a JIT's does. AlwaysFramed says that the process
 	// keeps a frame pointer in all such code.
 	Generated, AlwaysFramed bool
+	// InferredRows, unless it is nil, remembers what the instructions of generated code have said.
+	InferredRows *InferredRows
 	// IntoFunction is how far the PC lies past the start of its function. Only CFI tells that.
 	IntoFunction uint64
 }

@@ -1,6 +1,8 @@
 package unwind
 
 import (
+	"cmp"
+
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
 )
@@ -49,11 +51,14 @@ type Walk struct {
 	// on the stack that it began on. Moves counts the changes of stack.
 	Base, Top uint64
 	Moves     int
-	// Wanted is the address of memory with which a complete walk would go on past its root, or 0.
-	Wanted uint64
+	// Probed holds the return addresses that return probes have taken off the stack, innermost first. It is an input,
+	// which Run leaves as it is. Only the kernel engine knows them.
+	Probed []ProbedReturn
 
-	// switched is the number of frames up to the first root that led to another stack, or 0.
-	switched  int
+	// abandoned says that a frame so far has given up the stack from which the thread switched to this one.
+	abandoned bool
+	// trials counts down the walks that are tried in search of the callers that return probes hide.
+	trials    *int
 	registers arch.Registers
 	memory    Memory
 	code      Code
@@ -61,10 +66,9 @@ type Walk struct {
 
 // Run walks from the registers to the root, or as far as it can.
 func (w *Walk) Run(registers arch.Registers, memory Memory, code Code) {
-	*w = Walk{Frames: w.Frames[:0], Base: registers.SP(), Top: registers.SP(), registers: registers, memory: memory, code: code}
-	defer w.fallBackToSwitch()
+	*w = Walk{Frames: w.Frames[:0], Probed: w.Probed, Base: registers.SP(), Top: registers.SP(), registers: registers, memory: memory, code: code}
 	w.climb(Frame{PC: PC{Address: registers.PC()}})
-	if w.End != LacksRegister || w.switched != 0 {
+	if w.End != LacksRegister {
 		return
 	}
 	if _, known := w.registers.Get(arch.Host.FP); !known {
@@ -77,6 +81,10 @@ func (w *Walk) Run(registers arch.Registers, memory Memory, code Code) {
 // climb adds a frame, whose registers the walk has, and then its callers.
 func (w *Walk) climb(frame Frame) {
 	for found := true; found; {
+		if frame.Return && w.isProbeTrampoline(frame.Address) {
+			w.findProbedCaller()
+			return
+		}
 		place := w.code.Place(frame.PC)
 		if place == nil {
 			w.End = LacksCode
@@ -85,11 +93,8 @@ func (w *Walk) climb(frame Frame) {
 		}
 		frame.SP = w.registers.SP()
 		w.Frames = append(w.Frames, frame)
-		if place.Switch != nil {
-			frame, found = w.switchStacks(place.Switch)
-			continue
-		}
-		if place.Root || place.Cloning && w.isNewborn() {
+		w.abandoned = w.abandoned || place.Abandons
+		if w.isRoot(place) {
 			w.End = Complete
 			return
 		}
@@ -102,9 +107,19 @@ func (w *Walk) climb(frame Frame) {
 	}
 }
 
+func (w *Walk) isRoot(place *Place) bool {
+	if place.Switch != nil {
+		return w.abandoned
+	}
+	// The new thread of a clone is the one that has just got 0 from it.
+	const resultRegister = 0
+	result, known := w.registers.Get(resultRegister)
+	return place.Root || place.Cloning && known && result == 0
+}
+
 // caller moves the registers to the caller's frame.
 func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
-	row := place.Row
+	row := cmp.Or(place.Switch, place.Row)
 	sp := w.registers.SP()
 	if row == nil {
 		if row = w.rowWithoutCFI(pc, place); row == nil {
@@ -113,18 +128,19 @@ func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
 	}
 	slot, ok := w.apply(row)
 	if !ok {
+		if w.End == LacksMemory && place.onOtherStack(row, sp, w.Missing) {
+			w.moveTo(w.Missing)
+		}
 		return Frame{}, false
 	}
 	next := w.registers.SP()
 	// A frame is empty only if its return address is in a register, as in vfork or in a leaf on arm64.
-	climbs := next > sp || next == sp && !pc.Return && slot == 0
-	const nearby = 64 << 10 // a signal frame with every vector register is smaller
-	if row.Signal && (!climbs || next-sp > nearby) {
-		w.Moves++
-		w.Base = next
-		climbs = true
+	plausible := next > sp || next == sp && !pc.Return && slot == 0
+	if place.onOtherStack(row, sp, next) {
+		w.moveTo(next)
+		plausible = row.Signal || w.followsCall(w.registers.PC())
 	}
-	if !climbs || w.Moves > maxStacks || len(w.Frames) >= MaxFrames {
+	if !plausible || w.Moves > maxStacks || len(w.Frames) >= MaxFrames {
 		w.End = LacksRules
 		return Frame{}, false
 	}
@@ -132,6 +148,30 @@ func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
 		w.Top = next
 	}
 	return Frame{PC: PC{w.registers.PC(), !row.Signal}, Slot: slot}, true
+}
+
+// onOtherStack says whether an address that a frame's row has led to lies on another stack than the frame's own.
+func (p *Place) onOtherStack(row *cfi.Row, sp, address uint64) bool {
+	distance := address - sp // It is huge for an address below sp.
+	switch {
+	case row.Signal:
+		return distance == 0 || distance > 64<<10 // A signal frame with every vector register is smaller.
+	case p.Switch != nil:
+		return distance > 4<<10 // Go's stacks lie close together.
+	default: // A function that calls on another stack keeps the old one in a register, as one with alloca does.
+		fromSP := row.CFA.Kind == cfi.InRegister && row.CFA.Register == arch.Host.SP
+		return p.Row != nil && !fromSP && distance > maxFrameSize
+	}
+}
+
+func (w *Walk) moveTo(stack uint64) {
+	w.Moves++
+	w.Base = stack
+}
+
+func (w *Walk) followsCall(address uint64) bool {
+	_, called := callBefore(w.code, address)
+	return called || w.isProbeTrampoline(address)
 }
 
 // apply follows a row. A register that cannot be restored is lost, which matters only if a later
@@ -168,7 +208,7 @@ func (w *Walk) apply(row *cfi.Row) (slot uint64, ok bool) {
 		next.Forget(link)
 	}
 	if ok {
-		next.Set(arch.PC, address&^arch.Host.SignatureBits)
+		next.Set(arch.PC, w.unprobed(address&^arch.Host.SignatureBits, cfa))
 		w.registers = next
 	}
 	return slot, ok

@@ -12,13 +12,14 @@ import (
 
 // The functions of a made-up program. Each takes 0x100 bytes, all of them calls through a register.
 const (
-	root      = 0x1010
-	plain     = 0x1110
-	pointered = 0x1210
-	signal    = 0x1310
-	ruleless  = 0x1410
-	inferred  = 0x1510
-	stackAt   = 0x8000
+	root       = 0x1010
+	plain      = 0x1110
+	pointered  = 0x1210
+	signal     = 0x1310
+	ruleless   = 0x1410
+	inferred   = 0x1510
+	stackAt    = 0x8000
+	trampoline = 0x2000
 )
 
 type program struct{}
@@ -26,7 +27,8 @@ type program struct{}
 func (program) Place(pc PC) *Place {
 	return map[uint64]*Place{
 		root >> 8: {Root: true}, plain >> 8: {Row: pointerRow(arch.Host.SP, 16, returnRule)}, pointered >> 8: {Row: bodyRow},
-		signal >> 8: {Row: SignalRow}, ruleless >> 8: {}, inferred >> 8: {Inferred: pointerRow(arch.Host.SP, 24, returnRule)},
+		trampoline >> 8: {Probe: true},
+		signal >> 8:     {Row: SignalRow}, ruleless >> 8: {}, inferred >> 8: {Inferred: pointerRow(arch.Host.SP, 24, returnRule)},
 	}[pc.Within()>>8]
 }
 
@@ -39,7 +41,9 @@ func (p program) Bytes(address uint64, into []byte) bool {
 
 func (program) FrameSize(PC) (uint64, bool) { return 0, false }
 
-func walk(pc, bp uint64, words ...uint64) *Walk {
+func walk(pc, bp uint64, words ...uint64) *Walk { return walkProbed(nil, pc, bp, words...) }
+
+func walkProbed(probed []ProbedReturn, pc, bp uint64, words ...uint64) *Walk {
 	var registers arch.Registers
 	registers.Set(arch.Host.SP, stackAt)
 	registers.Set(arch.PC, pc)
@@ -47,7 +51,7 @@ func walk(pc, bp uint64, words ...uint64) *Walk {
 		registers.Set(arch.Host.FP, bp)
 	}
 	data, _ := binary.Append(nil, binary.LittleEndian, words)
-	w := &Walk{}
+	w := &Walk{Probed: probed}
 	w.Run(registers, Memory{{stackAt, data}}, program{})
 	return w
 }
@@ -76,7 +80,14 @@ func TestWalk(t *testing.T) {
 		"called by the root":  {walk(ruleless, 77, 0, plain+1, root), Complete, []uint64{ruleless, root}},
 		"called further down": {walk(ruleless, 77, 0, plain, 0, root), LacksRules, []uint64{ruleless}},
 		"perhaps frameless":   {walk(ruleless, stackAt+8, ruleless, 0, root), LacksRules, []uint64{ruleless}},
-		"not after a call":    {walk(ruleless, stackAt, 0, plain+1), LacksRules, []uint64{ruleless}},
+		"return probes": {
+			walkProbed([]ProbedReturn{{stackAt + 8, plain}, {stackAt + 24, root}}, plain, 0, 0, trampoline, 0, trampoline), Complete, []uint64{plain, plain, root},
+		},
+		"a probe left by longjmp":  {walkProbed([]ProbedReturn{{stackAt + 8, plain}}, plain, 0, 0, root), Complete, []uint64{plain, root}},
+		"an unknown probe":         {walk(plain, stackAt+16, 0, trampoline, 0, root), LacksRules, []uint64{plain}},
+		"in the trampoline":        {walkProbed([]ProbedReturn{{stackAt - 8, plain}}, trampoline, 0, 0, root), Complete, []uint64{trampoline, plain, root}},
+		"in an unknown trampoline": {walk(trampoline, stackAt, 0, root), LacksRules, []uint64{trampoline}},
+		"not after a call":         {walk(ruleless, stackAt, 0, plain+1), LacksRules, []uint64{ruleless}},
 	} {
 		var got []uint64
 		for _, frame := range c.walk.Frames {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/unwind"
 )
 
@@ -33,6 +34,13 @@ func (s Span) overlaps(other Span) bool {
 	return s.Address < other.Address+uint64(other.Size) && other.Address < s.Address+uint64(s.Size)
 }
 
+// join returns a span that covers both. Its size is a power of two, so that buffers can be used again.
+func (s Span) join(other Span) Span {
+	start := min(s.Address, other.Address)
+	end := max(s.Address+uint64(s.Size), other.Address+uint64(other.Size))
+	return Span{start, grown(end - start - 1)}
+}
+
 // Extent is what walks have taught about the memory that a thread's stack takes. Mappings cannot tell,
 // because a coroutine's stack is a small part of the heap. The zero value is ready.
 type Extent struct {
@@ -49,8 +57,9 @@ func (e *Extent) Window() int { return max(e.window, FirstWindow) }
 
 // Teach adapts a thread's extent to the walk, and says whether a new copy would get further.
 func (w *Walker) Teach(e *Extent) (again bool) {
+	w.noteGoCode()
 	e.unused++
-	if w.Moves > 0 || w.Wanted != 0 {
+	if w.Moves > 0 {
 		e.unused = 0
 	} else if e.unused > otherLife {
 		e.Others = nil
@@ -60,16 +69,14 @@ func (w *Walker) Teach(e *Extent) (again bool) {
 	if w.End == unwind.Complete {
 		e.Top = w.Top + aboveRoot
 	}
-	if w.CanReadWanted() {
-		// The stack is whole as it is. To take it again and again would replace such samples by others.
-		hadRoom := len(e.Others) < MaxOthers
-		return e.addPiece(w.Wanted) && hadRoom
-	}
-	if w.End != unwind.LacksMemory || w.process.Read(w.Missing, make([]byte, 1)) == 0 {
+	if w.End != unwind.LacksMemory || !w.canRead(w.Missing) {
 		return false // There is nothing more to read, or the address is garbage.
 	}
 	if w.Moves > 0 {
-		return e.addOther(w.Base, w.Missing)
+		return w.addOther(e, w.Base)
+	}
+	if !w.canRead(start + uint64(len(w.copy.Memory[0].Data))) { // The stack has ended, and another lies close above.
+		return w.addOther(e, w.Missing)
 	}
 	needed := w.Missing + 8 - start
 	if needed >= maxWindow {
@@ -82,39 +89,45 @@ func (w *Walker) Teach(e *Extent) (again bool) {
 	return true
 }
 
-// CanReadWanted says whether more memory would lead the walk on from its root to another stack.
-func (w *Walker) CanReadWanted() bool {
-	return w.Wanted != 0 && w.process.Read(w.Wanted, make([]byte, 1)) > 0
-}
-
-// addPiece adds the memory around an address of a goroutine's stack, which is small. A piece that ends
-// just below is doubled instead. It says whether the extent has changed.
-func (e *Extent) addPiece(address uint64) bool {
-	const pieceSize, largest = 8 << 10, 1 << 20
-	added := Span{address &^ (pieceSize - 1), pieceSize}
-	for i, other := range e.Others {
-		if other.overlaps(added) {
-			return false
-		}
-		if other.Address+uint64(other.Size) == added.Address && other.Size < largest {
-			e.Others = slices.Clone(e.Others)
-			e.Others[i].Size *= 2
-			return true
+// noteGoCode gives the process its GoroutinePlan, once a stack has ended in Go's code.
+func (w *Walker) noteGoCode() {
+	if len(w.Frames) == 0 {
+		return
+	}
+	if m := module.Find(w.process.Mappings(), w.Frames[len(w.Frames)-1].Within()); m != nil && m.Module != nil {
+		if plan := m.Module.GoroutinePlan(); plan != nil {
+			w.process.GoroutinePlan = plan
 		}
 	}
-	e.Others = appendBounded(e.Others, added, MaxOthers)
-	return true
 }
 
-func (e *Extent) addOther(base, missing uint64) bool {
-	start := base&^(arch.PageSize-1) - belowOther
-	if missing-start >= maxWindow {
+func (w *Walker) canRead(address uint64) bool { return w.process.Read(address, make([]byte, 1)) > 0 }
+
+// addOther adds the stack that the walk has entered at base, up to well above the address that it missed.
+func (w *Walker) addOther(e *Extent, base uint64) bool {
+	start := base &^ (arch.PageSize - 1)
+	for base-start < belowOther && w.canRead(start-arch.PageSize) { // A copy ends at the first page that it cannot read.
+		start -= arch.PageSize
+	}
+	if w.Missing-start >= maxWindow {
 		return false
 	}
-	added := Span{start, grown(max(missing-start, FirstWindow))}
+	added := Span{start, grown(max(w.Missing-start, FirstWindow))}
+	// Goroutines lie close together, and one walk can need two of them.
+	const maxJoined = 256 << 10
+	for _, other := range e.Others {
+		if joined := added.join(other); added.overlaps(other) && joined.Size <= maxJoined && !w.hasGap(joined) {
+			added = joined
+		}
+	}
 	e.Others = slices.DeleteFunc(e.Others, added.overlaps)
 	e.Others = appendBounded(e.Others, added, MaxOthers)
 	return true
+}
+
+// hasGap says whether a copy of a span would end before the address that the walk missed.
+func (w *Walker) hasGap(s Span) bool {
+	return w.process.Read(s.Address, make([]byte, w.Missing+8-s.Address)) < int(w.Missing+8-s.Address)
 }
 
 // grown returns a power of two that is above size.

@@ -10,6 +10,7 @@ import (
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/unwind"
 )
 
@@ -22,6 +23,8 @@ type Copy struct {
 	ThreadPointer uint64
 	// Planned is the memory that a read plan has added.
 	Planned unwind.Memory
+	// Probed holds the return addresses that return probes have taken off the stack, if they are known.
+	Probed []unwind.ProbedReturn
 	// Exact says that the process's mappings are known to be those of that moment.
 	Exact bool
 }
@@ -29,6 +32,9 @@ type Copy struct {
 // Process is the code of one process, with what walks have learnt about it.
 type Process struct {
 	*module.Space
+	// GoroutinePlan is what each copy needs beside its stack if the process runs Go code, or else nil.
+	GoroutinePlan readplan.Plan
+
 	headers watchlist
 	// refreshed is when the mappings were last read for a walk that lacked rules.
 	refreshed time.Time
@@ -50,8 +56,10 @@ type Walker struct {
 	// Unsure says that the copy lacked the header of a module that is not trusted yet.
 	Unsure bool
 
-	process   *Process
-	copy      Copy
+	process *Process
+	copy    Copy
+	// memory is all that the copy holds.
+	memory    unwind.Memory
 	lookup    module.Lookup
 	buffers   buffers
 	allowance allowance
@@ -84,7 +92,9 @@ func (w *Walker) walk(p *Process, c Copy, onlyKnown bool) {
 	w.copy = c
 	w.lookup = module.Lookup{Space: p.Space, OnlyKnown: onlyKnown}
 	w.Unsure = false
-	w.Walk.Run(c.Registers, c.Memory, &w.lookup)
+	w.Probed = c.Probed
+	w.memory = append(append(w.memory[:0], c.Memory...), c.Planned...)
+	w.Walk.Run(c.Registers, w.memory, &w.lookup)
 	if !c.Exact {
 		w.checkModules()
 	}
@@ -175,7 +185,9 @@ func (w *Walker) Addresses() *Addresses {
 // keepCopy returns nil if gdb has no chance with the copy, or has too many to work on.
 func (w *Walker) keepCopy(stuck *module.Site) *Unfinished {
 	kept := &Unfinished{Copy: w.copy, Mappings: w.process.Mappings(), stuck: stuck}
-	if !kept.Promising() || !w.allowance.take(kept.size()) {
+	// gdb follows the same CFI through the same memory, and knows nothing of Go's stacks.
+	hopeless := stuck.Row != nil && w.End == unwind.LacksMemory || stuck.Switch != nil
+	if hopeless || !kept.Promising() || !w.allowance.take(kept.size()) {
 		return nil
 	}
 	kept.Planned = nil
