@@ -17,7 +17,7 @@ func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
 		return w.trampolineRow()
 	}
 	inferred := place.Inferred
-	if place.Generated && !(place.AlwaysFramed && pc.Return) {
+	if place.Generated && w.mayBeFrameless(pc, place) {
 		inferred = place.InferredRows.at(w.code, pc)
 	}
 	if inferred != nil {

@@ -21,6 +21,28 @@ func InferRow(code epilogue.Code, pc PC) *cfi.Row {
 	return nil
 }
 
+// mayBeFrameless says whether the frame pointer may belong to a caller of generated code. Then that code's own return
+// address lies below where it points. Most generated code keeps a frame pointer, and reading its instructions is slow.
+func (w *Walk) mayBeFrameless(pc PC, place *Place) bool {
+	if arch.Host.Link != arch.NoRegister && !pc.Return { // The return address may be in a register.
+		return true
+	}
+	if place.AlwaysFramed && pc.Return {
+		return false
+	}
+	bp, known := w.registers.Get(arch.Host.FP)
+	if !known || bp-w.registers.SP() > maxFrameSize {
+		return true
+	}
+	for address := w.registers.SP(); address < bp; address += 8 {
+		word, _ := w.memory.Word(address)
+		if word &^= arch.Host.SignatureBits; w.code.Place(PC{Address: word}) != nil && w.followsCall(word) {
+			return true
+		}
+	}
+	return false
+}
+
 // InferredRows remembers InferRow for the generated code of one process. The zero value is ready.
 type InferredRows struct {
 	rows stacks.Cache[generatedCode, *cfi.Row]
