@@ -69,14 +69,11 @@ func (w *Walker) Teach(e *Extent) (again bool) {
 	if w.End == unwind.Complete {
 		e.Top = w.Top + aboveRoot
 	}
-	if w.End != unwind.LacksMemory || !w.canRead(w.Missing) {
+	if w.End != unwind.LacksMemory || w.process.Read(w.Missing, make([]byte, 1)) == 0 {
 		return false // There is nothing more to read, or the address is garbage.
 	}
 	if w.Moves > 0 {
-		return w.addOther(e, w.Base)
-	}
-	if !w.canRead(start + uint64(len(w.copy.Memory[0].Data))) { // The stack has ended, and another lies close above.
-		return w.addOther(e, w.Missing)
+		return e.addOther(w.Base, w.Missing)
 	}
 	needed := w.Missing + 8 - start
 	if needed >= maxWindow {
@@ -101,33 +98,23 @@ func (w *Walker) noteGoCode() {
 	}
 }
 
-func (w *Walker) canRead(address uint64) bool { return w.process.Read(address, make([]byte, 1)) > 0 }
-
-// addOther adds the stack that the walk has entered at base, up to well above the address that it missed.
-func (w *Walker) addOther(e *Extent, base uint64) bool {
-	start := base &^ (arch.PageSize - 1)
-	for base-start < belowOther && w.canRead(start-arch.PageSize) { // A copy ends at the first page that it cannot read.
-		start -= arch.PageSize
-	}
-	if w.Missing-start >= maxWindow {
+// addOther adds a stack that a walk has entered at base, up to well above the address that it missed.
+func (e *Extent) addOther(base, missing uint64) bool {
+	start := base&^(arch.PageSize-1) - belowOther
+	if missing-start >= maxWindow {
 		return false
 	}
-	added := Span{start, grown(max(w.Missing-start, FirstWindow))}
+	added := Span{start, grown(max(missing-start, FirstWindow))}
 	// Goroutines lie close together, and one walk can need two of them.
 	const maxJoined = 256 << 10
 	for _, other := range e.Others {
-		if joined := added.join(other); added.overlaps(other) && joined.Size <= maxJoined && !w.hasGap(joined) {
+		if joined := added.join(other); added.overlaps(other) && joined.Size <= maxJoined {
 			added = joined
 		}
 	}
 	e.Others = slices.DeleteFunc(e.Others, added.overlaps)
 	e.Others = appendBounded(e.Others, added, MaxOthers)
 	return true
-}
-
-// hasGap says whether a copy of a span would end before the address that the walk missed.
-func (w *Walker) hasGap(s Span) bool {
-	return w.process.Read(s.Address, make([]byte, w.Missing+8-s.Address)) < int(w.Missing+8-s.Address)
 }
 
 // grown returns a power of two that is above size.
