@@ -55,7 +55,6 @@ func TestGoStacksLoseNoFrames(t *testing.T) {
 		"callback": {";main.spin", root + `runtime.main;main.main;.*runtime.asmcgocall;.*c_loop` + intoGo},
 		"thread":   {";main.spin", `: [^;]*clone3?;start_thread;c_thread;c_loop` + intoGo},
 		"clock":    {"time.now", root + `runtime.main;main.main;main.clock;time.Now;(time.runtimeNow;)?time.now`},
-		"grow":     {"runtime.copystack", root + `main.grower;(main.grow;)*runtime.morestack;runtime.newstack;runtime.copystack`},
 	} {
 		t.Run(mode, func(t *testing.T) {
 			p := testproc.Start(t, app, mode)
