@@ -42,7 +42,7 @@ test-race:
 ARM64_BATCH := all
 test-arm64:
 	@.ci/install arm64
-	.ci/arm64/run .ci/arm64/$(ARM64_BATCH)
+	.ci/guest/run arm64 .ci/guest/arm64-$(ARM64_BATCH)
 
 lint:
 	@.ci/install test

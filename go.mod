@@ -53,3 +53,5 @@ require (
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/text v0.45.0
 )
+
+tool github.com/cilium/ebpf/cmd/bpf2go

@@ -2,7 +2,6 @@ package driver
 
 import (
 	"debug/elf"
-	"errors"
 	"fmt"
 
 	"pmprof/driver/internal/arch"
@@ -17,9 +16,9 @@ import (
 // engineKind is an engine for the processes of this host.
 type engineKind struct {
 	name Engine
-	// walks says that it needs the walk to know the processes' code, traces that it cannot serve a process
-	// that has a tracer, and captures that it can read values.
-	walks, traces, captures bool
+	// walks says that it needs the walk to know the processes' code, and traces that it cannot serve a process that
+	// has a tracer.
+	walks, traces bool
 	// create says what this host lacks for the engine, if anything. It touches no process.
 	create func(engine.Shared, *threads.Roster) (engine.Local, error)
 }
@@ -27,8 +26,8 @@ type engineKind struct {
 // engineKinds lists the engines from the best to the last resort.
 var engineKinds = []engineKind{
 	{name: Kernel, walks: true, create: creator(kernel.New)},
-	{name: Snapshot, walks: true, traces: true, captures: true, create: creator(snapshot.New)},
-	{name: GDB, traces: true, captures: true, create: creator(attach.New)},
+	{name: Snapshot, walks: true, traces: true, create: creator(snapshot.New)},
+	{name: GDB, traces: true, create: creator(attach.New)},
 }
 
 func creator[E engine.Local](create func(engine.Shared, *threads.Roster) (E, error)) func(engine.Shared, *threads.Roster) (engine.Local, error) {
@@ -39,9 +38,6 @@ func creator[E engine.Local](create func(engine.Shared, *threads.Roster) (E, err
 
 // obstacle says why the engine cannot serve the options on any host, if it cannot.
 func (k engineKind) obstacle(o *Options) error {
-	if len(o.Captures) > 0 && !k.captures {
-		return errors.New("captures need a thread that is held; use the snapshot engine")
-	}
 	if k.walks {
 		return checkNative(o.PIDs)
 	}

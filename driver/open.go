@@ -60,7 +60,7 @@ func Open(o Options) (*Sampler, error) {
 	noteLackOfGDB(debugger, counts.Note)
 	s := &Sampler{options: o, shared: engine.Shared{
 		Modules: library, Namer: symbols.New(debugger, counts.Note), Meter: counts,
-		GDB: debugger, MaxPause: o.MaxPause, IgnoreSeccomp: o.IgnoreSeccomp, EngineNamed: o.Engine != Auto,
+		GDB: debugger, Rate: o.Rate, MaxPause: o.MaxPause, IgnoreSeccomp: o.IgnoreSeccomp, EngineNamed: o.Engine != Auto,
 	}}
 	if len(o.Captures) > 0 {
 		s.shared.Capturer = capture.New(o.Captures, s.shared.Namer, counts, debugger.Lacking == nil)

@@ -55,7 +55,7 @@ func (s *Sampler) Run(ctx context.Context, each func(stacks.Round) error) error 
 }
 
 // deliver is the second half of a sample's way: addresses, to frames, to a round, to the consumer.
-// The first half is sampling.takeRound.
+// The first half ends in sampling.push.
 func (s *Sampler) deliver(queue *rounds.Queue, each func(stacks.Round) error) error {
 	assembler := rounds.NewAssembler(s.shared.Namer, s.shared.Meter)
 	assembler.SeesGoroutines = s.options.Goroutines && s.roster != nil
@@ -91,6 +91,9 @@ func (s *Sampler) Info() stacks.Info {
 // program is suspended.
 func (s *Sampler) Hold() (resume func()) {
 	s.holders.Add(1)
+	if batched, ok := s.engine.(engine.Batched); ok {
+		batched.Interrupt()
+	}
 	s.gate.Lock()
 	return sync.OnceFunc(func() {
 		s.holders.Add(-1)

@@ -8,8 +8,6 @@ import (
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/rounds"
-	"pmprof/driver/internal/schedule"
-	"pmprof/driver/internal/threads"
 )
 
 const (
@@ -17,18 +15,18 @@ const (
 	longestIdle = 50 * time.Millisecond
 	// endedByError is the Info.Ended of a run that failed.
 	endedByError = "an error"
+	// These two are those of a run that has got what it was asked for.
+	timeWasUp      = "the time was up"
+	allRoundsTaken = "all rounds were taken"
 )
 
 // sampling is the goroutine that takes rounds when they are due.
 type sampling struct {
 	*Sampler
-	queue    *rounds.Queue
-	schedule *schedule.Schedule
-	// next is when the next round is due, and taken counts the rounds so far.
-	next  time.Time
+	queue *rounds.Queue
+	// taken counts the rounds so far.
 	taken int
-	// favoured says that the sampling thread's priority was raised.
-	favoured bool
+	polling
 	// goroutines are the samples to add to the only round.
 	goroutines []rounds.Change
 }
@@ -59,16 +57,18 @@ func (s *sampling) runUntilHeld(ctx context.Context) (ended string, err error) {
 	if err := s.engine.Start(ctx); err != nil && ctx.Err() == nil {
 		return "", err
 	}
-	if ctx.Err() != nil && s.schedule == nil {
+	if ctx.Err() != nil && s.start.IsZero() {
 		return causeOf(ctx), nil
 	}
-	s.favoured = osthread.RaisePriority()
 	s.resume()
-	for ended == "" && err == nil {
-		if s.holders.Load() > 0 {
-			return "", nil
-		}
-		ended, err = s.step(ctx)
+	switch e := s.engine.(type) {
+	case engine.Batched:
+		ended, err = s.collectBatches(ctx, e)
+	case engine.Polling:
+		ended, err = s.poll(ctx, e)
+	}
+	if ended == "" && err == nil {
+		return "", nil
 	}
 	s.mu.Lock()
 	s.end = time.Now()
@@ -76,93 +76,33 @@ func (s *sampling) runUntilHeld(ctx context.Context) (ended string, err error) {
 	return ended, err
 }
 
-// step takes a round or waits for a while, and returns why the run has ended, if it has.
-func (s *sampling) step(ctx context.Context) (ended string, err error) {
-	now := time.Now()
-	wake := s.next
-	// Even a run whose time passed while it was on hold takes one round.
-	if s.options.Duration > 0 && s.taken > 0 {
-		deadline := s.start.Add(s.options.Duration)
-		if !now.Before(deadline) {
-			return "the time was up", nil
-		}
-		wake = earliest(wake, deadline)
-	}
-	switch {
-	case ctx.Err() != nil:
-		return causeOf(ctx), nil
-	case now.Before(wake):
-		s.engine.Idle(earliest(wake, now.Add(longestIdle)))
-		return "", nil
-	case s.queue.Full():
-		s.shared.Meter.Note("rounds were skipped, because names, rules or the output could not keep up")
-		s.next = s.schedule.Next(now, 0)
-		return "", nil
-	}
-	err = s.takeRound(now)
-	switch {
-	case errors.Is(err, threads.ErrExited):
-		return err.Error(), nil
-	case err == nil && s.taken == s.options.Rounds:
-		return "all rounds were taken", nil
-	}
-	return "", err
-}
-
-// takeRound is the first half of a sample's way: the engine finds the threads that have run, copies their
-// stacks, and has them walked. The second half is Sampler.deliver.
-func (s *sampling) takeRound(now time.Time) error {
-	before := osthread.CPUTime()
-	changes, err := s.engine.Round(engine.Tick{Time: now, Period: s.schedule.Period()})
-	if err != nil {
-		return err
-	}
-	changes = append(changes, s.goroutines...)
-	s.queue.Push(rounds.Taken{Time: now.Sub(s.start), Changes: changes, Unused: s.shared.Modules.TakeUnused()})
-	s.taken++
-	s.next = s.schedule.Next(time.Now(), osthread.CPUTime()-before)
-	s.queue.Flush(s.next)
-	const roundsBetweenNotes = 64
-	if s.taken%roundsBetweenNotes == 0 {
-		s.noteRate()
-	}
-	return nil
-}
-
 // resume starts the clock, or carries on after a hold.
 func (s *sampling) resume() {
-	now := time.Now()
-	if s.schedule == nil {
-		s.mu.Lock()
-		s.start = now
-		s.mu.Unlock()
-		s.schedule = schedule.New(now, s.options.Rate, s.options.MaxPause, s.shared.Meter)
-	} else {
+	if !s.start.IsZero() {
 		s.shared.Meter.Note("sampling was on hold for a while, which counts in the duration and so lowers the rate")
-	}
-	s.schedule.Resume(now)
-	s.next = now
-}
-
-// noteRate says why the rate has fallen short so far.
-func (s *sampling) noteRate() {
-	ticks := s.schedule
-	if ticks == nil {
 		return
 	}
-	const enough = 10 // Of a short run, a few ticks say nothing.
-	many := func(count int) bool { return count >= enough && count*20 > ticks.Ticks }
-	remedy := "lower the rate"
-	if len(s.options.Captures) > 0 {
-		remedy = "with captures, rounds wait while gdb names new addresses, which is mostly in the first seconds"
-	} else if !s.favoured {
-		remedy = "threads that share pmprof's CPU may be seen running too seldom; with sudo pmprof can raise its priority"
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.start = time.Now()
+}
+
+// deadline returns when the run ends at the latest. Even a run whose time passed while it was on hold takes one round.
+func (s *sampling) deadline() time.Time {
+	const never = 100 * 365 * 24 * time.Hour
+	if s.options.Duration == 0 || s.taken == 0 {
+		return s.start.Add(never)
 	}
-	meter := s.shared.Meter
-	meter.NoteIf(ticks.ByBudget*20 > ticks.Ticks && s.taken > 2,
-		"the rate was lowered to keep each thread's pauses within %.3g%% of its time (--max-pause)", s.options.MaxPause*100)
-	meter.NoteIf(many(ticks.ByDuty), "the rate was lowered, because rounds took most of a CPU; select fewer threads")
-	meter.NoteIf(many(ticks.Missed) && s.options.Rounds != 1, "%d of %d ticks came too late and were skipped; %s", ticks.Missed, ticks.Ticks, remedy)
+	return s.start.Add(s.options.Duration)
+}
+
+// push ends the first half of a sample's way, in which the engine has copied the threads and had their stacks walked.
+// The second half is Sampler.deliver.
+func (s *sampling) push(round rounds.Taken) {
+	round.Changes = append(round.Changes, s.goroutines...)
+	round.Unused = s.shared.Modules.TakeUnused()
+	s.queue.Push(round)
+	s.taken++
 }
 
 func causeOf(ctx context.Context) string {

@@ -45,6 +45,8 @@ type Frame struct {
 const (
 	// Truncated is the root of a stack that could not be finished.
 	Truncated = "[truncated]"
+	// Lost is the whole stack of a thread whose copy the kernel could not hand over.
+	Lost = "[lost]"
 	// Omitted replaces the middle of a stack that is too deep to keep whole, or that a file lacks.
 	Omitted = "[frames omitted]"
 	// SignalHandler stands between a signal handler and the code that the signal interrupted.

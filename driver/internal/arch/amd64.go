@@ -61,6 +61,8 @@ var Host = Machine{
 		NoRegister, PC, NoRegister, NoRegister, rsp,
 	},
 	StackWord:        19,
+	CallWord:         callWord,
+	ArgumentWords:    [3]int{14, 13, 12},
 	KernelWords:      21,
 	ReadContext:      readContext,
 	SystemCall:       systemCall,

@@ -41,6 +41,9 @@ type Machine struct {
 	Saved []uint8
 	// StackWord is the place of the stack pointer among them.
 	StackWord int
+	// CallWord is the place of a system call's number, and ArgumentWords are those of its first arguments.
+	CallWord      int
+	ArgumentWords [3]int
 	// KernelWords is how many words of a Context the kernel's own pt_regs has.
 	KernelWords int
 	// ReadContext fetches the context of a thread that ptrace has stopped.

@@ -1,223 +1,250 @@
-// Package bpf is the kernel's side of the kernel engine. A clock on each CPU copies the thread that runs
-// there, an iterator reports all other threads, and the clocks' buffers tell of new processes and new code.
-// The programs are assembled here, for the running kernel's own structures, so no compiler is needed.
-// Everything hangs on file descriptors, and so is gone when pmprof is, however it ends.
 package bpf
 
 import (
 	"errors"
 	"fmt"
-	"os"
+	"io"
+	"slices"
+	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
+	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
 
-	"pmprof/driver/internal/arch"
-	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/readplan"
+	"pmprof/driver/internal/walk"
 )
 
-// Probes is all that pmprof has in the kernel. One goroutine uses it.
+// Probes is all that the sampler has in the kernel. One goroutine uses it. Its times are nanoseconds of the host's
+// CLOCK_MONOTONIC, from which that of a time namespace can differ.
 type Probes struct {
-	layout *layout
-	maps   maps
-	// iterate is the iterator's program.
-	iterate *ebpf.Program
-	shared  *shared
+	loaded *ebpf.Collection
+	lister *link.Iter
+	plans  Plans
+	// These three are mapped from the kernel.
+	shared  *samplerSharedData
+	members []byte
+	ticks   []samplerCpu
 
-	clocks  []*clock
-	samples *sampleRing
-	// buffer and task are the room for what an iterator reports.
-	buffer []byte
-	task   Task
-	// Memory is how many bytes of the kernel's memory the buffers take.
-	Memory int64
+	// cpus has an entry for each possible CPU, which is nil while that is offline.
+	cpus []*cpu
+	// poller is an epoll descriptor for the buffers, and for the eventfd alarm.
+	poller, alarm int
+	reader        reader
 
+	// It was anchorTime by the host's clock when it was anchor by Go's.
+	anchor     time.Time
+	anchorTime uint64
+	memory     atomic.Int64
 	// cleanups undo Load, last first.
-	cleanups []func()
+	cleanups []func() error
 }
 
-// maps are the programs' data.
-type maps struct {
-	// members holds the processes that are sampled, by their ids on the host, and plans holds how much of
-	// a thread's stack to copy.
-	members, plans *ebpf.Map
-	// scratch has the room in which a record is put together, for each CPU and for the iterator.
-	scratch *ebpf.Map
-	// reported holds for each thread how often it had run when its kernel frames were last reported.
-	reported *ebpf.Map
-	ring     *ebpf.Map
-	shared   *ebpf.Map
-}
-
-// Load sets up the probes, with the clocks off. With descendants set, the clocks also sample each process
-// that descends from a member, from its birth on.
-func Load(descendants bool) (*Probes, error) {
-	if err := checkPrivilege(); err != nil {
+// Load sets up the probes, with no members and no instants. With children set, each process that a member forks is
+// a member from its birth on.
+func Load(children bool) (*Probes, error) {
+	if err := CheckPrivilege(); err != nil {
 		return nil, err
 	}
-	p := &Probes{buffer: make([]byte, 16*arch.PageSize)}
-	if err := p.load(descendants); err != nil {
-		p.Close()
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		return nil, fmt.Errorf("count the CPUs: %w", err)
+	}
+	p := &Probes{cpus: make([]*cpu, cpus)}
+	if p.loaded, err = loadPrograms(cpus, children); err != nil {
 		return nil, err
+	}
+	p.plans.Map = p.loaded.Maps[samplerMapPlans]
+	for _, step := range []func() error{p.mapMemory, p.openPoller, p.openCPUs, p.attachHooks, p.readHostClock} {
+		if err := step(); err != nil {
+			p.Close()
+			return nil, err
+		}
 	}
 	return p, nil
 }
 
-// checkPrivilege spares an ordinary user the time that it takes to be refused by the kernel.
-func checkPrivilege() error {
-	self, _ := proc.ReadStatus(os.Getpid())
-	has := func(capability int) bool { return self.Capabilities&(1<<capability|1<<unix.CAP_SYS_ADMIN) != 0 }
-	if !has(unix.CAP_BPF) || !has(unix.CAP_PERFMON) {
-		return errors.New("it needs root, or the capabilities CAP_BPF and CAP_PERFMON; use sudo")
-	}
-	return nil
-}
-
-func (p *Probes) load(descendants bool) error {
-	cpus, err := ebpf.PossibleCPU()
-	if err != nil {
-		return fmt.Errorf("count the CPUs: %w", err)
-	}
-	if err := p.createMaps(cpus); err != nil {
-		return explain("create a BPF map", err)
-	}
-	if err := p.openClocks(cpus); err != nil {
-		return explain("open a perf event", err)
-	}
-	if p.layout, err = loadLayout(); err != nil {
-		return err
-	}
-	if p.iterate, err = p.loadProgram(p.iteratorProgram()); err != nil {
-		return explain("load the BPF iterator", err)
-	}
-	self, err := p.describeSelf()
-	if err != nil {
-		return err
-	}
-	// pmprof may itself descend from a member. This keeps it and its gdb out.
-	if err := p.maps.members.Put(self.HostPID, uint32(notSampled)); err != nil {
-		return explain("fill a BPF map", err)
-	}
-	sample, err := p.loadProgram(p.clockProgram(int32(self.Level), descendants))
-	if err != nil {
-		return explain("load the BPF program of the clocks", err)
-	}
-	for _, c := range p.clocks {
-		if err := unix.IoctlSetInt(c.fd, unix.PERF_EVENT_IOC_SET_BPF, sample.FD()); err != nil {
-			return explain("attach BPF to a perf event", err)
-		}
-	}
-	return nil
-}
-
-// describeSelf tries the iterator on pmprof's own process.
-func (p *Probes) describeSelf() (self Task, err error) {
-	iterator, err := p.ProcessIterator(os.Getpid())
-	if err != nil {
-		return self, fmt.Errorf("BPF cannot iterate over the threads of one process (%w); that takes Linux 6.1 or newer", err)
-	}
-	defer iterator.Close()
-	err = p.Iterate(iterator, func(task *Task) { self = *task })
-	if err == nil && int(self.PID) != os.Getpid() {
-		err = errors.New("it does not report pmprof's own threads")
-	}
-	if err != nil {
-		return self, fmt.Errorf("try the BPF iterator: %w", err)
-	}
-	return self, nil
-}
-
-func explain(activity string, err error) error {
-	var refusal *ebpf.VerifierError
-	switch {
-	case errors.As(err, &refusal):
-		return fmt.Errorf("%s: %w; it takes Linux 6.1 or newer, and no lockdown", activity, err)
-	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES):
-		return fmt.Errorf("%s: not permitted; a container's seccomp filter or user namespace, or a security module, forbids it", activity)
-	case errors.Is(err, unix.EMFILE):
-		return fmt.Errorf("%s: %w; raise the limit with ulimit -n", activity, err)
-	}
-	return fmt.Errorf("%s: %w; it takes Linux 6.1 or newer, with perf events and BPF", activity, err)
-}
-
-func (p *Probes) createMaps(cpus int) (err error) {
-	const maxMembers, maxPlans = 1 << 15, 1 << 16
-	create := func(spec ebpf.MapSpec) (m *ebpf.Map) {
+func (p *Probes) mapMemory() (err error) {
+	memoryOf := func(name string) (memory []byte) {
+		m := p.loaded.Maps[name]
 		if err == nil {
-			if m, err = ebpf.NewMap(&spec); err == nil {
-				p.onClose(func() { _ = m.Close() })
-			}
+			memory, err = unix.Mmap(m.FD(), 0, int(m.ValueSize()*m.MaxEntries()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 		}
-		return m
+		if err == nil {
+			p.memory.Add(int64(len(memory)))
+			p.onClose(func() error { return unix.Munmap(memory) })
+		}
+		return memory
 	}
-	hash := func(name string, valueSize uintptr, entries int) *ebpf.Map {
-		return create(ebpf.MapSpec{
-			Name: name, Type: ebpf.Hash, KeySize: 4, ValueSize: uint32(valueSize), MaxEntries: uint32(entries), Flags: unix.BPF_F_NO_PREALLOC,
-		})
-	}
-	ringSize := sampleRingSize(cpus)
-	p.maps = maps{
-		members: hash("pmprof_members", 4, maxMembers),
-		plans:   hash("pmprof_plans", unsafe.Sizeof(plan{}), maxPlans),
-		// The values of such a hash come from kmalloc. Some kernels from 5.19 to 6.3 can deadlock when an
-		// interrupt copies a process's memory into any that comes from vmalloc, as that of an array or a ring does.
-		scratch: hash("pmprof_scratch", unsafe.Sizeof(scratch{}), cpus+1),
-		reported: create(ebpf.MapSpec{
-			Name: "pmprof_reported", Type: ebpf.TaskStorage, KeySize: 4, ValueSize: 8, Flags: unix.BPF_F_NO_PREALLOC,
-			Key: &btf.Int{Size: 4, Encoding: btf.Signed}, Value: &btf.Int{Size: 8},
-		}),
-		ring: create(ebpf.MapSpec{Name: "pmprof_samples", Type: ebpf.RingBuf, MaxEntries: uint32(ringSize)}),
-		shared: create(ebpf.MapSpec{
-			Name: "pmprof_shared", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(unsafe.Sizeof(shared{})), MaxEntries: 1, Flags: unix.BPF_F_MMAPABLE,
-		}),
-	}
-	for key := int32(iteratorScratch); key < int32(cpus) && err == nil; key++ {
-		err = p.maps.scratch.Put(key, make([]byte, unsafe.Sizeof(scratch{})))
+	shared := memoryOf(".bss") // The variable shared is all that is there.
+	ticks := memoryOf(samplerMapCpus)
+	p.members = memoryOf(samplerMapMembers)
+	if err == nil {
+		p.reader.ring, err = ringbuf.NewReader(p.loaded.Maps[samplerMapRing])
 	}
 	if err != nil {
-		return err
+		return Explain("map BPF's memory", err)
 	}
-	memory, err := p.mmap(p.maps.shared.FD(), 0, int(unsafe.Sizeof(shared{})), unix.PROT_READ|unix.PROT_WRITE)
-	if err != nil {
-		return err
-	}
-	p.shared = (*shared)(unsafe.Pointer(&memory[0]))
-	p.Memory += int64(ringSize + len(memory))
-	p.samples, err = p.openSampleRing(ringSize, cpus)
-	return err
+	p.shared = view[samplerSharedData](shared)
+	p.ticks = unsafe.Slice(view[samplerCpu](ticks), len(p.cpus))
+	p.reader.ring.SetDeadline(time.Unix(1, 0))
+	p.memory.Add(int64(p.reader.ring.BufferSize()))
+	p.onClose(p.reader.ring.Close)
+	return nil
 }
 
-func (p *Probes) loadProgram(spec *ebpf.ProgramSpec) (*ebpf.Program, error) {
-	spec.License = "Dual MIT/GPL" // The kernel keeps the helpers that read memory to programs that the GPL allows.
-	program, err := ebpf.NewProgram(spec)
-	if err == nil {
-		p.onClose(func() { _ = program.Close() })
+// readHostClock sets the anchor from the quickest of a few questions to a program.
+func (p *Probes) readHostClock() error {
+	quickest := time.Hour
+	for range 5 {
+		before := time.Now()
+		if err := p.ask(0, false); err != nil {
+			return Explain("run a BPF program", err)
+		}
+		if took := time.Since(before); took < quickest {
+			quickest = took
+			p.anchor = before.Add(took / 2)
+			p.anchorTime = p.shared.Request.Report.Copy.Header.Time
+		}
 	}
-	return program, err
+	return nil
 }
 
-func (p *Probes) mmap(fd int, offset int64, size, protection int) ([]byte, error) {
-	memory, err := unix.Mmap(fd, offset, size, protection, unix.MAP_SHARED)
-	if err == nil {
-		p.onClose(func() { _ = unix.Munmap(memory) })
-	}
-	return memory, err
-}
+// Now returns the present time.
+func (p *Probes) Now() uint64 { return p.anchorTime + uint64(time.Since(p.anchor)) }
 
-func (p *Probes) onClose(cleanup func()) { p.cleanups = append(p.cleanups, cleanup) }
+// Time converts a time of the probes.
+func (p *Probes) Time(t uint64) time.Time { return p.anchor.Add(time.Duration(t - p.anchorTime)) }
+
+// Memory returns how many bytes of the kernel's memory the buffers take. Any goroutine may ask.
+func (p *Probes) Memory() int64 { return p.memory.Load() }
+
+func (p *Probes) onClose(cleanup func() error) { p.cleanups = append(p.cleanups, cleanup) }
 
 // Close takes everything out of the kernel.
 func (p *Probes) Close() {
-	for i := len(p.cleanups) - 1; i >= 0; i-- {
-		p.cleanups[i]()
+	for number := range p.cpus {
+		p.closeCPU(number)
+	}
+	for _, cleanup := range slices.Backward(p.cleanups) {
+		_ = cleanup()
 	}
 	p.cleanups = nil
+	p.loaded.Close()
 }
 
-// AddMember has the clocks sample a process.
-func (p *Probes) AddMember(hostPID uint32) error { return p.maps.members.Put(hostPID, uint32(sampled)) }
+// Admit makes processes members. It returns the threads that all members have, new or not.
+func (p *Probes) Admit(pids []int) ([]Identity, error) {
+	wanted := p.loaded.Maps[samplerMapWanted]
+	for some := range slices.Chunk(pids, int(wanted.MaxEntries())) {
+		var err error
+		for _, pid := range some {
+			err = errors.Join(err, wanted.Put(uint32(pid), uint8(1)))
+		}
+		p.shared.Admitting = 1
+		_, listErr := p.list()
+		p.shared.Admitting = 0
+		for _, pid := range some {
+			_ = wanted.Delete(uint32(pid))
+		}
+		if err = errors.Join(err, listErr); err != nil {
+			return nil, err
+		}
+	}
+	return p.list()
+}
 
-// RemoveMember undoes AddMember.
-func (p *Probes) RemoveMember(hostPID uint32) { _ = p.maps.members.Delete(hostPID) }
+func (p *Probes) list() (threads []Identity, err error) {
+	file, err := p.lister.Open()
+	if err != nil {
+		return nil, Explain("list the threads", err)
+	}
+	defer file.Close()
+	records, err := io.ReadAll(file)
+	if err != nil {
+		return nil, Explain("list the threads", err)
+	}
+	for record := range slices.Chunk(records, int(unsafe.Sizeof(samplerChange{}))) {
+		threads = append(threads, identityOf(&view[samplerChange](record).Who))
+	}
+	return threads, nil
+}
+
+// Dismiss ends the membership of a process that still lives. That of one which has ended needs no ending.
+func (p *Probes) Dismiss(hostPID uint32) { p.members[hostPID] = 0 }
+
+// ask runs the program inspect.
+func (p *Probes) ask(task Task, configure bool) error {
+	request := &p.shared.Request
+	request.Task = uint64(task)
+	request.Found = 0
+	request.Configure = 0
+	if configure {
+		request.Configure = 1
+	}
+	_, err := p.loaded.Programs[samplerProgInspect].Run(&ebpf.RunOptions{})
+	return err
+}
+
+// Inspect reports a thread as it is now, without its memory. It returns false for one that has ended.
+func (p *Probes) Inspect(task Task) (Report, bool) {
+	if p.ask(task, false) != nil || p.shared.Request.Found == 0 {
+		return Report{}, false
+	}
+	record := &p.shared.Request.Report
+	c := &Copy{Time: record.Copy.Header.Time}
+	c.finish(&record.Copy)
+	return reportOf(record, c), true
+}
+
+// StillOff says whether a thread has been off the CPUs ever since a time at which it left one.
+func (p *Probes) StillOff(task Task, left uint64) bool {
+	return p.ask(task, false) == nil && p.shared.Request.Found != 0 && p.shared.Request.Report.Left == left
+}
+
+// Settings says what to copy of a thread.
+type Settings struct {
+	Extent *walk.Extent
+	// Wanders says that the thread runs on stacks other than its own, such as those of coroutines.
+	Wanders bool
+	Plan    readplan.Plan
+	// Unselected leaves out all memory, for as long as the thread has the name.
+	Unselected bool
+	Name       string
+}
+
+// Configured is what was last stored for a thread.
+type Configured struct{ settings samplerSettings }
+
+// Configure stores a thread's settings, unless they are the same as the last.
+func (p *Probes) Configure(task Task, settings Settings, last *Configured) {
+	// A thread that wanders may be far below the top of its last stack, but on another one.
+	const wanderersReach = 256 << 10
+	window := uint32(min(settings.Extent.Window(), MaxStack))
+	encoded := samplerSettings{Top: settings.Extent.Top, Reach: MaxStack, Window: window, Plan: p.plans.Key(settings.Plan)}
+	if settings.Wanders {
+		encoded.Wanders = 1
+		encoded.Reach = max(window, wanderersReach)
+	}
+	for i, span := range settings.Extent.Others {
+		encoded.Others[i].Address = span.Address
+		encoded.Others[i].Size = uint64(min(span.Size, MaxStack))
+	}
+	if settings.Unselected {
+		encoded.Unselected = 1
+		copy((*[16]byte)(unsafe.Pointer(&encoded.Name))[:], settings.Name)
+	}
+	if encoded != last.settings {
+		last.settings = encoded
+		p.shared.Request.Settings = encoded
+		_ = p.ask(task, true) // The thread may have ended.
+	}
+}
+
+// Losses returns how many records so far did not fit into the ring, and how often a thread did not fit into its map.
+func (p *Probes) Losses() (records, threads uint64) {
+	return atomic.LoadUint64(&p.shared.Lost), atomic.LoadUint64(&p.shared.Untracked)
+}

@@ -15,20 +15,50 @@ import (
 	"pmprof/driver/internal/threads"
 )
 
-// Engine takes rounds. It may ask about each thread when a round is due, or be handed samples in between.
-// Start, Round, Idle and Stop are called from one OS thread, which ends after Stop. After a hold, another
-// calls Start again.
+// Engine takes rounds. It is either Polling or Batched. All its methods but Close are called from one OS thread, which
+// ends after Stop. After a hold, another calls Start again.
 type Engine interface {
 	// Start does all that must not count as time sampled. Stop is called even if it fails.
 	Start(ctx context.Context) error
-	// Round returns how the threads differ from the round before. With an error there is no round.
-	Round(tick Tick) ([]rounds.Change, error)
-	// Idle waits for the next round. It may return early.
+	// Idle waits until there is more to do. It may return early.
 	Idle(until time.Time)
 	// Stop finishes every reading and lets go of every thread.
 	Stop()
 	// Close frees all that is left.
 	Close()
+}
+
+// Polling is an engine that looks at the threads whenever the driver's schedule says that a round is due.
+type Polling interface {
+	Engine
+	// Round returns how the threads differ from the round before. With an error there is no round.
+	Round(tick Tick) ([]rounds.Change, error)
+}
+
+// Batched is an engine that keeps the schedule by itself, and hands its rounds over afterwards.
+type Batched interface {
+	Engine
+	// Collect returns the rounds that are ready, even with an error.
+	Collect(Wanted) (Batch, error)
+	// Interrupt ends Idle. Any goroutine may call it.
+	Interrupt()
+}
+
+// Wanted says which rounds a run still wants.
+type Wanted struct {
+	// Start is what the times of rounds count from.
+	Start time.Time
+	// Rounds is their number at most, and Until is the time up to which they are wanted.
+	Rounds int
+	Until  time.Time
+}
+
+// Batch is some rounds.
+type Batch struct {
+	Rounds []rounds.Taken
+	// Finished says that these are the last that were wanted. Otherwise Next is when to collect again.
+	Finished bool
+	Next     time.Time
 }
 
 // Local is an engine for the processes of this host, which a roster lists.
@@ -62,6 +92,8 @@ type Shared struct {
 	Capturer *capture.Capturer
 	// Extractors read more than frames from each copy, in the engines that make copies.
 	Extractors []read.Extractor
+	// Rate is in rounds a second.
+	Rate float64
 	// MaxPause is the share of its time that a thread may lose.
 	MaxPause float64
 	// EngineNamed says that the user has asked for the engine by name.

@@ -23,6 +23,8 @@ type kernelTable struct {
 	functions []kernelFunction
 	// text has each function's name, and after a tab its module, if it is in one.
 	text []byte
+	// The scheduler's functions lie from schedulerStart to schedulerEnd.
+	schedulerStart, schedulerEnd uint64
 }
 
 type kernelFunction struct {
@@ -62,12 +64,17 @@ func parseKernelTable(from io.Reader) *kernelTable {
 		var digits [8]byte
 		_, err := hex.Decode(digits[:], line[:kindAt-1])
 		address := binary.BigEndian.Uint64(digits[:])
-		if err != nil || address == 0 {
-			continue
+		switch {
+		case err != nil || address == 0:
+		case string(name) == "__sched_text_start":
+			table.schedulerStart = address
+		case string(name) == "__sched_text_end":
+			table.schedulerEnd = address
+		default:
+			start := uint32(len(table.text))
+			table.text = append(table.text, name...)
+			table.functions = append(table.functions, kernelFunction{address, start, uint32(len(table.text))})
 		}
-		start := uint32(len(table.text))
-		table.text = append(table.text, name...)
-		table.functions = append(table.functions, kernelFunction{address, start, uint32(len(table.text))})
 	}
 	slices.SortStableFunc(table.functions, func(a, b kernelFunction) int { return cmp.Compare(a.address, b.address) })
 	return table
@@ -93,17 +100,28 @@ func (t *kernelTable) frame(address uint64) stacks.Frame {
 
 // Frames returns the kernel's frames at addresses that are given leaf first. The addresses themselves are
 // not kept, since they would give away where the kernel lies.
-func Frames(addresses []uint64) ([]stacks.Frame, error) {
+//
+// resumed says that they were copied as a thread resumed. They then become what /proc/PID/stack would have shown
+// during its sleep, which leaves out the scheduler's functions and all that those have called.
+func Frames(addresses []uint64, resumed bool) ([]stacks.Frame, error) {
 	table, err := ownKernel()
 	if err != nil {
 		return nil, err
 	}
-	frames := make([]stacks.Frame, len(addresses))
+	return table.frames(addresses, resumed), nil
+}
+
+func (t *kernelTable) frames(addresses []uint64, resumed bool) (frames []stacks.Frame) {
+	pastScheduler := !resumed
 	for i, address := range addresses {
 		if i > 0 { // A return address can belong to the next function.
 			address--
 		}
-		frames[i] = table.frame(address)
+		if resumed && t.schedulerStart <= address && address < t.schedulerEnd {
+			pastScheduler = true
+		} else if pastScheduler {
+			frames = append(frames, t.frame(address))
+		}
 	}
-	return frames, nil
+	return frames
 }

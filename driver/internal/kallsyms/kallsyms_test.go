@@ -31,3 +31,18 @@ func FuzzKernelSymbols(f *testing.F) {
 		}
 	})
 }
+
+func TestAResumedThreadHasTheFramesOfItsSleep(t *testing.T) {
+	table := parseKernelTable(strings.NewReader(someKernelSymbols +
+		"ffffffff82000000 T __schedule\nffffffff82000000 T __sched_text_start\nffffffff82000100 T __sched_text_end\n"))
+	addresses := []uint64{0xffffffff81000110, 0xffffffff82000010, 0xffffffff81000010}
+	for resumed, want := range map[bool]string{false: " vfs_write __schedule vfs_read", true: " vfs_read"} {
+		got := ""
+		for _, frame := range table.frames(addresses, resumed) {
+			got += " " + frame.Name
+		}
+		if got != want {
+			t.Errorf("resumed is %v: got%s, want%s", resumed, got, want)
+		}
+	}
+}

@@ -66,13 +66,6 @@ func (m *Meter) Stopped(account *Account, pause time.Duration, interrupted bool)
 	m.pauses.add(account, pause, interrupted)
 }
 
-// AssumeCost sets what a round costs a thread at least, for an engine that cannot measure it.
-func (m *Meter) AssumeCost(cost time.Duration) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.pauses.leastCost = cost
-}
-
 // EndRound returns the pause that a round should be expected to cost a thread, and the total pause of the
 // most paused thread. The cost is at least that of a typical stop, even while every thread sleeps.
 // Otherwise the rate, and with it the counts, would follow what threads do.

@@ -32,7 +32,6 @@ type pauses struct {
 	worstTotal          time.Duration
 	worstRecent, weight float64
 	round               int
-	leastCost           time.Duration
 }
 
 func (p *pauses) add(account *Account, pause time.Duration, interrupted bool) {
@@ -56,7 +55,7 @@ func (p *pauses) endRound() (cost, lost time.Duration) {
 	p.weight = p.weight*decay + 1
 	average := time.Duration(p.worstRecent / max(p.weight, minWeight))
 	p.worstRecent *= decay
-	return max(p.median(), average, p.leastCost), p.worstTotal
+	return max(p.median(), average), p.worstTotal
 }
 
 func (p *pauses) median() time.Duration {

@@ -10,21 +10,24 @@ import (
 
 // Sleep waits in the kernel: Go's own timers wake through another thread, of ordinary priority.
 // It may return early.
-func Sleep(until time.Time) {
+func Sleep(until time.Time) { SleepUnlessReadable(-1, until) }
+
+// SleepUnlessReadable is Sleep, and also ends once a descriptor can be read.
+func SleepUnlessReadable(fd int, until time.Time) {
 	if left := time.Until(until); left > 0 {
 		span := unix.NsecToTimespec(int64(left))
-		nanosleep(&span)
+		ppoll(&unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}, &span)
 	}
 }
 
-// nanosleep tells Go's runtime that the call will block. Left to find that out, its monitor thread wakes
+// ppoll tells Go's runtime that the call will block. Left to find that out, its monitor thread wakes
 // some 16 times a round, which costs more than the round.
 //
 //go:nosplit
 //go:norace
-func nanosleep(span *unix.Timespec) {
+func ppoll(fd *unix.PollFd, span *unix.Timespec) {
 	entersyscallblock()
-	_, _, _ = syscall.RawSyscall6(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(span)), 0, 0, 0, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(fd)), 1, uintptr(unsafe.Pointer(span)), 0, 0, 0)
 	exitsyscall()
 }
 

@@ -64,6 +64,12 @@ func RaisePriority() bool {
 	return false
 }
 
+// LowerNice gives the calling thread a larger share of a crowded CPU, if that is permitted. Unlike RaisePriority, it
+// never keeps another thread from running.
+func LowerNice() {
+	_ = unix.SchedSetAttr(0, &unix.SchedAttr{Flags: unix.SCHED_FLAG_RESET_ON_FORK, Nice: -15}, 0)
+}
+
 // MoveOn moves the calling thread to another CPU, if it may use one. A real-time thread wakes where it
 // last ran, even when that CPU is busy and others are idle.
 func MoveOn() {

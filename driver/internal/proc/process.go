@@ -75,7 +75,12 @@ func (p *Process) Title() string {
 	if fd != p.cmdline {
 		defer unix.Close(fd)
 	}
-	text := bytes.TrimRight(buffer[:max(request{source: procFile, tid: p.PID, fd: fd}.read(buffer[:]), 0)], "\x00 ")
+	return TitleOf(buffer[:max(request{source: procFile, tid: p.PID, fd: fd}.read(buffer[:]), 0)])
+}
+
+// TitleOf returns a command line with nulls as ps shows it, without its secrets.
+func TitleOf(commandLine []byte) string {
+	text := bytes.TrimRight(commandLine, "\x00 ")
 	return strings.Join(redact.Command(strings.Split(string(text), "\x00")), " ")
 }
 

@@ -5,6 +5,8 @@ type Sleep struct {
 	Syscall
 	// Runs was read before the Syscall. It is needed only for a sleep that has not ended.
 	Runs Runs
+	// Lasts takes the place of Runs for an engine that can tell by itself whether the thread has run.
+	Lasts func() bool
 	// Ended says that the thread has been woken, so nothing that is read from now on tells of this sleep. An engine
 	// that takes rounds in batches sets it before the first round of a batch, also on a sleep of an earlier batch.
 	Ended bool
@@ -42,6 +44,9 @@ type File struct {
 func (t *Thread) StillIn(sleep *Sleep) bool {
 	if sleep.Ended {
 		return false
+	}
+	if sleep.Lasts != nil {
+		return sleep.Lasts()
 	}
 	if sleep.Runs.Times == 0 { // Without schedstat, all that can be checked is that it is at the same call.
 		again, _ := t.Syscall()

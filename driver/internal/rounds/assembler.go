@@ -2,10 +2,12 @@ package rounds
 
 import (
 	"cmp"
+	"encoding/binary"
 	"path"
 	"slices"
 	"strings"
 
+	"pmprof/driver/internal/kallsyms"
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/symbols"
 	"pmprof/stacks"
@@ -36,6 +38,8 @@ type Assembler struct {
 	truncated int
 	// handedOut is the room for the copy of samples that the consumer may change.
 	handedOut []stacks.Sample
+
+	kernelPaths stacks.Cache[string, *stacks.Stack]
 
 	// frames counts the frames of all readings, and unnamed those without a name, by module.
 	frames  int
@@ -79,15 +83,10 @@ func (a *Assembler) name(result Result) *namedResult {
 	if result.Interpreter != "" {
 		named.stack = a.marks.mark(markedIn{named.stack, result.Interpreter})
 	}
-	if len(result.Kernel) > 0 {
-		var err error
-		if named.kernel, err = a.namer.NameKernel(result.Kernel); err != nil {
-			a.meter.Note("the samples have no kernel frames: %v", err)
-		}
-	}
+	named.kernel = a.nameKernel(&result)
 	for stack := named.stack; stack != nil; stack = stack.Parent() {
 		frame := stack.Leaf()
-		named.truncated = frame.Name == stacks.Truncated
+		named.truncated = frame.Name == stacks.Truncated || frame.Name == stacks.Lost
 		a.noteUnseen(frame.Name, &result)
 		if frame.Interpreter { // It is hidden, so it needs no name.
 			continue
@@ -98,6 +97,22 @@ func (a *Assembler) name(result Result) *namedResult {
 		}
 	}
 	return named
+}
+
+// nameKernel remembers its results, since a few paths through the kernel make up most samples.
+func (a *Assembler) nameKernel(result *Result) *stacks.Stack {
+	const maxPaths = 1 << 14
+	if len(result.Kernel) == 0 {
+		return a.namer.Intern(result.KernelNamed)
+	}
+	key, _ := binary.Append(nil, binary.NativeEndian, result.Kernel)
+	return a.kernelPaths.Load(string(key), func(string) *stacks.Stack {
+		frames, err := kallsyms.Frames(result.Kernel, result.KernelOffCPU)
+		if err != nil {
+			a.meter.Note("the samples have no kernel frames: %v", err)
+		}
+		return a.namer.Intern(frames)
+	}, maxPaths)
 }
 
 // Assemble applies the changes of a round that was named, and returns all its samples.
@@ -112,7 +127,7 @@ func (a *Assembler) Assemble(round Taken) stacks.Round {
 	a.meter.Delivered(len(a.samples), a.truncated)
 	a.handedOut = append(a.handedOut[:0], a.samples...)
 	a.gil.apply(a.handedOut, a.places)
-	return stacks.Round{Time: round.Time, Samples: a.handedOut}
+	return stacks.Round{Time: round.Time, Samples: a.handedOut, Wakeups: round.Wakeups}
 }
 
 // apply returns the index of the thread's sample. That has no stack if the thread leaves the rounds.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"pmprof/driver/internal/module"
+	"pmprof/stacks"
 )
 
 // maxBacklog bounds the bytes of the rounds that wait for names or for a slow consumer.
@@ -16,6 +17,7 @@ type Taken struct {
 	// Time counts from the start of the run.
 	Time    time.Duration
 	Changes []Change
+	Wakeups []stacks.Wakeup
 	// Unused are the modules that no later round needs.
 	Unused []*module.Module
 
@@ -24,9 +26,7 @@ type Taken struct {
 
 // Queue carries rounds from the sampling goroutine, which never waits for it, to the consumer.
 type Queue struct {
-	// wake is rung at intervals, not for each round, because waking a goroutine costs more than a round.
-	wake  chan struct{}
-	woken time.Time
+	wake chan struct{}
 
 	mu      sync.Mutex
 	waiting []Taken
@@ -57,12 +57,11 @@ func (q *Queue) Push(round Taken) {
 	q.backlog += round.size
 }
 
-// Flush has the rounds so far delivered now, unless they can wait for the round that is due next.
-func (q *Queue) Flush(next time.Time) {
-	const interval = 250 * time.Millisecond
-	if next.Sub(q.woken) > interval {
-		q.woken = time.Now()
-		q.ring()
+// Flush has the rounds so far delivered.
+func (q *Queue) Flush() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
 	}
 }
 
@@ -71,14 +70,7 @@ func (q *Queue) Close() {
 	q.mu.Lock()
 	q.closed = true
 	q.mu.Unlock()
-	q.ring()
-}
-
-func (q *Queue) ring() {
-	select {
-	case q.wake <- struct{}{}:
-	default:
-	}
+	q.Flush()
 }
 
 // All yields the rounds in order, until the queue is closed and empty.

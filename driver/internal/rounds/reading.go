@@ -13,8 +13,11 @@ type Result struct {
 	Addresses *walk.Addresses
 	// Named takes the place of Addresses for a stack that an attached gdb has read. It is leaf first too.
 	Named []stacks.Frame
-	// Kernel holds the addresses of the kernel's frames, leaf first.
-	Kernel []uint64
+	// Kernel holds the addresses of the kernel's frames, leaf first. KernelOffCPU says that they were copied as the
+	// thread resumed, and so begin with the scheduler's. KernelNamed takes their place if they come from /proc.
+	Kernel       []uint64
+	KernelOffCPU bool
+	KernelNamed  []stacks.Frame
 	// Captured is nil in a run without captures.
 	Captured Captured
 	// Interpreter is the path of the module whose interpreter runs some of the frames, or "".
@@ -77,6 +80,9 @@ func (r *Reading) IsFinished() bool {
 func (r *Reading) IsEmpty() bool {
 	return r.IsFinished() && r.result.Addresses == nil && r.result.Named == nil
 }
+
+// IsLost says that the reading stands for a copy that did not arrive.
+func (r *Reading) IsLost() bool { return r.IsFinished() && r.result.Addresses == walk.Lost }
 
 // Change says how a thread differs from the round before. Without a Reading, it leaves the rounds.
 type Change struct {

@@ -9,7 +9,6 @@ import (
 
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/gdb/offline"
-	"pmprof/driver/internal/kallsyms"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
@@ -57,12 +56,6 @@ func (n *Namer) NameSite(site *module.Site) []*stacks.Frame {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.framesAt(site)
-}
-
-// NameKernel returns the kernel's frames at addresses that are given leaf first.
-func (n *Namer) NameKernel(addresses []uint64) (*stacks.Stack, error) {
-	frames, err := kallsyms.Frames(addresses)
-	return n.Intern(frames), err
 }
 
 // Intern returns the stack of frames that have their names already, leaf first.

@@ -52,9 +52,26 @@ func (p *Process) intern(identity stacks.Thread) *stacks.Thread {
 // Describe notes a process's name, and its command line, which changes with that at an exec.
 func (r *Roster) Describe(p *Process, name string) {
 	p.Name = name
-	p.listed = r.meter.List(p.listed, stacks.Process{PID: p.PID, Name: name, Command: proc.Command(p.PID)})
+	r.Relist(p, name)
 	r.readTitle(p)
 	r.showAgain(p)
+}
+
+// Relist describes a process anew among those of the run.
+func (r *Roster) Relist(p *Process, name string) {
+	p.listed = r.meter.List(p.listed, stacks.Process{PID: p.PID, Name: name, Command: proc.Command(p.PID)})
+}
+
+// Rename is for an engine that knows a process's name and title at each round. A title of "" is not known.
+func (r *Roster) Rename(p *Process, name, title string) {
+	if title == "" {
+		title = p.title
+	}
+	if name != p.Name || title != p.title {
+		p.Name = name
+		p.title = title
+		r.showAgain(p)
+	}
 }
 
 // Ran says that a thread of the process has run since the last round, and so may have changed its title.

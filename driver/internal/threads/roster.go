@@ -2,6 +2,7 @@
 package threads
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -52,7 +53,9 @@ type Roster struct {
 
 	processes map[int]*Process
 	// order holds the processes as they came.
-	order   []*Process
+	order []*Process
+	// threads holds those of all processes, by id.
+	threads map[int]*Thread
 	lastKey int
 	// round counts the rounds, and changes is the one being taken.
 	round   int
@@ -69,7 +72,7 @@ type Roster struct {
 
 // NewRoster returns an empty roster.
 func NewRoster(targets Targets, library *module.Cache, meter *meter.Meter) *Roster {
-	return &Roster{targets: targets, library: library, meter: meter, processes: map[int]*Process{}}
+	return &Roster{targets: targets, library: library, meter: meter, processes: map[int]*Process{}, threads: map[int]*Thread{}}
 }
 
 // Open adds processes and the targets that exist now, and from then on tells the listener of every change.
@@ -202,7 +205,9 @@ func (r *Roster) RemoveProcess(p *Process, failure error) {
 	p.waits.Close()
 	p.Code.Close()
 	p.Close()
-	delete(r.processes, p.PID)
+	if r.processes[p.PID] == p { // Under an engine that takes its rounds late, the pid may have passed on.
+		delete(r.processes, p.PID)
+	}
 	r.order = slices.DeleteFunc(r.order, func(other *Process) bool { return other == p })
 	if (p.named || p == r.followed) && failure == nil && r.targets.Exited != nil {
 		r.targets.Exited(*p.listed)
@@ -234,13 +239,18 @@ func (r *Roster) EndRound() ([]rounds.Change, error) {
 	r.refreshWaits()
 	changes := r.changes
 	r.changes = nil
-	switch {
-	case !r.ended():
-		return changes, nil
-	case r.failure != nil:
-		return nil, r.failure
+	if err := r.Err(); err != nil {
+		return nil, err
 	}
-	return nil, ErrExited
+	return changes, nil
+}
+
+// Err returns nil while there is a process to sample or to wait for.
+func (r *Roster) Err() error {
+	if !r.ended() {
+		return nil
+	}
+	return cmp.Or(r.failure, ErrExited)
 }
 
 // Close takes every process off the roster.

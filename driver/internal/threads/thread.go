@@ -92,6 +92,7 @@ func (r *Roster) Add(p *Process, tid int) *Thread {
 	r.lastKey++
 	t := &Thread{Thread: p.Process.Thread(tid), Process: p, key: r.lastKey}
 	p.threads[tid] = t
+	r.threads[tid] = t
 	p.names.unnamedSince = time.Now()
 	if p.readerGone {
 		p.Code.TID = tid
@@ -107,6 +108,7 @@ func (r *Roster) Remove(t *Thread) {
 	t.Close()
 	p := t.Process
 	delete(p.threads, t.TID)
+	delete(r.threads, t.TID)
 	if p.Code.TID != t.TID {
 		return
 	}

@@ -36,11 +36,6 @@ func (r *Roster) Examine(t *Thread, sample Sample) {
 	t.examined = examined{sample.Sleep, p.waits.Examine(t.Thread, sample.Sleep, sample.Activity)}
 }
 
-// WasGranted says that a sleep of the thread was for a lock which it held at the start of this round.
-func (t *Thread) WasGranted(sleep *proc.Sleep) bool {
-	return sleep == t.examined.at && t.examined.found.WasGranted()
-}
-
 // followWait is told of each sample that a thread is about to be shown with.
 func (r *Roster) followWait(t *Thread, sample Sample) {
 	var sleep *waits.Sleep
@@ -58,8 +53,8 @@ func (r *Roster) followWait(t *Thread, sample Sample) {
 // refreshWaits brings the owners up to date. The first round waits for what is slow to find out, because it may
 // be the only one.
 func (r *Roster) refreshWaits() {
-	r.waits.Refresh(r.round == 1, func(pid, tid int) {
-		r.changes = append(r.changes, r.processes[pid].threads[tid].change())
+	r.waits.Refresh(r.round == 1, func(_, tid int) {
+		r.changes = append(r.changes, r.threads[tid].change())
 	})
 }
 

@@ -177,12 +177,3 @@ func (s *Sleep) futexOwner(id int) owner {
 	}
 	return s.threadOwner(q)
 }
-
-// WasGranted says that the sleep was for a lock which its thread held at the start of this round.
-func (s *Sleep) WasGranted() bool {
-	if s == nil || s.lock == nil {
-		return false
-	}
-	l := s.process.tracker.locks[lockKey{s.process, s.lock.futex.address - s.lock.futex.offset}]
-	return l != nil && s.futexOwner(l.earlier).id == s.thread.TID
-}

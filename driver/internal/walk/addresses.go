@@ -20,6 +20,8 @@ var (
 var (
 	// Unknown is the stack of a thread that could not be read at all.
 	Unknown = &Addresses{Sites: []*module.Site{Truncated}}
+	// Lost is the stack of a thread whose copy did not arrive.
+	Lost = named(stacks.Lost)
 	// IOWorker is the stack of a thread that io_uring has started, which never runs the process's code.
 	IOWorker = named("[io_uring kernel thread]")
 	// Exec and Exiting are the stacks of a thread whose memory the kernel has taken away for that purpose.

@@ -1,70 +1,92 @@
-// Package kernel is the engine that stops nothing and never uses ptrace. The kernel's clocks copy the
-// threads that run. All other threads hold still by themselves, so their stacks are read where they lie.
+// Package kernel is the engine that stops nothing and never uses ptrace.
 //
-// What pmprof sees when it wakes is skewed by its own waking. So the state of a thread in a round is not
-// the one that was seen then, but follows the clocks and the scheduler's accounting; see account.go.
+// A round is an instant on a schedule that the BPF programs know too. They copy each thread as it was at that instant:
+// from a clock if it was on a CPU, and otherwise as it resumes. pmprof itself reads only the threads that stay off the
+// CPUs. It collects the rounds in batches, a few times a second, and being late skews nothing.
+//
+// Each copy becomes a span, which is a thread's sample for a run of instants. No span ever serves for an instant that
+// it is not of. Where a thread has none, its sample is [lost].
 package kernel
 
 import (
 	"context"
-	"math/rand/v2"
 	"slices"
 	"time"
 
 	"pmprof/driver/internal/bpf"
 	"pmprof/driver/internal/engine"
-	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/read"
-	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/schedule"
 	"pmprof/driver/internal/threads"
+	"pmprof/stacks"
 )
 
+// Probes is the kernel's side of the engine, which is also its only source of time. bpf.Probes has the details.
+type Probes interface {
+	Now() uint64
+	Time(uint64) time.Time
+	Wait(until time.Time)
+	Interrupt()
+
+	SetSchedule(period, lasting time.Duration, earlier uint64) (start uint64, err error)
+	StopSchedule()
+
+	Admit(pids []int) ([]bpf.Identity, error)
+	Dismiss(hostPID uint32)
+	Configure(bpf.Task, bpf.Settings, *bpf.Configured)
+
+	Drain(bpf.Listener)
+	Inspect(bpf.Task) (bpf.Report, bool)
+	StillOff(task bpf.Task, left uint64) bool
+	Losses() (records, threads uint64)
+
+	Memory() int64
+	Close()
+}
+
 const (
-	// longestClockPeriod keeps a sample close to its round, however seldom rounds are.
-	longestClockPeriod = 12 * time.Millisecond
-	// clockLife is how long the clocks keep one period. Any period can fall in step with the process's work,
-	// which must not last long enough to bend a short run. But each change costs half a tick on every CPU.
-	clockLife = 500 * time.Millisecond
-	// drainInterval is how long the kernel's buffers are left alone at most.
-	drainInterval = 25 * time.Millisecond
-	// A clock's sample takes about fixedCost from the thread, and costPerKiB more for what it copies.
-	fixedCost  = 17 * time.Microsecond
-	costPerKiB = 250 * time.Nanosecond
+	// settling is how long after an instant its copies are expected to be in the ring.
+	settling = uint64(bpf.Overdue * 5 / 4)
+	// patience is how long rounds wait for a thread's report before it counts as lost.
+	patience = uint64(time.Second)
+	// longestDelay is for how long the programs go on with a batch that pmprof does not come to collect.
+	longestDelay = 10 * time.Second
+	// soon is the time to an instant that is wanted at once.
+	soon = time.Millisecond
 )
 
 // Engine belongs to the sampling goroutine.
 type Engine struct {
 	engine.Shared
 	roster *threads.Roster
-	probes *bpf.Probes
+	probes Probes
 	step   read.Step
 
-	processes map[*threads.Process]*process
-	// population weighs the threads and processes by what it costs to look at them all.
-	population int
-	// bySlot leads from a wakeup to the threads that it may be of. It is nil until wakeups are watched.
-	bySlot       map[uint16][]*thread
-	cannotWatch  bool
-	observations []bpf.Task
+	// processes holds the latest process with each pid. One whose pid has passed on may still be on the roster.
+	processes map[int]*process
+	members   map[*threads.Process]*process
+	threads   map[bpf.Task]*thread
+	// active holds the threads that rounds must look at, as they came. Any other sleeps on, and is shown so.
+	active []*thread
+	// emptied holds the processes whose last thread has ended.
+	emptied []*process
+	wakeups []wakeup
+	wakers  stacks.Cache[stacks.Thread, *stacks.Thread]
+	// mustList says that there may be threads of which no event will tell.
+	mustList bool
 
-	// round counts the rounds, rehearsals too. now is the time of this one, interval is the time since the
-	// last, and usualInterval is the average of that.
-	round                   int
-	now                     uint64
-	interval, usualInterval float64
-	// The rehearsals of the last start began with round firstRehearsal.
-	rehearsing     bool
-	firstRehearsal int
-	// chased is how long this round has chased threads.
-	chased time.Duration
-	// learning says that a stack could not be finished, and that the next copy will hold more of it.
+	batches *schedule.Batches
+	batch   batch
+	// due holds the instants that have passed and have no round yet. last is the latest that ever was due.
+	due  []uint64
+	last uint64
+	// lastRound is the instant of the last round.
+	lastRound uint64
+
+	// learning says that a copy has fallen short, and that the next will hold more.
 	learning bool
-
-	// The clocks have run with clockPeriod since clocksSet. sampleCost is the recent peak of what a sample takes.
-	clockPeriod, sampleCost time.Duration
-	clocksSet, drained      time.Time
-	inbox                   inbox
+	losses   losses
 }
 
 // New loads the probes into the kernel. It samples nothing yet.
@@ -76,139 +98,136 @@ func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Engine{Shared: shared, roster: roster, probes: probes, processes: map[*threads.Process]*process{}, sampleCost: fixedCost}, nil
+	return newEngine(shared, roster, probes), nil
+}
+
+func newEngine(shared engine.Shared, roster *threads.Roster, probes Probes) *Engine {
+	return &Engine{
+		Shared: shared, roster: roster, probes: probes, step: read.Step{Extractors: shared.Extractors},
+		processes: map[int]*process{}, members: map[*threads.Process]*process{}, threads: map[bpf.Task]*thread{},
+	}
 }
 
 // KernelMemory returns the bytes of the buffers that the kernel holds for the engine. Any goroutine may ask.
-func (e *Engine) KernelMemory() int64 { return e.probes.Memory }
+func (e *Engine) KernelMemory() int64 { return e.probes.Memory() }
 
-// Start starts the clocks, and rehearses rounds until every thread has a whole stack, so that even a
-// single round has them all.
+// Start finds the threads, and learns what their copies must hold.
 func (e *Engine) Start(ctx context.Context) error {
-	// During a hold, a process may have ended and its pid may have passed to another.
-	for _, p := range slices.Clone(e.roster.Processes()) {
-		if p.HasExited() {
-			e.roster.RemoveProcess(p, nil)
-		}
-	}
-	period := time.Millisecond
-	if err := e.runClocks(period); err != nil {
+	e.batches = nil
+	e.batch = batch{}
+	e.due = nil
+	if err := e.catchUp(); err != nil {
 		return err
 	}
-	e.catchUp()
-	e.rehearsing = true
-	e.firstRehearsal = e.round + 1
-	defer func() { e.rehearsing = false }()
-	for rehearsals := 0; rehearsals < 3*read.MaxCopies && ctx.Err() == nil; rehearsals++ {
+	if err := e.step.Prepare(ctx, e.roster.Code()); err != nil {
+		return err
+	}
+	return e.warmUp(ctx)
+}
+
+// warmUp takes instants that are no rounds, until every copy holds all that is wanted of it. So even a single round has
+// the whole of a stack that leads on to another, and the values whose places had to be learnt.
+func (e *Engine) warmUp(ctx context.Context) error {
+	e.step.Wait = func(work func()) { work() }
+	defer func() { e.step.Wait = nil }()
+	e.learning = true
+	for copies := 0; e.learning && copies < read.MaxCopies && ctx.Err() == nil; copies++ {
 		e.learning = false
-		if err := e.sampleAll(); err != nil {
+		e.configure()
+		if err := e.beginBatch(1, soon); err != nil {
 			return err
 		}
-		if rehearsals > 0 && !e.learning {
-			break
+		e.last = e.batch.end()
+		for ready := false; !ready; ready = e.probes.Now() > e.last+settling && e.isReady(e.last) {
+			e.probes.Wait(e.probes.Time(max(e.last, e.probes.Now()) + settling))
+			if err := e.catchUp(); err != nil {
+				return err
+			}
+			e.readOffCPU(e.last)
 		}
-		// The clocks tick after one period, and their copy must be finished when the next rehearsal begins. It
-		// can be far larger than the last one, or the host can be slow, so each rehearsal allows it more time.
-		period = min(max(period*9/8, 8*e.sampleCost), longestClockPeriod)
-		if err := e.runClocks(period); err != nil {
-			return err
-		}
-		osthread.Sleep(time.Now().Add(period * 7 / 4))
 	}
-	e.inbox.lostBefore = e.probes.LostSamples() - e.inbox.lostSamples
-	e.clocksSet = time.Time{}
+	e.configure()
+	e.batch = batch{}
 	return nil
 }
 
-// Round implements engine.Engine.
-func (e *Engine) Round(tick engine.Tick) ([]rounds.Change, error) {
-	e.roster.BeginRound()
-	if e.usualInterval == 0 {
-		e.usualInterval = float64(tick.Period)
+// Collect implements engine.Batched.
+func (e *Engine) Collect(wanted engine.Wanted) (result engine.Batch, err error) {
+	settled := e.probes.Now() - settling
+	e.addDue(settled, wanted)
+	finishing := len(e.due) == wanted.Rounds || !e.probes.Time(settled).Before(wanted.Until)
+	if !finishing && e.batch.isOver() {
+		err = e.nextBatch()
 	}
-	if err := e.sampleAll(); err != nil {
-		return nil, err
+	if err == nil {
+		err = e.gather()
 	}
-	e.usualInterval += (e.interval - e.usualInterval) / 64
-	if err := e.tuneClocks(tick); err != nil {
-		return nil, err
+	if err != nil {
+		return result, err
 	}
-	return e.roster.EndRound()
+	result.Rounds, err = e.takeRounds(wanted.Start)
+	if err == nil && e.mustList { // A process that is followed by its name has just been found.
+		err = e.listThreads()
+	}
+	e.configure()
+	e.noteLosses()
+	result.Finished = finishing && len(e.due) == 0
+	result.Next = e.nextVisit(wanted.Rounds-len(result.Rounds), wanted.Until)
+	if finishing {
+		result.Next = e.probes.Time(e.probes.Now() + settling)
+	}
+	return result, err
 }
 
-// sampleAll is a round: it sees what each thread is doing, takes in what the kernel has gathered since the
-// last, and gives each thread that has stirred its sample.
-func (e *Engine) sampleAll() error {
-	now := bpf.Now()
-	e.interval = float64(now - e.now)
-	if e.now == 0 {
-		e.interval = 1
+// gather gets the spans of all threads for the instants that are due.
+func (e *Engine) gather() error {
+	if err := e.catchUp(); err != nil || len(e.due) == 0 {
+		return err
 	}
-	e.now = now
-	e.round++
-	e.chased = 0
-	e.observations = e.observations[:0]
-	// The news may tell of new threads, which must be in this round too.
-	for range 2 {
-		if err := e.observe(); err != nil {
-			return err
-		}
-		if births := e.drain(now); births == 0 {
-			break
-		}
-	}
-	e.dealClockSamples()
-	for i := 0; i < len(e.roster.Processes()); {
-		p := e.processes[e.roster.Processes()[i]]
-		e.sampleProcess(p)
-		if len(p.threads) == 0 && !e.rehearsing && p.HasExited() {
-			e.roster.RemoveProcess(p.Process, nil)
-		} else {
-			i++
-		}
+	if moved := e.readOffCPU(e.due[len(e.due)-1]); moved {
+		e.probes.Drain(listener{e})
 	}
 	return nil
 }
 
-// tuneClocks keeps the clocks a little faster than the rounds, so that a round seldom has to use the same
-// tick as the one before, and slow enough for the budget.
-func (e *Engine) tuneClocks(tick engine.Tick) error {
-	const fastest, slowest = 0.6, 0.9
-	e.Meter.AssumeCost(time.Duration(float64(e.sampleCost) / fastest))
-	affordable := time.Duration(float64(e.sampleCost) / min(e.MaxPause, 0.25))
-	e.sampleCost -= (e.sampleCost - fixedCost) / 64
-	base := min(tick.Period, longestClockPeriod)
-	shortest := max(time.Duration(fastest*float64(base)), affordable)
-	longest := time.Duration(float64(shortest) * slowest / fastest)
-	fits := e.clockPeriod > shortest*3/4 && e.clockPeriod < longest*5/4
-	if fits && tick.Time.Sub(e.clocksSet) < clockLife {
+// catchUp takes in all events so far, and finds out from /proc what those could not tell.
+func (e *Engine) catchUp() error {
+	e.probes.Drain(listener{e})
+	e.recoverFromLosses()
+	e.refreshMappings()
+	if !e.mustList {
 		return nil
 	}
-	return e.runClocks(shortest + rand.N(longest-shortest))
+	return e.listThreads()
 }
 
-func (e *Engine) runClocks(period time.Duration) error {
-	e.clockPeriod = period
-	e.clocksSet = time.Now()
-	return e.probes.RunClocks(period)
-}
+// Idle waits. It returns early if the kernel's buffers fill up, or if a process ends.
+func (e *Engine) Idle(until time.Time) { e.probes.Wait(until) }
 
-// Idle waits, and empties the kernel's buffers if rounds are far apart. It may return early.
-func (e *Engine) Idle(until time.Time) {
-	if time.Since(e.drained) >= drainInterval {
-		e.drain(bpf.Now())
-	}
-	if next := e.drained.Add(drainInterval); next.Before(until) {
-		until = next
-	}
-	osthread.Sleep(until)
-}
+// Interrupt implements engine.Batched.
+func (e *Engine) Interrupt() { e.probes.Interrupt() }
 
 // Stop stops the clocks. No thread is ever held.
-func (e *Engine) Stop() { e.probes.StopClocks() }
+func (e *Engine) Stop() { e.probes.StopSchedule() }
 
 // Close takes everything out of the kernel.
 func (e *Engine) Close() {
 	e.roster.Close()
 	e.probes.Close()
+}
+
+// activate has the coming rounds look at a thread.
+func (e *Engine) activate(t *thread) {
+	if !t.active {
+		t.active = true
+		e.active = append(e.active, t)
+	}
+}
+
+// deactivate passes over the threads that are gone, or that sleep on as they are shown.
+func (e *Engine) deactivate() {
+	e.active = slices.DeleteFunc(e.active, func(t *thread) bool {
+		t.active = !t.removed && !t.isSettled()
+		return !t.active
+	})
 }

@@ -1,187 +1,210 @@
 package kernel
 
 import (
-	"slices"
+	"fmt"
+	"os"
 	"time"
 
 	"pmprof/driver/internal/bpf"
-	"pmprof/driver/internal/proc"
-	"pmprof/driver/internal/rounds"
+	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/threads"
-	"pmprof/driver/internal/walk"
 )
-
-// processWeight is how many threads an iterator passes in the time that it takes to start one.
-const processWeight = 20
 
 // process adds what the probes need to a process of the roster.
 type process struct {
 	*threads.Process
-	threads map[int]*thread
-	// active holds the threads that a round must sample. The others are asleep, and were shown so.
-	active []*thread
-	// iterator is made at its first use, and is -1 until then. hostPID is 0 until that has told it.
-	iterator bpf.Iterator
-	hostPID  uint32
-	// listed is the last round in which all its threads were looked at, and listDue is the next.
-	listed, listDue int
+	// added is when it came onto the roster. admitted is when it became a member, or 0 if it is none yet.
+	added, admitted uint64
+	hostPID         uint32
+	// living counts its threads that have not ended, and shown those that are on the roster.
+	living, shown int
+	// lastInstant is the last one in the life of any thread that has ended.
+	lastInstant uint64
 
-	// mappingsRead is when its mappings were last read from /proc, and readAgain is when they should be, or 0.
-	mappingsRead, readAgain uint64
-	// knownSince is the time from which its mappings are right. They are not while doubted is set.
+	// Its mappings are those of every moment from knownSince on, unless doubted is set.
 	knownSince uint64
 	doubted    bool
+	// mappingsRead is when they were last read from /proc, and readAgain is when they should be, or 0.
+	mappingsRead, readAgain uint64
+
+	// commandLine is the last that was copied, and title is its text.
+	commandLine []byte
+	title       string
+	// titleRead is the last instant that was due when the title was last read from /proc.
+	titleRead uint64
 }
 
-// thread adds what the probes tell to a thread of the roster.
+// thread is a thread of a member. It is on the roster only from its first round to its last.
 type thread struct {
-	*threads.Thread
-	Extent  walk.Extent
-	hostTID uint32
-	active  bool
-	// firstRound is the round in which it was found.
-	firstRound int
-	// observed is the last round in which an iterator reported it, and observation is where the engine has
-	// that report, or -1 if it told nothing new. ended says that no iterator finds it any more.
-	observed, observation int
-	ended                 bool
-	// stillFor counts the rounds in a row in which it was found in the same sleep.
-	stillFor int
+	task    bpf.Task
+	process *process
+	names
+	timeline
+	// It lives at the instants after born, and up to died.
+	born, died uint64
 
-	// ticks are its clock samples that no round has shown yet.
-	ticks   []*rounds.Reading
-	account account
-	// latest holds its last sample in each state.
-	latest [stateCount]remembered
-	// rehearsed stands in if the first round does not catch the thread, so that a single round leaves out none.
-	rehearsed threads.Sample
-	// nextChase is the first round in which it may be chased again.
-	nextChase int
-	// kernelFrames are those of its last time off the CPU.
-	kernelFrames []uint64
-	// planned says that the clocks have a plan for it, whose top of the stack is plannedTop.
-	planned    bool
-	plannedTop uint64
+	// copies is what its copies have taught, and configured is what the programs know of that.
+	copies     read.Thread
+	wanders    bool
+	configured bpf.Configured
+	// cost is what its copies have taken from it in this batch.
+	cost time.Duration
+	// timedOut says that no futex call has ended its last sleep.
+	timedOut bool
+
+	member *threads.Thread
+	// shown is the span of its sample in the rounds at present. inSleep says that a round has shown it asleep, and
+	// none has told of the end of that sleep yet.
+	shown   *span
+	inSleep bool
+	// unselectedFor counts the batches in a row in which it was not selected.
+	unselectedFor   int
+	active, removed bool
 }
+
+// isSettled says that the rounds show the thread as it will be until the next event.
+func (t *thread) isSettled() bool {
+	s := t.open
+	if s == nil || s != t.shown || s.provisional || t.unselectedFor > 0 && !t.isPassedOver() {
+		return false
+	}
+	return t.member.Shown().Activity == s.sampleAt(forever).Activity
+}
+
+// isPassedOver says that the thread need not be copied. That takes a while, since a runtime names its threads late.
+func (t *thread) isPassedOver() bool { return t.unselectedFor >= 8 }
 
 // ProcessAdded opens a process's modules, unless it has those of its parent.
 func (e *Engine) ProcessAdded(added *threads.Process) error {
-	p := &process{Process: added, threads: map[int]*thread{}, iterator: -1}
-	e.processes[added] = p
-	e.population += processWeight
+	p := &process{Process: added, added: e.probes.Now()}
+	e.processes[p.PID] = p
+	e.members[added] = p
 	if len(p.Code.Mappings()) == 0 {
-		p.readMappings()
+		e.readMappings(p)
+		e.mustList = true
 	}
 	return nil
 }
 
-// ProcessRemoved takes a process out of the probes.
+// ProcessRemoved forgets a process.
 func (e *Engine) ProcessRemoved(removed *threads.Process) {
-	p := e.processes[removed]
-	delete(e.processes, removed)
-	e.population -= processWeight
-	if p.iterator >= 0 {
-		p.iterator.Close()
+	p := e.members[removed]
+	delete(e.members, removed)
+	if e.processes[p.PID] == p {
+		delete(e.processes, p.PID)
 	}
-	if p.hostPID != 0 {
-		e.probes.RemoveMember(p.hostPID)
+	e.step.Forget(p.Code)
+	if p.living == 0 {
+		return
+	}
+	e.probes.Dismiss(p.hostPID)
+	for task, t := range e.threads {
+		if t.process == p {
+			t.removed = true
+			delete(e.threads, task)
+		}
 	}
 }
 
-// ThreadRemoved takes a thread out of the probes.
-func (e *Engine) ThreadRemoved(removed *threads.Thread) {
-	p := e.processes[removed.Process]
-	e.setHostTID(p.threads[removed.TID], 0)
-	delete(p.threads, removed.TID)
-	e.population--
+// ThreadRemoved has nothing to do, since only the engine takes threads off the roster.
+func (e *Engine) ThreadRemoved(*threads.Thread) {}
+
+// listThreads makes members of the processes that are none yet, and finds the threads of all.
+func (e *Engine) listThreads() error {
+	e.mustList = false
+	var pids []int
+	for pid, p := range e.processes {
+		// The pid of one that has exited may have passed to a stranger.
+		if p.admitted == 0 && !p.HasExited() {
+			pids = append(pids, pid)
+		}
+	}
+	listed, err := e.probes.Admit(pids)
+	if err != nil {
+		return fmt.Errorf("attach to the processes: %w", err)
+	}
+	now := e.probes.Now()
+	for _, who := range listed {
+		e.threadOf(&who, now)
+	}
+	for _, p := range e.processes {
+		if p.admitted == 0 {
+			p.admitted = now
+		}
+		if p.living == 0 {
+			e.emptied = append(e.emptied, p)
+		}
+	}
+	return nil
 }
 
-// thread returns a process's thread, which it adds if that is new.
-func (e *Engine) thread(p *process, tid int) *thread {
-	t := p.threads[tid]
-	if t == nil {
-		t = &thread{Thread: e.roster.Add(p.Process, tid), firstRound: e.round}
-		p.threads[tid] = t
-		e.population++
+// threadOf returns a thread, and adds it if it is new. It returns nil for one of a process that is not on the roster.
+func (e *Engine) threadOf(who *bpf.Identity, born uint64) *thread {
+	if t := e.threads[who.Task]; t != nil {
+		return t
 	}
+	p := e.processes[who.PID]
+	if p == nil || who.TID == 0 {
+		return nil
+	}
+	p.hostPID = who.HostPID
+	p.living++
+	t := &thread{task: who.Task, process: p, born: born, died: forever, copies: read.Thread{Process: p.Code, PID: p.PID}}
+	t.reported = born
+	t.rename(who)
+	e.threads[who.Task] = t
+	e.activate(t)
 	return t
 }
 
-func (p *process) activate(t *thread) {
-	if !t.active {
-		t.active = true
-		p.active = append(p.active, t)
+// rename takes a thread's names from a report. An exec can change its id too.
+func (t *thread) rename(who *bpf.Identity) {
+	t.thread = who.Name
+	t.program = who.ProcessName
+	if who.TID != 0 {
+		t.tid = who.TID
+		t.copies.TID = who.TID
 	}
 }
 
-// identify takes a thread's name, and its id on the host, from a report. An exec can change both.
-func (e *Engine) identify(p *process, t *thread, task *bpf.Task) (renamed bool) {
-	e.setHostTID(t, task.HostTID)
-	if t.Name == string(task.Name()) {
-		return false
+// end notes that a thread has ended after an instant.
+func (e *Engine) end(t *thread, lastInstant uint64) {
+	delete(e.threads, t.task)
+	t.died = lastInstant
+	// A sleep ends with a report, so one that is still open has lost that.
+	if t.open != nil {
+		t.close(max(t.open.after, e.lastRound))
 	}
-	t.Name = string(task.Name())
-	if t.TID == p.PID && t.Name != p.Name {
-		e.roster.Describe(p.Process, t.Name)
+	t.reported = forever
+	t.removed = t.member == nil && t.died <= t.born
+	if !t.removed {
+		e.activate(t)
 	}
-	return true
+	p := t.process
+	p.lastInstant = max(p.lastInstant, lastInstant)
+	if p.living--; p.living == 0 {
+		e.emptied = append(e.emptied, p)
+	}
 }
 
-func (e *Engine) setHostTID(t *thread, hostTID uint32) {
-	if t.hostTID == hostTID {
-		return
-	}
-	if t.planned {
-		e.probes.RemovePlan(t.hostTID)
-		t.planned = false
-	}
-	if e.bySlot != nil {
-		slot := bpf.WakeSlot(t.hostTID)
-		e.bySlot[slot] = slices.DeleteFunc(e.bySlot[slot], func(other *thread) bool { return other == t })
-		if len(e.bySlot[slot]) == 0 {
-			delete(e.bySlot, slot)
+// addChild adds a process that a member has forked, if that is wanted.
+func (e *Engine) addChild(fork *bpf.ProcessEvent) {
+	parent := e.processes[fork.Parent]
+	if known := e.processes[fork.PID]; known != nil {
+		if known.added > fork.Time { // It was found in /proc first.
+			return
 		}
+		delete(e.processes, fork.PID) // The pid has passed on.
 	}
-	t.hostTID = hostTID
-	e.fileBySlot(t)
-}
-
-func (e *Engine) fileBySlot(t *thread) {
-	if e.bySlot != nil && t.hostTID != 0 {
-		slot := bpf.WakeSlot(t.hostTID)
-		e.bySlot[slot] = append(e.bySlot[slot], t)
-	}
-}
-
-// readMappings reads the mappings from /proc, for what the news does not tell.
-func (p *process) readMappings() {
-	if tid, alive := proc.LiveThread(p.PID); alive {
-		p.Code.TID = tid
-	}
-	if !p.Code.Reload() {
-		p.readMappingsWithin(0)
+	if parent == nil || !e.roster.WantsChildren() || fork.PID == os.Getpid() || !e.roster.AddChild(parent.Process, fork.PID) {
 		return
 	}
-	p.mappingsRead = bpf.Now()
-	p.knownSince = p.mappingsRead
-	p.doubted = false
-	p.readAgain = 0
-}
-
-// readMappingsWithin has the mappings read again once they are of that age.
-func (p *process) readMappingsWithin(age time.Duration) {
-	due := p.mappingsRead + uint64(age) + 1
-	if p.readAgain == 0 || due < p.readAgain {
-		p.readAgain = due
+	child := e.processes[fork.PID]
+	child.added = fork.Time
+	child.doubted = parent.doubted
+	if parent.admitted != 0 && parent.admitted < fork.Time {
+		child.admitted = fork.Time
+	} else {
+		e.mustList = true
 	}
-}
-
-// catchUp finds out from /proc what has happened while there was no news.
-func (e *Engine) catchUp() {
-	for _, p := range e.processes {
-		p.doubted = true
-		p.readMappings()
-		p.listDue = 0
-	}
-	e.roster.AddDescendants()
 }

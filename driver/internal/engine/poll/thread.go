@@ -109,7 +109,7 @@ func (p *Poller) readStack(t *thread, sleep *proc.Sleep) (reading *rounds.Readin
 		p.locked = proc.Locked(t.Process.PID)
 	}
 	if t.readWhileLocked = p.locked; p.locked {
-		return rounds.Finished(p.Roster.LockedResult(t.Thread, sleep != nil)), false
+		return rounds.Finished(p.Roster.LockedResult(t.Process.PID, t.TID, sleep != nil)), false
 	}
 	return reading, volatile
 }

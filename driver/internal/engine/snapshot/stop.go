@@ -101,7 +101,7 @@ func (e *Engine) stopped(stop *ptrace.Stop) {
 	case stop.Gone || e.threads[th.Thread] == nil:
 		th.reading.Finish(rounds.Result{})
 	case proc.Locked(th.TID):
-		th.reading.Finish(e.poller.Roster.LockedResult(th.Thread, false))
+		th.reading.Finish(e.poller.Roster.LockedResult(th.Process.PID, th.TID, false))
 	case arch.Host.Is32Bit(&stop.Context):
 		e.Meter.Note("process %d runs 32-bit code, whose stacks are truncated; use --engine gdb", th.Process.PID)
 		e.giveUp(th)

@@ -1,0 +1,184 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"os"
+	"strings"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
+	"github.com/cilium/ebpf/rlimit"
+	"golang.org/x/sys/unix"
+
+	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/waits"
+)
+
+// CheckPrivilege spares an ordinary user the time that it takes to be refused by the kernel.
+func CheckPrivilege() error {
+	self, _ := proc.ReadStatus(os.Getpid())
+	has := func(capability int) bool { return self.Capabilities&(1<<capability|1<<unix.CAP_SYS_ADMIN) != 0 }
+	if !has(unix.CAP_BPF) || !has(unix.CAP_PERFMON) {
+		return errors.New("it needs root, or the capabilities CAP_BPF and CAP_PERFMON; use sudo")
+	}
+	return nil
+}
+
+// Explain adds the likely cause to an error of the kernel.
+func Explain(activity string, err error) error {
+	var refusal *ebpf.VerifierError
+	switch {
+	case errors.As(err, &refusal):
+		return fmt.Errorf("%s: %w; it takes Linux 5.10 or newer, and no lockdown", activity, err)
+	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES):
+		return fmt.Errorf("%s: not permitted; a container's seccomp filter or user namespace, or a security module, forbids it", activity)
+	case errors.Is(err, unix.EMFILE):
+		return fmt.Errorf("%s: %w; raise the limit with ulimit -n", activity, err)
+	}
+	return fmt.Errorf("%s: %w; it takes Linux 5.10 or newer, with perf events, BPF and BTF", activity, err)
+}
+
+// PrepareCopies fits what c/copy.h declares to this machine. ringSize is a power of two, and slots is the number of
+// copies that may be under way at once.
+func PrepareCopies(spec *ebpf.CollectionSpec, ringSize, slots int) error {
+	host := &arch.Host
+	layout := samplerRegisterLayout{
+		Words: uint32(host.KernelWords), StackWord: uint32(host.StackWord), CallWord: uint32(host.CallWord), RedZone: uint32(host.RedZone),
+	}
+	for i, word := range host.ArgumentWords {
+		layout.ArgumentWords[i] = uint32(word)
+	}
+	spec.Maps[samplerMapRing].MaxEntries = uint32(ringSize)
+	spec.Maps[samplerMapScratches].MaxEntries = uint32(slots)
+	spec.Maps[samplerMapPlans].MaxEntries = 512
+	return errors.Join(spec.Variables[samplerVarMachine].Set(layout), spec.Variables[samplerVarRingSize].Set(uint64(ringSize)))
+}
+
+// ringSizeFor returns a power of two from 8 to 32 MiB. All CPUs share the ring, and most of them run other processes.
+func ringSizeFor(cpus int) int {
+	const perCPU = 128 << 10
+	return min(max(perCPU<<bits.Len(uint(cpus-1)), 2*MaxStack), 32<<20)
+}
+
+// loadPrograms loads the sampler, with the one hook for a resuming thread that this kernel has.
+func loadPrograms(cpus int, children bool) (*ebpf.Collection, error) {
+	spec, err := loadSampler()
+	if err != nil {
+		return nil, err
+	}
+	if err := rlimit.RemoveMemlock(); err != nil { // Before Linux 5.11, maps count against that limit.
+		return nil, fmt.Errorf("%w; that takes the capability CAP_SYS_RESOURCE, or ulimit -l unlimited", err)
+	}
+	types := btf.NewCache()
+	kernel, err := types.Kernel()
+	if err != nil {
+		return nil, fmt.Errorf("read the kernel's types: %w; it takes a kernel with CONFIG_DEBUG_INFO_BTF, and /sys mounted", err)
+	}
+	if _, err := kernel.AnyTypeByName("btf_trace_sched_exit_tp"); err == nil {
+		delete(spec.Programs, samplerProgResumeAtKprobe)
+	} else {
+		delete(spec.Programs, samplerProgResumeAtTracepoint)
+	}
+	err = errors.Join(PrepareCopies(spec, ringSizeFor(cpus), 2*cpus), spec.Variables[samplerVarOptions].Set(loadOptions(children)))
+	if err != nil {
+		return nil, err
+	}
+	spec.Maps[samplerMapCpus].MaxEntries = uint32(cpus)
+	sizeHashes(spec)
+	loaded, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{Cache: types})
+	if err != nil {
+		return nil, Explain("load the BPF programs", err)
+	}
+	for slot := range uint32(2 * cpus) {
+		if err := loaded.Maps[samplerMapScratches].Put(slot, unsafe.Pointer(&samplerScratch{})); err != nil {
+			loaded.Close()
+			return nil, Explain("fill a BPF map", err)
+		}
+	}
+	return loaded, nil
+}
+
+func loadOptions(children bool) samplerLoadOptions {
+	options := samplerLoadOptions{NotedBefore: proc.NotedBefore, NotedAfter: proc.NotedAfter}
+	if children {
+		options.Children = 1
+	}
+	for call := range options.Notes {
+		options.Notes[call] = uint8(waits.NoteFor(int64(call)))
+	}
+	return options
+}
+
+// sizeHashes lets the hashes grow as they fill, where the kernel allows that. Elsewhere they take all their memory
+// at once, and so are smaller.
+func sizeHashes(spec *ebpf.CollectionSpec) {
+	spec.Maps[samplerMapThreads].MaxEntries = 1 << 16
+	if !hashesMayGrow() {
+		return
+	}
+	spec.Maps[samplerMapThreads].MaxEntries = 1 << 18
+	spec.Maps[samplerMapPlans].MaxEntries = 1 << 12
+	for _, m := range spec.Maps {
+		if m.Type == ebpf.Hash {
+			m.Flags |= unix.BPF_F_NO_PREALLOC
+		}
+	}
+}
+
+// hashesMayGrow asks with a program for a perf event, which a kernel before 6.1 quietly refuses such a hash. For a
+// tracepoint it would log a warning instead, and a host may be set to panic on one.
+func hashesMayGrow() bool {
+	hash, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Hash, KeySize: 4, ValueSize: 4, MaxEntries: 1, Flags: unix.BPF_F_NO_PREALLOC})
+	if err != nil {
+		return false
+	}
+	defer hash.Close()
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Type: ebpf.PerfEvent, License: "MIT",
+		Instructions: asm.Instructions{asm.LoadMapPtr(asm.R1, hash.FD()), asm.Mov.Imm(asm.R0, 0), asm.Return()},
+	})
+	if err == nil {
+		_ = program.Close()
+	}
+	return err == nil
+}
+
+// attachHooks attaches the scheduler's hooks. Until a process is a member, they all return at once.
+func (p *Probes) attachHooks() error {
+	for name, program := range p.loaded.Programs {
+		var hook link.Link
+		var err error
+		switch name {
+		case samplerProgTick, samplerProgInspect:
+			continue
+		case samplerProgList:
+			p.lister, err = link.AttachIter(link.IterOptions{Program: program})
+			hook = p.lister
+		case samplerProgResumeAtKprobe:
+			hook, err = probeFinishTaskSwitch(program)
+		default:
+			hook, err = link.AttachTracing(link.TracingOptions{Program: program})
+		}
+		if err != nil {
+			return Explain("attach the BPF program "+name, err)
+		}
+		p.onClose(hook.Close)
+	}
+	return nil
+}
+
+// probeFinishTaskSwitch tries the names that compilers give that function.
+func probeFinishTaskSwitch(program *ebpf.Program) (hook link.Link, err error) {
+	for suffix := range strings.SplitSeq(" .isra.0 .constprop.0 .constprop.0.isra.0", " ") {
+		if hook, err = link.Kprobe("finish_task_switch"+suffix, program, nil); !errors.Is(err, os.ErrNotExist) {
+			break
+		}
+	}
+	return hook, err
+}

@@ -1,0 +1,76 @@
+package schedule
+
+import (
+	"math"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	// BatchLength is about how long a batch of rounds lasts.
+	BatchLength = 250 * time.Millisecond
+	// recovery is the time in which a rate that the budget has lowered makes up most of that.
+	recovery = 10 * time.Minute
+)
+
+// Batches is the schedule of an engine whose clocks keep one period for a batch of rounds. Each batch ends at a random
+// moment near where even rounds would end it. So the rate is exact, and the rounds cannot fall in
+// step with the process.
+type Batches struct {
+	asked  time.Duration
+	budget float64
+	// period is the average time between rounds, and even is when the last would have been without the randomness.
+	period time.Duration
+	even   time.Time
+	// shift is how many periods later than that the last batch was to end.
+	shift float64
+}
+
+// NewBatches returns a schedule whose first round was at start. budget is the share of its time that a thread may
+// lose; 1 lifts it.
+func NewBatches(start time.Time, rate, budget float64) *Batches {
+	period := time.Duration(float64(time.Second) / rate)
+	return &Batches{asked: period, budget: budget, period: period, even: start}
+}
+
+// Next returns the number of rounds in a batch that starts now, and the time between them. taken counts the rounds
+// since the last call, and cost is what each of those took from the thread that lost most.
+func (b *Batches) Next(now time.Time, taken int, cost time.Duration) (count int, period time.Duration) {
+	b.even = b.even.Add(time.Duration(taken) * b.period)
+	b.keepBudget(taken, cost)
+	// Rounds that were left out, as while pmprof was stopped, are never made up.
+	if now.Sub(b.even).Abs() > 2*b.period+BatchLength/4 {
+		b.even = now
+	}
+	count = max(1, int(BatchLength/b.period))
+	b.shift = nextShift(b.shift, count)
+	end := b.even.Add(scale(b.period, float64(count)+b.shift))
+	return count, max(end.Sub(now)/time.Duration(count), b.period/8)
+}
+
+// nextShift draws how many periods after the even moment a batch ends. Where the batch is long enough, that differs
+// much from the last shift. Its rounds then pass through every phase of a process whose work has our period.
+func nextShift(last float64, count int) float64 {
+	most := min(float64(count)/10, 8)
+	if most < 1 {
+		return rand.Float64() - 0.5
+	}
+	for {
+		if shift := most * (2*rand.Float64() - 1); math.Abs(shift-last) >= most/2 {
+			return shift
+		}
+	}
+}
+
+// keepBudget lowers the rate at once, and raises it only over minutes. A rate that followed the cost would give a
+// costly phase of the process fewer rounds than its share.
+func (b *Batches) keepBudget(taken int, cost time.Duration) {
+	passed := min(float64(taken)*float64(b.period)/float64(recovery), 1)
+	b.period -= scale(b.period-b.asked, passed)
+	if b.budget < 1 {
+		b.period = max(b.period, scale(cost, 1/b.budget))
+	}
+}
+
+// IsLowered says that the budget keeps the rate well below the one that was asked for.
+func (b *Batches) IsLowered() bool { return b.period > scale(b.asked, 1.05) }
