@@ -62,7 +62,7 @@ var formats = []Format{
 		Open: func(o Options) (stacks.Writer, error) { return &report.Text{Color: o.Color}, nil }},
 	{Name: "blockers", ShowsValues: true, ShowsHolders: true,
 		Open: func(o Options) (stacks.Writer, error) { return &report.Blockers{Color: o.Color}, nil }},
-	{Name: "activity", Open: func(o Options) (stacks.Writer, error) { return &report.Activity{Color: o.Color}, nil }},
+	{Name: "activity", ShowsHolders: true, Open: func(o Options) (stacks.Writer, error) { return &report.Activity{Color: o.Color}, nil }},
 	{Name: "flat", Open: openFlat},
 	{Name: "tree", Open: func(o Options) (stacks.Writer, error) { return &report.Tree{Color: o.Color}, nil }},
 	{Name: "callers", Open: openCallers},

@@ -53,8 +53,7 @@ func (c *Classifier) HeldUp(s *stacks.Sample) bool {
 	return c.HolderOf(s).ID != 0 || c.Class(s) == Locked
 }
 
-// The rules for databases capture under this name whether a session has a transaction open. A thread
-// that serves no session lacks the value.
+// The rules for databases capture under this name whether a session has a transaction open.
 const (
 	transaction                         = "transaction"
 	openTransaction, unknownTransaction = "1", "-1"

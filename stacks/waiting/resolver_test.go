@@ -90,6 +90,8 @@ func TestWhoIsTheHolder(t *testing.T) {
 			script: "a:lock@m b:lock@m h:nap x:think | a:pay b:lock@m x:pay | b<x", want: "a>? b>? | b>x"},
 		{name: "a pool is handed work", script: "a:pool b:pool h:accept | a<h b<h", want: ""},
 		{name: "a wait that has not ended", script: "a:row h:open | a:row h:open", want: "a>... | a>..."},
+		{name: "a goroutine has no waker to wait for", script: "a:lock@m | a:lock@m", want: "a>? | a>?",
+			change: func(r []stacks.Round) { r[0].Samples[0].Thread.TID = 0 }},
 		{name: "a waker that was not sampled", script: "a:latch | a<H", want: "a>(H)"},
 		{name: "a waker that did not exist yet", script: "a:row | a:row x:open | a<x", want: "a>? | a>x",
 			change: func(r []stacks.Round) { last(r).WakerAge = stacktest.Tick }},

@@ -203,7 +203,7 @@ func samePlace(a, b *stacks.Stack) bool {
 
 // follow returns the hold that a sample waits behind, or nil if its wait can have no waker.
 func (t *wakerTracker) follow(s *stacks.Sample) *hold {
-	if s.Wait == nil || s.State() == stacks.Running {
+	if s.Wait == nil || s.State() == stacks.Running || s.Thread.TID == 0 { // The kernel never sees a goroutine woken.
 		return nil
 	}
 	class := t.classifier.Class(s)
