@@ -28,6 +28,7 @@ typedef _Bool bool;
 #define PF_EXITING 0x4
 #define PF_FROZEN 0x10000 // before Linux 6.1
 #define TASK_RUNNING 0
+#define TASK_INTERRUPTIBLE 0x1
 #define TASK_DEAD 0x80
 #define TASK_WAKING 0x200
 #define TASK_FROZEN 0x8000

@@ -284,6 +284,13 @@ int resume_at_tracepoint(void *context) { return resume(context); }
 SEC("kprobe/finish_task_switch")
 int resume_at_kprobe(void *context) { return resume(context); }
 
+// is_frozen knows both freezers of control groups. The kernel also sets the task's bit frozen during vfork, which is an
+// uninterruptible sleep.
+static __always_inline bool is_frozen(u32 state, u32 flags, bool frozen)
+{
+	return state & TASK_FROZEN || flags & PF_FROZEN || (frozen && state == TASK_INTERRUPTIBLE);
+}
+
 SEC("tp_btf/sched_switch")
 int leave(u64 *arguments)
 {
@@ -297,7 +304,7 @@ int leave(u64 *arguments)
 	u32 state = bpf_core_field_exists(previous->__state) ? previous->__state : ((struct task_struct___old *)previous)->state;
 	if (preempted || state == TASK_WAKING)
 		state = TASK_RUNNING;
-	else if (previous->flags & PF_FROZEN || BPF_CORE_READ_BITFIELD(previous, frozen))
+	else if (is_frozen(state, previous->flags, BPF_CORE_READ_BITFIELD(previous, frozen)))
 		state |= TASK_FROZEN;
 	struct thread *t = find_thread(task);
 	if (!t) {
@@ -441,11 +448,6 @@ int list(struct bpf_iter__task *context)
 	return 0;
 }
 
-static __always_inline bool is_frozen(struct task_struct *task)
-{
-	return state_of(task) & TASK_FROZEN || BPF_CORE_READ(task, flags) & PF_FROZEN || BPF_CORE_READ_BITFIELD_PROBED(task, frozen);
-}
-
 // inspect answers shared.request. pmprof runs it by BPF_PROG_TEST_RUN. The registers are right if left is not 0, and
 // is still the same afterwards.
 SEC("raw_tp")
@@ -471,7 +473,9 @@ int inspect(void *context)
 	r->left = *(volatile u64 *)&t->left;
 	r->after = reported(t);
 	u32 state_now = state_of(task);
-	r->state = t->state | (is_frozen(task) ? TASK_FROZEN : 0);
+	r->state = t->state;
+	if (is_frozen(state_now, BPF_CORE_READ(task, flags), BPF_CORE_READ_BITFIELD_PROBED(task, frozen)))
+		r->state |= TASK_FROZEN;
 	r->woken = state_now == TASK_RUNNING || state_now == TASK_WAKING ? max(t->woken, r->left) : 0;
 	r->copy.thread_pointer = thread_pointer_of(task);
 	identify(&r->copy.who, &shared.view, task);
