@@ -162,14 +162,3 @@ func (p *Probes) alignClocks(period time.Duration) (start uint64, inStep bool, e
 	// With many CPUs and a short period, the first ticks have passed by now.
 	return start + (p.Now()-start)/uint64(period)*uint64(period), inStep, err
 }
-
-// StopSchedule ends the instants, and stops the clocks.
-func (p *Probes) StopSchedule() {
-	p.publish(samplerSchedule{})
-	for _, c := range p.cpus {
-		if c != nil {
-			_ = unix.IoctlSetInt(c.clock, unix.PERF_EVENT_IOC_DISABLE, 0)
-			c.running = false
-		}
-	}
-}

@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"math/bits"
 	"os"
-	"strings"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
-	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/rlimit"
 	"golang.org/x/sys/unix"
 
@@ -147,38 +145,4 @@ func hashesMayGrow() bool {
 		_ = program.Close()
 	}
 	return err == nil
-}
-
-// attachHooks attaches the scheduler's hooks. Until a process is a member, they all return at once.
-func (p *Probes) attachHooks() error {
-	for name, program := range p.loaded.Programs {
-		var hook link.Link
-		var err error
-		switch name {
-		case samplerProgTick, samplerProgInspect:
-			continue
-		case samplerProgList:
-			p.lister, err = link.AttachIter(link.IterOptions{Program: program})
-			hook = p.lister
-		case samplerProgResumeAtKprobe:
-			hook, err = probeFinishTaskSwitch(program)
-		default:
-			hook, err = link.AttachTracing(link.TracingOptions{Program: program})
-		}
-		if err != nil {
-			return Explain("attach the BPF program "+name, err)
-		}
-		p.onClose(hook.Close)
-	}
-	return nil
-}
-
-// probeFinishTaskSwitch tries the names that compilers give that function.
-func probeFinishTaskSwitch(program *ebpf.Program) (hook link.Link, err error) {
-	for suffix := range strings.SplitSeq(" .isra.0 .constprop.0 .constprop.0.isra.0", " ") {
-		if hook, err = link.Kprobe("finish_task_switch"+suffix, program, nil); !errors.Is(err, os.ErrNotExist) {
-			break
-		}
-	}
-	return hook, err
 }

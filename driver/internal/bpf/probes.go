@@ -22,6 +22,7 @@ import (
 // CLOCK_MONOTONIC, from which that of a time namespace can differ.
 type Probes struct {
 	loaded *ebpf.Collection
+	hooks  []link.Link
 	lister *link.Iter
 	plans  Plans
 	// These three are mapped from the kernel.
@@ -58,7 +59,7 @@ func Load(children bool) (*Probes, error) {
 		return nil, err
 	}
 	p.plans.Map = p.loaded.Maps[samplerMapPlans]
-	for _, step := range []func() error{p.mapMemory, p.openPoller, p.openCPUs, p.attachHooks, p.readHostClock} {
+	for _, step := range []func() error{p.mapMemory, p.openPoller, p.Attach, p.readHostClock} {
 		if err := step(); err != nil {
 			p.Close()
 			return nil, err
@@ -126,8 +127,8 @@ func (p *Probes) onClose(cleanup func() error) { p.cleanups = append(p.cleanups,
 
 // Close takes everything out of the kernel.
 func (p *Probes) Close() {
-	for number := range p.cpus {
-		p.closeCPU(number)
+	if p.shared != nil {
+		p.Detach()
 	}
 	for _, cleanup := range slices.Backward(p.cleanups) {
 		_ = cleanup()

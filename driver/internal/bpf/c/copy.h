@@ -169,7 +169,7 @@ __noinline int copy_chunk(u32 slot, u32 kind, u64 address, u64 end)
 	barrier_var(size);
 	if (size > CHUNK_SIZE)
 		return 1;
-	long error = kind == CHUNK_PLANNED ? read_planned(s->chunk.data, size, (void *)address) : bpf_probe_read_user(s->chunk.data, size, (void *)address);
+	int error = kind == CHUNK_PLANNED ? read_planned(s->chunk.data, size, (void *)address) : bpf_probe_read_user(s->chunk.data, size, (void *)address);
 	if (!error)
 		send_chunk(s, kind, address, size);
 	return 0;

@@ -86,12 +86,12 @@ __noinline int send_change(u32 kind, u64 task, u64 reported, u32 urgent)
 static __always_inline struct thread *find_thread(u64 task) { return bpf_map_lookup_elem(&threads, &task); }
 
 // add_thread returns 0 if the map threads had no entry for the task yet, and has one now.
-static __always_inline long add_thread(u64 task, struct thread *t, u64 how)
+static __always_inline int add_thread(u64 task, struct thread *t, u64 how)
 {
-	const long exists = -17;
+	const int exists = -17;
 	t->host_pid = BPF_CORE_READ((struct task_struct *)task, tgid);
 	t->switched = passed_instant(bpf_ktime_get_ns());
-	long error = bpf_map_update_elem(&threads, &task, t, how);
+	int error = bpf_map_update_elem(&threads, &task, t, how); // Old kernels leave the upper half of the result undefined.
 	if (error && error != exists)
 		__sync_fetch_and_add(&shared.untracked, 1);
 	return error;

@@ -29,8 +29,10 @@ type Probes interface {
 	Wait(until time.Time)
 	Interrupt()
 
+	Attach() error
+	Detach()
+	Reset()
 	SetSchedule(period, lasting time.Duration, earlier uint64) (start uint64, err error)
-	StopSchedule()
 
 	Admit(pids []int) ([]bpf.Identity, error)
 	Dismiss(hostPID uint32)
@@ -75,6 +77,7 @@ type Engine struct {
 	wakers  stacks.Cache[stacks.Thread, *stacks.Thread]
 	// mustList says that there may be threads of which no event will tell.
 	mustList bool
+	stopped  bool
 
 	batches *schedule.Batches
 	batch   batch
@@ -113,9 +116,11 @@ func (e *Engine) KernelMemory() int64 { return e.probes.Memory() }
 
 // Start finds the threads, and learns what their copies must hold.
 func (e *Engine) Start(ctx context.Context) error {
-	e.batches = nil
-	e.batch = batch{}
-	e.due = nil
+	if e.stopped {
+		if err := e.restart(); err != nil {
+			return err
+		}
+	}
 	if err := e.catchUp(); err != nil {
 		return err
 	}
@@ -123,6 +128,28 @@ func (e *Engine) Start(ctx context.Context) error {
 		return err
 	}
 	return e.warmUp(ctx)
+}
+
+// restart follows a hold, of which nothing is known. Every thread is found anew.
+func (e *Engine) restart() error {
+	e.stopped = false
+	e.batches = nil
+	e.due = nil
+	e.wakeups = nil
+	for _, t := range e.threads {
+		e.end(t, e.lastRound)
+	}
+	e.probes.Reset()
+	if err := e.probes.Attach(); err != nil {
+		return err
+	}
+	for _, p := range e.processes {
+		p.admitted = 0
+		p.doubted = true
+	}
+	e.mustList = true
+	e.roster.AddDescendants()
+	return nil
 }
 
 // warmUp takes instants that are no rounds, until every copy holds all that is wanted of it. So even a single round has
@@ -207,8 +234,11 @@ func (e *Engine) Idle(until time.Time) { e.probes.Wait(until) }
 // Interrupt implements engine.Batched.
 func (e *Engine) Interrupt() { e.probes.Interrupt() }
 
-// Stop stops the clocks. No thread is ever held.
-func (e *Engine) Stop() { e.probes.StopSchedule() }
+// Stop leaves the host alone. No thread is ever held.
+func (e *Engine) Stop() {
+	e.stopped = true
+	e.probes.Detach()
+}
 
 // Close takes everything out of the kernel.
 func (e *Engine) Close() {
