@@ -58,10 +58,10 @@ func PrepareCopies(spec *ebpf.CollectionSpec, ringSize, slots int) error {
 	return errors.Join(spec.Variables[samplerVarMachine].Set(layout), spec.Variables[samplerVarRingSize].Set(uint64(ringSize)))
 }
 
-// ringSizeFor returns a power of two from 8 to 32 MiB. All CPUs share the ring, and most of them run other processes.
+// ringSizeFor returns a power of two from 16 to 32 MiB. All CPUs share the ring, and most of them run other processes.
 func ringSizeFor(cpus int) int {
 	const perCPU = 128 << 10
-	return min(max(perCPU<<bits.Len(uint(cpus-1)), 2*MaxStack), 32<<20)
+	return min(max(perCPU<<bits.Len(uint(cpus-1)), 4*MaxStack), 32<<20)
 }
 
 // loadPrograms loads the sampler, with the one hook for a resuming thread that this kernel has.
