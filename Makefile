@@ -21,13 +21,15 @@ demo:
 	build/pmprof report build/demo.pmprof -o build/demo.html
 	@echo "Open $(CURDIR)/build/demo.html in a browser for the flame graph."
 
-# These have the machine to themselves, since some of their tests measure shares of time.
-ALONE := ./cmd/... ./driver ./examples/...
+# Tests with these words in their names measure shares of time, and so get the machine to themselves.
+TIMED := Shares|SplitsByRequest|BudgetLowers
+TIMED_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^func Test\w*($(TIMED))' .)))
 
+# Most of the other tests wait for a process, so more of them run at a time than there are cores.
 test:
 	@.ci/install demo test
-	$(GO_TEST) $(filter-out $(shell go list $(ALONE)),$(shell go list ./...))
-	$(GO_TEST) -p 1 $(ALONE)
+	$(GO_TEST) -parallel 4 -skip '$(TIMED)' ./...
+	$(GO_TEST) -p 1 -run '$(TIMED)' $(TIMED_PACKAGES)
 	cd internal/push/collectortest && $(GO_TEST) .
 
 # The race detector, on the packages with goroutines. It slows them too much for the tests of shares of time.

@@ -45,6 +45,7 @@ func TestSandboxedThreadThatIsCaughtEnteringASleepLives(t *testing.T) {
 }
 
 func TestSandboxedSleeperIsNotStopped(t *testing.T) {
+	t.Parallel()
 	p := start(t, "hazards.c", "sandboxed-sleeper")
 	awaitStates(t, p.PID, "^SS$")
 	got := sample(t, brisk(p, driver.Snapshot, 1))
@@ -77,6 +78,7 @@ func TestGDBEngineRefusesASandbox(t *testing.T) {
 // Frame pointers are saved by the callee that keeps one too. Without them, the walk first needs one in
 // the frame that alloca has made.
 func TestSleepersInEpollAreNeverStoppedForTheirFramePointer(t *testing.T) {
+	t.Parallel()
 	const whole, cut = "^hazard: " + threadRoot, `^hazard: \[truncated\];`
 	for _, c := range []struct{ hazard, flag, want string }{
 		{"poller", keepFramePointers, whole + "poller;fixed_frame;"},
@@ -128,6 +130,7 @@ func TestThreadsOfIOUringAreShownAndLeftAlone(t *testing.T) {
 }
 
 func TestKernelEngineDisturbsNoCall(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	for _, hazard := range []string{"restless", "busy-poller"} {
 		p := start(t, "hazards.c", hazard)

@@ -18,6 +18,7 @@ func withoutGDB(p *testproc.Process, rounds int) driver.Options {
 }
 
 func TestGoStacksGoOnFromTheSystemStack(t *testing.T) {
+	t.Parallel()
 	app := buildApp(t, "app.go", "-ldflags=-s -w")
 	for mode, want := range map[string]string{
 		"count": `main.main;main.count;runtime.ReadMemStats;runtime.systemstack;runtime.ReadMemStats.func1.*`,
@@ -30,6 +31,7 @@ func TestGoStacksGoOnFromTheSystemStack(t *testing.T) {
 }
 
 func TestGoStacksGoOnThroughCgo(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "5 seconds")
 	const goPart = `^runtime.goexit;runtime.main;main.main;main.handler;main._Cfunc_c_work;runtime.cgocall;.*runtime.asmcgocall;`
 	app := t.TempDir() + "/app"

@@ -59,6 +59,7 @@ func awaitLabels(t *testing.T, o driver.Options, ending string) {
 }
 
 func TestNoFewerNamesThanTheSymbolTable(t *testing.T) {
+	t.Parallel()
 	const plain = ";main;serve;leaf"
 	for name, c := range map[string]struct {
 		prepare func(t *testing.T) *exec.Cmd

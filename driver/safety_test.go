@@ -25,6 +25,7 @@ func assertUndisturbed(t *testing.T, p *testproc.Process) {
 }
 
 func TestSignalsArriveOnce(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "5 seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		jobs := []string{"sigwait", "usr1", "sigint"}
@@ -57,6 +58,7 @@ func TestThreadInSigreturnIsWholeWithoutGDB(t *testing.T) {
 
 // A SIGTRAP that is on its way when gdb attaches can be lost, so it counts from then on.
 func TestGDBPassesSIGTRAPButNotToNewChildren(t *testing.T) {
+	t.Parallel()
 	p := start(t, "victim.c", "trap", "forks")
 	r := begin(t, brisk(p, driver.GDB, 0))
 	r.await(1, "^trap")
@@ -70,6 +72,7 @@ func TestGDBPassesSIGTRAPButNotToNewChildren(t *testing.T) {
 
 // A gdb that was killed, or that had to stop these threads by itself, would leave them a SIGCONT.
 func TestRunCancelledWhileGDBAttaches(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "several seconds")
 	p := start(t, "victim.c", "usr1", "sigint", "usr1")
 	for range 4 {
@@ -84,6 +87,7 @@ func TestRunCancelledWhileGDBAttaches(t *testing.T) {
 }
 
 func TestChurn(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "5 seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "victim.c", "threads", "forks", "dlopens")
@@ -143,6 +147,7 @@ func TestProcessStoppedDuringTheRun(t *testing.T) {
 }
 
 func TestAttachedGDBDiesOrHangs(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "5 seconds")
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		p := testproc.Start(t, build(t, "shapes.c"), "mixed")

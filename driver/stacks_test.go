@@ -80,6 +80,7 @@ func TestDeepRecursionKeepsRootAndLeaf(t *testing.T) {
 
 // A single round has only the rehearsals before it in which to learn how much of a stack to copy.
 func TestEveryDumpOfADeepStackIsWhole(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	o := withoutGDB(start(t, "shapes.c", "deep"), 1)
 	o.Engine = driver.Kernel
@@ -132,6 +133,7 @@ func TestCodeThatIsMappedTwice(t *testing.T) {
 }
 
 func TestMuslWithoutCFI(t *testing.T) {
+	t.Parallel()
 	const libc, thread = `(\[libc.so\];?)+`, `^\w+: \[libc.so\];\[libc.so\];start;`
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := testproc.Start(t, testproc.BuildWith(t, "musl-gcc", testproc.Source("shapes.c")), "mixed", "realigned-asleep", "signalled-asleep")
@@ -146,6 +148,7 @@ func TestMuslWithoutCFI(t *testing.T) {
 }
 
 func TestNode(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "node")
 	const script = `function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) }
 		function serve() { for (let i = 0; ; i++) { fib(25); if (i == 20) require("fs").writeSync(1, "ready\n") } }

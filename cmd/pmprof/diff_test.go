@@ -26,6 +26,7 @@ func diffRuns(t *testing.T) (before, after string) {
 }
 
 func TestDiffTable(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "5 seconds")
 	before, after := diffRuns(t)
 	want := "before: " + before + ", 1000 samples\nafter:  " + after + `, 2000 samples
@@ -51,6 +52,7 @@ Changes are in percentage points; ~ marks those within sampling noise.
 }
 
 func TestDiffFoldedIsADifferentialForFlamegraph(t *testing.T) {
+	t.Parallel()
 	before, after := diffRuns(t)
 	packed := before + ".pb.gz" // the two need not be of one kind
 	run(t, "report", before, "-o", packed)
@@ -64,6 +66,7 @@ func TestDiffFoldedIsADifferentialForFlamegraph(t *testing.T) {
 }
 
 func TestDiffGivesEachRunItsOwnRules(t *testing.T) {
+	t.Parallel()
 	before, after := diffRuns(t)
 	rule := filepath.Join(t.TempDir(), "first.lua")
 	if err := os.WriteFile(rule, []byte("local n = 0\nfunction stack(s) n = n + 1; if n == 1 then return s end end"), 0o600); err != nil {
@@ -75,6 +78,7 @@ func TestDiffGivesEachRunItsOwnRules(t *testing.T) {
 }
 
 func TestDiffKeepsTheOutputUnlessItSucceeds(t *testing.T) {
+	t.Parallel()
 	before, after := diffRuns(t)
 	page := filepath.Join(t.TempDir(), "diff.html")
 	if got := run(t, "diff", before, after, "-o", page); got != (result{}) {

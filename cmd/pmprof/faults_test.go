@@ -182,6 +182,7 @@ func (c *campaign) check(fault string) {
 }
 
 func TestKillsUnderTheGDBEngine(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "10 seconds")
 	c := newCampaign(t, "gdb", "-O2", "spin", "spin", "sigwait", "epoll")
 	for i := range map[bool]int{false: 10, true: 200}[*faultScale] {
@@ -190,6 +191,7 @@ func TestKillsUnderTheGDBEngine(t *testing.T) {
 }
 
 func TestKillsUnderTheSnapshotEngine(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "10 seconds")
 	c := newCampaign(t, "snapshot", "-O2", "usr1", "trap", "sigwait")
 	for range map[bool]int{false: 15, true: 1000}[*faultScale] {
@@ -198,6 +200,7 @@ func TestKillsUnderTheSnapshotEngine(t *testing.T) {
 }
 
 func TestSoak(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "root, and 10 seconds")
 	storm := []string{"usr1", "sigint", "sigwait", "threads", "forks", "dlopens", "epoll"}
 	for name, victim := range map[string]struct {

@@ -88,6 +88,7 @@ func viewsCounts(table, line string) map[string][2]string {
 }
 
 func TestPprofAndFlamegraphAgreeWithFlat(t *testing.T) {
+	t.Parallel()
 	input := viewsRecording(t)
 	flat := viewsCounts(run(t, "report", input, "-f", "flat").stdout, `(?m)^ *(\d+) +\S+ +(\d+) +\S+ +(.+)$`)
 	if len(flat) != 5 || flat["main"][1] != "300" {
@@ -128,6 +129,7 @@ func viewsPageTotal(t *testing.T, page []byte) (total float64) {
 }
 
 func TestEveryViewHasTheFoldedTotal(t *testing.T) {
+	t.Parallel()
 	input := viewsRecording(t)
 	packed, _ := viewsReport(t, input, "app.pb.gz")
 	if got, want := run(t, "report", packed, "--threads", "--lines"), run(t, "report", input, "--threads", "--lines"); got != want || got.status != 0 {

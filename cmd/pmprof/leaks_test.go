@@ -45,6 +45,7 @@ func recordingWithSecrets(t *testing.T) string {
 }
 
 func TestRawValuesReachOnlyPrivateFiles(t *testing.T) {
+	t.Parallel()
 	input := recordingWithSecrets(t)
 	rule := reportFile(t, "sql.lua", `capture("sql", "", "query") function stack(s) return (s.vars.sql:gsub("'.*'", "?")), s end`)
 	for _, c := range []struct {
@@ -74,6 +75,7 @@ func TestRawValuesReachOnlyPrivateFiles(t *testing.T) {
 }
 
 func TestFiltersDoNotChangeASamplesClass(t *testing.T) {
+	t.Parallel()
 	input := recordingWithSecrets(t)
 	for _, filter := range []string{"--depth=1", "--upto=main", "--hide=_"} {
 		reportExpect(t, run(t, "report", input, filter, "-s", "busy"), 0, "main 1\n", "")

@@ -17,6 +17,7 @@ import (
 )
 
 func TestOutputFiles(t *testing.T) {
+	t.Parallel()
 	dump := reportFile(t, "dump", reportDump)
 	for name, start := range map[string]string{"a.folded": "main 1\n", "a.txt": "main 1\n", "a.HTML": "<!", "a.pb.gz": "\x1f\x8b"} {
 		path := reportFile(t, name, strings.Repeat("stale", 1<<18))
@@ -32,6 +33,7 @@ func TestOutputFiles(t *testing.T) {
 }
 
 func TestAFailureWithoutAResultLeavesTheOutputAlone(t *testing.T) {
+	t.Parallel()
 	dump := reportFile(t, "dump", reportDump)
 	for flags, cause := range map[string]string{
 		"-f trace-event": "have no times", "-f callers --focus read --depth 1": "left no frame",
@@ -52,6 +54,7 @@ func TestAFailureWithoutAResultLeavesTheOutputAlone(t *testing.T) {
 }
 
 func TestOutputAndInputMayBeFIFOs(t *testing.T) {
+	t.Parallel()
 	in, out := filepath.Join(t.TempDir(), "in"), filepath.Join(t.TempDir(), "out")
 	for _, path := range []string{in, out} {
 		if err := syscall.Mkfifo(path, 0o600); err != nil {
@@ -80,6 +83,7 @@ func outputTo(t *testing.T, stdout *os.File, env string, args ...string) result 
 }
 
 func TestAClosedStdoutIsACleanError(t *testing.T) {
+	t.Parallel()
 	r, w, err := os.Pipe()
 	if err != nil {
 		t.Fatal(err)
@@ -110,6 +114,7 @@ func outputOnTerminal(t *testing.T, env string, args ...string) result {
 }
 
 func TestOnlyATerminalGetsColourAndNeverBinary(t *testing.T) {
+	t.Parallel()
 	for env, want := range map[string]bool{"TERM=xterm": true, "NO_COLOR=1": false, "TERM=dumb": false} {
 		if got := outputOnTerminal(t, env, "-f", "text"); strings.Contains(got.stdout, "\x1b[") != want || !strings.Contains(got.stdout, "a.c:9") {
 			t.Errorf("%s: %+v", env, got)

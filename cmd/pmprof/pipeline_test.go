@@ -72,6 +72,7 @@ func pipelineRun(t *testing.T, rounds int, args ...string) {
 }
 
 func TestReportEqualsTheLiveOutput(t *testing.T) {
+	t.Parallel()
 	timed := reportFile(t, "timed.lua", `function stack(s) return ("%.9f"):format(s.time), ("%.3f"):format(s.clock), tostring(s.running), s end`)
 	cases := []string{"--threads --processes --lines --full-names", "--capture url=A::serve:r->url --from serve", "-s " + timed, "-s stuck"}
 	for _, name := range formats.Names() {
@@ -88,6 +89,7 @@ func TestReportEqualsTheLiveOutput(t *testing.T) {
 }
 
 func TestARecordingIsPrivateAndUnfiltered(t *testing.T) {
+	t.Parallel()
 	saved, live := reportFile(t, "a.pmprof", "old"), reportFile(t, "live", "")
 	pipelineRun(t, 20, "--save", saved, "-o", live, "--from", "serve", "--capture", "url=A::serve:r->url")
 	if stat, err := os.Stat(saved); err != nil || stat.Mode() != 0o600 || reportContent(t, live) != "/0;A::serve 15\n/1;A::serve 5\n" {
@@ -108,6 +110,7 @@ func TestARecordingIsPrivateAndUnfiltered(t *testing.T) {
 }
 
 func TestARecordingOpensWithoutBeingClosed(t *testing.T) {
+	t.Parallel()
 	saved := filepath.Join(t.TempDir(), "a.pmprof")
 	if _, err := pipelineFeed(t, 5, "--save", saved, "-o", os.DevNull); err != nil {
 		t.Fatal(err)
@@ -119,6 +122,7 @@ func TestARecordingOpensWithoutBeingClosed(t *testing.T) {
 }
 
 func TestAFullDiskEndsTheRunAndKeepsTheOutput(t *testing.T) {
+	t.Parallel()
 	live := reportFile(t, "live", "")
 	p, err := pipelineFeed(t, 5, "--save", "/dev/full", "-o", live)
 	if err == nil || err.Error() != "write /dev/full: no space left on device" {
@@ -130,6 +134,7 @@ func TestAFullDiskEndsTheRunAndKeepsTheOutput(t *testing.T) {
 }
 
 func TestAFailingRuleLeavesItsRoundInTheRecording(t *testing.T) {
+	t.Parallel()
 	rule := reportFile(t, "bad.lua", "function stack(s) if s.time > 0.15 and s.running then error('oops') end return s end")
 	saved, live := reportFile(t, "a.pmprof", ""), reportFile(t, "live", "")
 	p, err := pipelineFeed(t, 5, "--save", saved, "-o", live, "-s", rule, "--threads")
@@ -143,6 +148,7 @@ func TestAFailingRuleLeavesItsRoundInTheRecording(t *testing.T) {
 }
 
 func TestInterruptReachesTheRules(t *testing.T) {
+	t.Parallel()
 	p, _ := pipelineFeed(t, 1, "-o", os.DevNull, "-s", "tidy")
 	cause := errors.New("out of memory")
 	p.Interrupt(cause)
@@ -152,6 +158,7 @@ func TestInterruptReachesTheRules(t *testing.T) {
 }
 
 func TestARunThatNeverBeganTouchesNoFile(t *testing.T) {
+	t.Parallel()
 	old, folder := reportFile(t, "old", "precious"), t.TempDir()
 	fresh := filepath.Join(folder, "new")
 	for flags, want := range map[string]string{
@@ -172,6 +179,7 @@ func TestARunThatNeverBeganTouchesNoFile(t *testing.T) {
 }
 
 func TestEveryMissesNoRound(t *testing.T) {
+	t.Parallel()
 	folder, whole := t.TempDir(), reportFile(t, "whole", "")
 	timed := reportFile(t, "timed.lua", `n = 0 function stack(s) n = n + 1 return ("%d at %.9f"):format(n, s.time), s end`)
 	pipelineRun(t, 35, "-s", timed, "-o", whole)
@@ -194,6 +202,7 @@ func TestEveryMissesNoRound(t *testing.T) {
 }
 
 func TestKeepRemovesOnlyTheRunsOwnOldFiles(t *testing.T) {
+	t.Parallel()
 	stranger := reportFile(t, "a-20200101T000000Z.txt", "not ours")
 	folder := filepath.Dir(stranger)
 	rule := reportFile(t, "count.lua", "function report(rows, run) print(run.samples) end")
@@ -209,6 +218,7 @@ func TestKeepRemovesOnlyTheRunsOwnOldFiles(t *testing.T) {
 }
 
 func TestRecordingARealProcess(t *testing.T) {
+	t.Parallel()
 	pid, _ := ptPmpTarget(t)
 	saved := filepath.Join(t.TempDir(), "a.pmprof")
 	flags := []string{"--threads", "--lines", "--from", "construct_tree", "--capture", "why=avoid_lock:why"}

@@ -262,6 +262,7 @@ func TestFrozenPmprofLosesItsGDB(t *testing.T) {
 }
 
 func TestFailingRulesKeepTheSamples(t *testing.T) {
+	t.Parallel()
 	testproc.SkipIfShort(t, "5 seconds")
 	_, pid := startTarget(t, "split.c")
 	for body, want := range map[string]string{
@@ -271,18 +272,28 @@ func TestFailingRulesKeepTheSamples(t *testing.T) {
 		rule := writeRulesFile(t, "rule.lua", "n = 0\nfunction stack(s) n = n + 1\nif n > 5 then "+body+" end return 'kept' end")
 		expectRun(t, run(t, "record", "-p", pid, "-s", rule, "--max-memory", "200M"), 1, `^kept 5\n$`, want)
 	}
-	// The kernel engine's buffers alone take half of this.
-	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M", "--engine", "kernel"), 1, ``, `ended because memory ran out`)
+	// The kernel engine's buffers alone take half of this, so the run may end before its first sample.
+	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M", "--engine", "kernel"), 1,
+		`^((_start|\[\w+\]).* \d+\n)*$`, `kernel engine; ended because memory ran out(?s:.*)--max-memory`)
 	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M", "--engine", "snapshot"), 1, `split|;main`, `ended because memory ran out(?s:.*)--max-memory`)
 }
 
 func TestLaunchedCommand(t *testing.T) {
+	t.Parallel()
 	const busy = `i=0; while [ $i -lt 300000 ]; do i=$((i+1)); done; `
 	for _, engine := range engines() {
-		cmd := exec.Command(testproc.Pmprof(t), "record", "--engine", engine, "--processes", "--", "sh", "-c", `read line; echo "got $line"; cat /proc/self/oom_score_adj; sleep 2; exit 7`)
-		cmd.Stdin = strings.NewReader("input\n")
-		ours, _ := os.ReadFile("/proc/self/oom_score_adj")
-		expectRun(t, runCommand(t, cmd), 7, `^(sh.* \d+\n)+$`, `^got input\n`+string(ours)+`(?s:.*)the process exited`)
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			// The command ends once a rule has seen it asleep in its read.
+			rule := writeRulesFile(t, "asleep.lua", `function stack(s) if not s.running and not seen then seen = true print("asleep") end return s end`)
+			cmd := exec.Command(testproc.Pmprof(t), "record", "--engine", engine, "--processes", "-s", rule, "--",
+				"sh", "-c", `read line; echo "got $line"; cat /proc/self/oom_score_adj; exit 7`)
+			input, _ := cmd.StdinPipe()
+			b := startInBackground(t, cmd)
+			_, _ = fmt.Fprintln(input, "input")
+			ours, _ := os.ReadFile("/proc/self/oom_score_adj")
+			expectRun(t, b.result(), 7, `^(sh.* \d+\n)+$`, `^asleep\ngot input\n`+string(ours)+`(?s:.*)the process exited`)
+		})
 	}
 	output := filepath.Join(t.TempDir(), "out.folded")
 	expectRun(t, run(t, "record", "-o", output, "-d", "0.05", "--", "sh", "-c", busy+"sleep 0.5; echo after; kill -TERM $$"), 128+15, `^after\n$`, `the time was up`)
@@ -295,6 +306,7 @@ func TestLaunchedCommand(t *testing.T) {
 }
 
 func TestLaunchedCommandKeepsItsSignals(t *testing.T) {
+	t.Parallel()
 	cmd := exec.Command(testproc.Pmprof(t), "record", "-o", os.DevNull, "--", "sh", "-c", `trap "echo int" INT; trap "exit 9" TERM; echo ready; while :; do sleep 0.05; done`)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stdout, _ := cmd.StdoutPipe()

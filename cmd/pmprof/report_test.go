@@ -60,6 +60,7 @@ func reportExpect(t *testing.T, got result, status int, stdout, stderr string) {
 }
 
 func TestReportKnowsFilesByContent(t *testing.T) {
+	t.Parallel()
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(reportDump)
 	for name, content := range map[string]string{
 		"gdb": reportDump, "folded": reportDumpFolded, "gzip": reportGzip(reportDump), "UTF-16": wide,
@@ -76,6 +77,7 @@ func TestReportKnowsFilesByContent(t *testing.T) {
 }
 
 func TestReportFlags(t *testing.T) {
+	t.Parallel()
 	dump := reportFile(t, "dump", reportDump)
 	for _, c := range []struct {
 		args           string
@@ -124,6 +126,7 @@ func TestReportFlags(t *testing.T) {
 }
 
 func TestReportRefusesABadFileAndKeepsTheOutput(t *testing.T) {
+	t.Parallel()
 	good, packed := reportFile(t, "good", reportDump), reportGzip(strings.Repeat(reportDump, 2000))
 	for path, want := range map[string]string{
 		"/nowhere":                     "read /nowhere: no such file",
@@ -146,6 +149,7 @@ func TestReportRefusesABadFileAndKeepsTheOutput(t *testing.T) {
 }
 
 func TestAReportThatFailsLosesNoSamples(t *testing.T) {
+	t.Parallel()
 	dump := reportFile(t, "dump", reportDump)
 	good := reportFile(t, "good.lua", "function report(rows) print(#rows) end")
 	reportExpect(t, run(t, "report", dump, "-s", good), 0, "2\n", "")
@@ -157,6 +161,7 @@ func TestAReportThatFailsLosesNoSamples(t *testing.T) {
 }
 
 func TestReportReadsOtherProfilersText(t *testing.T) {
+	t.Parallel()
 	for text, want := range map[string]string{
 		" 7\nmain (a.py:1) 3\n": "[no frames] 7\nmain (a.py:1) 3\n",
 		" 7\n":                  "[no frames] 7\n",

@@ -27,6 +27,7 @@ func writeRulesFile(t testing.TB, name, text string) string {
 }
 
 func TestRulesListsAndCompletesNames(t *testing.T) {
+	t.Parallel()
 	list := run(t, "rules")
 	if list.status != 0 || strings.Count(list.stdout, "\n") != 10 || !strings.Contains(list.stdout, "\nsquash   Fold recursion") {
 		t.Errorf("rules: %+v", list)
@@ -41,6 +42,7 @@ func TestRulesListsAndCompletesNames(t *testing.T) {
 }
 
 func TestAPrintedRuleWorksAsAFile(t *testing.T) {
+	t.Parallel()
 	script := writeRulesFile(t, "mine.lua", run(t, "rules", "locks").stdout)
 	input := writeRulesFile(t, "in.folded", "main;pay;pthread_mutex_lock;futex_wait 3\nmain;work 5\n")
 	if got := run(t, "report", "-s", script, input); got.status != 0 || got.stdout != "main;pay;pthread_mutex_lock 3\n" {
@@ -49,6 +51,7 @@ func TestAPrintedRuleWorksAsAFile(t *testing.T) {
 }
 
 func TestAFailingRuleKeepsTheSamples(t *testing.T) {
+	t.Parallel()
 	input := writeRulesFile(t, "in.folded", "a 3\nb 5\n")
 	for source, want := range map[string]string{
 		"function stack(s)\n while s[1] == 'b' do end\n return s end": "a 3\n",

@@ -116,6 +116,7 @@ func (term *topTerminal) write(name, text string) {
 }
 
 func TestTopInATerminal(t *testing.T) {
+	t.Parallel()
 	term := newTopTerminal(t)
 	term.write("rename.lua", `function frame(f) return (f.label:gsub("^cruncher_main$", "renamed")) end`)
 	target, _ := term.start("-s rename.lua")
@@ -130,7 +131,7 @@ func TestTopInATerminal(t *testing.T) {
 	term.press("Down", "Enter")
 	term.await(`Functions in top \(\d+\)`)
 	term.tmux("resize-window", "-x", "50", "-y", "9")
-	term.await(`\A(.*\n){8}q quit.*…\z`)
+	term.await(`\A(.*\n){8}q quit.* a running\z`)
 	term.tmux("resize-window", "-x", "100", "-y", "30")
 	term.await(`\A(.*\n){29}q quit.*w save`)
 
@@ -150,6 +151,7 @@ func TestTopInATerminal(t *testing.T) {
 }
 
 func TestTopLetsGoWhenSuspended(t *testing.T) {
+	t.Parallel()
 	term := newTopTerminal(t)
 	target, pid := term.start("-F 2000 --max-pause 100%")
 	for _, suspend := range []func(){func() { term.press("C-z") }, func() { _ = syscall.Kill(pid, syscall.SIGTSTP) }} {
@@ -170,8 +172,10 @@ func TestTopLetsGoWhenSuspended(t *testing.T) {
 }
 
 func TestTopRestoresTheTerminalHoweverItEnds(t *testing.T) {
+	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT} {
 		t.Run(signal.String(), func(t *testing.T) {
+			t.Parallel()
 			term := newTopTerminal(t)
 			_, pid := term.start("-o top.folded")
 			_ = syscall.Kill(pid, signal)
@@ -182,6 +186,7 @@ func TestTopRestoresTheTerminalHoweverItEnds(t *testing.T) {
 		})
 	}
 	t.Run("the process exits", func(t *testing.T) {
+		t.Parallel()
 		term := newTopTerminal(t)
 		target, _ := term.start("")
 		target.Ends()
@@ -190,6 +195,7 @@ func TestTopRestoresTheTerminalHoweverItEnds(t *testing.T) {
 		term.await(`exited`)
 	})
 	t.Run("a rule fails", func(t *testing.T) {
+		t.Parallel()
 		term := newTopTerminal(t)
 		term.write("fail.lua", `local n = 0
 			function stack(s)
@@ -204,6 +210,7 @@ func TestTopRestoresTheTerminalHoweverItEnds(t *testing.T) {
 }
 
 func TestTopRefusesBeforeItSamples(t *testing.T) {
+	t.Parallel()
 	pid := strconv.Itoa(testproc.Start(t, "nice", testproc.Build(t, "testdata/top.c")).PID)
 	reportExpect(t, run(t, "top", "-p", pid), statusMisuse, "", "top needs a terminal")
 	reportExpect(t, run(t, "top", "-p", pid, "--reverse"), statusMisuse, "", "unknown flag")

@@ -105,10 +105,12 @@ func BuildWith(t testing.TB, compiler, source string, flags ...string) string {
 	return once(t, name, compiler, args)
 }
 
+const pmprofPackage = "pmprof/cmd/pmprof"
+
 // Pmprof builds the pmprof command and returns its path.
 func Pmprof(t testing.TB) string {
 	t.Helper()
-	return once(t, "pmprof", "go", []string{"pmprof/cmd/pmprof"})
+	return once(t, "pmprof", "go", []string{pmprofPackage})
 }
 
 func once(t testing.TB, name, compiler string, args []string) string {
@@ -140,9 +142,14 @@ func compile(path, compiler string, args []string) (string, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return "", err
 	}
-	args = slices.Concat([]string{"-o", path}, args)
-	if compiler == "go" {
-		args = slices.Insert(args, 0, "build")
+	switch {
+	case slices.Contains(args, pmprofPackage):
+		// Go caches the program that it runs, but not one that it builds, so this links it once for all packages' tests.
+		args = []string{"run", "-exec", fmt.Sprintf("install -t '%s'", filepath.Dir(path)), pmprofPackage}
+	case compiler == "go":
+		args = slices.Concat([]string{"build", "-o", path}, args)
+	default:
+		args = slices.Concat([]string{"-o", path}, args)
 	}
 	cmd := exec.Command(compiler, args...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
