@@ -262,20 +262,20 @@ func TestFrozenPmprofLosesItsGDB(t *testing.T) {
 }
 
 func TestFailingRulesKeepTheSamples(t *testing.T) {
-	t.Parallel()
 	testproc.SkipIfShort(t, "5 seconds")
 	_, pid := startTarget(t, "split.c")
 	for body, want := range map[string]string{
 		`error("boom")`: `rule.lua:3: boom`,
-		`local t = {} for i = 1, 1e9 do t[i] = ("x"):rep(1e5) .. i end`: `rule.lua:3: .*more than 200MiB of memory \(--max-memory\)`,
+		`local t = {} for i = 1, 1e9 do t[i] = ("x"):rep(1e5) .. i end`: `rule.lua:3: .*more than 64MiB of memory \(--max-memory\)`,
 	} {
 		rule := writeRulesFile(t, "rule.lua", "n = 0\nfunction stack(s) n = n + 1\nif n > 5 then "+body+" end return 'kept' end")
-		expectRun(t, run(t, "record", "-p", pid, "-s", rule, "--max-memory", "200M"), 1, `^kept 5\n$`, want)
+		expectRun(t, run(t, "record", "-p", pid, "-s", rule, "--max-memory", "64M", "--gdb", "none"), 1, `^kept 5\n$`, want)
 	}
-	// The kernel engine's buffers alone take half of this, so the run may end before its first sample.
-	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M", "--engine", "kernel"), 1,
-		`^((_start|\[\w+\]).* \d+\n)*$`, `kernel engine; ended because memory ran out(?s:.*)--max-memory`)
-	expectRun(t, run(t, "record", "-p", pid, "--max-memory", "16M", "--engine", "snapshot"), 1, `split|;main`, `ended because memory ran out(?s:.*)--max-memory`)
+	hoarder := writeRulesFile(t, "hoard.lua", `hoard = {} function stack(s) hoard[#hoard + 1] = ("x"):rep(2e6) return "kept" end`)
+	for _, engine := range []string{"kernel", "snapshot"} {
+		expectRun(t, run(t, "record", "-p", pid, "-d", "1m", "-s", hoarder, "--max-memory", "64M", "--engine", engine, "--gdb", "none"), 1,
+			`^kept \d+\n$`, engine+` engine; ended because (memory ran out|of an error)(?s:.*)more than 64MiB of memory`)
+	}
 }
 
 func TestLaunchedCommand(t *testing.T) {
