@@ -85,6 +85,8 @@ type Machine struct {
 	// the offsets in it at which the new thread can be.
 	CloneCall      []byte
 	AfterCloneCall []uint64
+	// SetFramePointer lists the starts of the instructions with which a prologue sets the frame pointer.
+	SetFramePointer [][]byte
 	// CallBefore says whether code ends with a call, and how far from that end a direct call leads. It
 	// is given the CallSize bytes before a return address.
 	CallBefore func(code []byte) (distance int64, direct, indirect bool)

@@ -1,6 +1,10 @@
 package module
 
 import (
+	"bytes"
+	"slices"
+
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/perfmap"
 	"pmprof/driver/internal/unwind"
 	"pmprof/stacks"
@@ -24,11 +28,19 @@ func (s *Space) jitSite(m *Mapping, address uint64) *Site {
 		s.jit.period = s.period
 		s.jit.names.Update(s.TID)
 	}
+	name, start := s.jit.names.At(address)
 	newSite := func(frame stacks.Frame) *Site {
-		generated := m.path == jit
-		return &Site{Frame: frame, Place: unwind.Place{
-			Generated: generated, AlwaysFramed: generated && s.jit.names.AlwaysFramed, InferredRows: &s.jit.rows, Probe: m.path == uprobes,
-		}}
+		place := unwind.Place{Generated: m.path == jit, Probe: m.path == uprobes, InferredRows: &s.jit.rows}
+		place.AlwaysFramed = place.Generated && s.jit.names.AlwaysFramed
+		place.LacksPrologue = name != "" && !place.AlwaysFramed && !s.setsFramePointer(start)
+		return &Site{Frame: frame, Place: place}
 	}
-	return s.jit.sites.Load(stacks.Frame{Module: m.path, Name: s.jit.names.Name(address)}, newSite, maxJITSites)
+	return s.jit.sites.Load(stacks.Frame{Module: m.path, Name: name}, newSite, maxJITSites)
+}
+
+// setsFramePointer says whether the first instructions of a function point the frame pointer into its frame.
+func (s *Space) setsFramePointer(function uint64) bool {
+	var code [128]byte
+	s.Read(function, code[:])
+	return slices.ContainsFunc(arch.Host.SetFramePointer, func(instruction []byte) bool { return bytes.Contains(code[:], instruction) })
 }

@@ -46,14 +46,14 @@ const (
 	pageSize   = 4096
 )
 
-// Name returns the name of the function at an address, or "".
-func (p *Map) Name(address uint64) string {
+// At returns the function that holds an address. The name is "" if there is none.
+func (p *Map) At(address uint64) (name string, start uint64) {
 	for _, function := range slices.Backward(p.pages[address/pageSize]) {
 		if address-function.start < function.size {
-			return function.name
+			return function.name, function.start
 		}
 	}
-	return ""
+	return "", 0
 }
 
 // Empty says whether the map names nothing.

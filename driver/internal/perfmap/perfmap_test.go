@@ -12,7 +12,8 @@ import (
 func jitName(text string, address uint64) string {
 	var p Map
 	p.add(strings.NewReader(text))
-	return p.Name(address)
+	name, _ := p.At(address)
+	return name
 }
 
 func TestPerfMap(t *testing.T) {
@@ -39,7 +40,7 @@ func TestPerfMapThatIsWrittenAnew(t *testing.T) {
 			t.Fatal(err)
 		}
 		p.Update(os.Getpid())
-		if got := p.Name(0x1001); got != step.want {
+		if got, _ := p.At(0x1001); got != step.want {
 			t.Errorf("with %q the name is %q", step.text, got)
 		}
 	}

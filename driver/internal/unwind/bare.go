@@ -17,7 +17,8 @@ func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
 		return w.trampolineRow()
 	}
 	inferred := place.Inferred
-	if place.Generated && w.mayBeFrameless(pc, place) {
+	doubtful := place.Generated && w.mayBeFrameless(pc, place)
+	if doubtful {
 		inferred = place.InferredRows.at(w.code, pc)
 	}
 	if inferred != nil {
@@ -37,6 +38,10 @@ func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
 		if _, ok := w.leadsToCaller(bodyRow); ok {
 			return bodyRow
 		}
+		return nil
+	}
+	if doubtful && place.LacksPrologue && pc.Return { // The frame pointer would skip the caller.
+		w.End = LacksRules
 		return nil
 	}
 	if row := w.pointerRowAt(pc, place); row != nil {

@@ -80,6 +80,8 @@ type Place struct {
 	// Generated says that the code comes from no file, as a JIT's does. AlwaysFramed says that the process
 	// keeps a frame pointer in all such code.
 	Generated, AlwaysFramed bool
+	// LacksPrologue says that a generated function does not start by setting the frame pointer.
+	LacksPrologue bool
 	// InferredRows, unless it is nil, remembers what the instructions of generated code have said.
 	InferredRows *InferredRows
 	// IntoFunction is how far the PC lies past the start of its function. Only CFI tells that.

@@ -18,6 +18,8 @@ const (
 	signal     = 0x1310
 	ruleless   = 0x1410
 	inferred   = 0x1510
+	generated  = 0x1610
+	frameless  = 0x1710
 	stackAt    = 0x8000
 	trampoline = 0x2000
 )
@@ -27,6 +29,7 @@ type program struct{}
 func (program) Place(pc PC) *Place {
 	return map[uint64]*Place{
 		root >> 8: {Root: true}, plain >> 8: {Row: pointerRow(arch.Host.SP, 16, returnRule)}, pointered >> 8: {Row: bodyRow},
+		generated >> 8: {Generated: true}, frameless >> 8: {Generated: true, LacksPrologue: true},
 		trampoline >> 8: {Probe: true},
 		signal >> 8:     {Row: SignalRow}, ruleless >> 8: {}, inferred >> 8: {Inferred: pointerRow(arch.Host.SP, 24, returnRule)},
 	}[pc.Within()>>8]
@@ -83,11 +86,13 @@ func TestWalk(t *testing.T) {
 		"return probes": {
 			walkProbed([]ProbedReturn{{stackAt + 8, plain}, {stackAt + 24, root}}, plain, 0, 0, trampoline, 0, trampoline), Complete, []uint64{plain, plain, root},
 		},
-		"a probe left by longjmp":  {walkProbed([]ProbedReturn{{stackAt + 8, plain}}, plain, 0, 0, root), Complete, []uint64{plain, root}},
-		"an unknown probe":         {walk(plain, stackAt+16, 0, trampoline, 0, root), LacksRules, []uint64{plain}},
-		"in the trampoline":        {walkProbed([]ProbedReturn{{stackAt - 8, plain}}, trampoline, 0, 0, root), Complete, []uint64{trampoline, plain, root}},
-		"in an unknown trampoline": {walk(trampoline, stackAt, 0, root), LacksRules, []uint64{trampoline}},
-		"not after a call":         {walk(ruleless, stackAt, 0, plain+1), LacksRules, []uint64{ruleless}},
+		"a probe left by longjmp":   {walkProbed([]ProbedReturn{{stackAt + 8, plain}}, plain, 0, 0, root), Complete, []uint64{plain, root}},
+		"generated code":            {walk(plain, stackAt+24, 0, generated, plain, 0, root), Complete, []uint64{plain, generated, root}},
+		"generated without a frame": {walk(plain, stackAt+24, 0, frameless, generated, 0, root), LacksRules, []uint64{plain, frameless}},
+		"an unknown probe":          {walk(plain, stackAt+16, 0, trampoline, 0, root), LacksRules, []uint64{plain}},
+		"in the trampoline":         {walkProbed([]ProbedReturn{{stackAt - 8, plain}}, trampoline, 0, 0, root), Complete, []uint64{trampoline, plain, root}},
+		"in an unknown trampoline":  {walk(trampoline, stackAt, 0, root), LacksRules, []uint64{trampoline}},
+		"not after a call":          {walk(ruleless, stackAt, 0, plain+1), LacksRules, []uint64{ruleless}},
 	} {
 		var got []uint64
 		for _, frame := range c.walk.Frames {
