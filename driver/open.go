@@ -87,6 +87,7 @@ func (s *Sampler) openLocal() error {
 	o := &s.options
 	targets := threads.Targets{Follow: o.Follow, Children: o.Children, Selection: o.Selection, Exited: o.Exited}
 	roster := threads.NewRoster(targets, s.shared.Modules, s.shared.Meter)
+	s.addRuntimes(roster)
 	// An engine takes a moment to create, so that is done before a command starts.
 	chosen, err := chooseEngine(o, s.shared, roster)
 	if err != nil {

@@ -49,12 +49,12 @@ const enoughRounds = "-n 120"
 var duration = regexp.MustCompile(`-d \S+`)
 
 func TestStories(t *testing.T) {
-	testproc.SkipIfShort(t, "python3.11-dbg, and the names of libc6-dbg")
+	testproc.SkipIfShort(t, "Python, and the names of libc6-dbg")
 	for story, target := range map[string]string{
 		"cpu-hog": "indexer.c", "lock-contention": "shop.c", "deadlock": "bank.c", "by-request": "server.c", "python": "app.py",
 	} {
 		t.Run(story, func(t *testing.T) {
-			command := []string{"python3.11-dbg", filepath.Join(story, "target", target)}
+			command := []string{"/usr/bin/python3.11", filepath.Join(story, "target", target)}
 			if strings.HasSuffix(target, ".c") {
 				command = []string{testproc.Build(t, command[1])}
 			}

@@ -15,7 +15,7 @@ func newDump() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dump {-p PID | --name NAME | --core FILE [EXE]}",
 		Short: "Show what every thread is doing right now",
-		Long:  "dump takes one sample of every thread, and shows threads with the same stack together.",
+		Long:  "dump takes one sample of every thread, and shows threads with the same stack together.\nOf a Go program, it shows the parked goroutines too.",
 		Example: `  pmprof dump -p 4121
   pmprof dump --name postgres --children
   pmprof dump --core core.4121 ./server`,
@@ -28,6 +28,7 @@ func newDump() *cobra.Command {
 				return message.Misuse("%q is no flag; name a process with -p PID, or a core file with --core FILE [EXE]", args[len(args)-1])
 			}
 			o.Rounds = 1
+			o.Goroutines = true
 			return sampleInto(&sampling, &options)
 		},
 	}

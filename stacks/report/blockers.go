@@ -87,7 +87,7 @@ func (b *Blockers) writeGroups(p page, title string, samples stall.Sightings, wh
 		if b.Rounds > 1 {
 			writeGroup(p, g, fmt.Sprintf("%s (%s)", title, percent(g.Count, whole)), "sample", 0)
 		} else {
-			writeGroup(p, g, title, "thread", 0)
+			writeGroup(p, g, title, unitOf(g.Threads), 0)
 		}
 	}
 	if more := len(groups) - most; more > 0 {

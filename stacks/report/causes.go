@@ -83,7 +83,7 @@ func (s summary) writeCauses(causes []*stall.Cause) {
 		if i > 0 {
 			s.printf("\n")
 		}
-		s.heading("== %s holds up %s", causeName(cause), counted(cause.MostWaiters, "thread"))
+		s.heading("== %s holds up %s", causeName(cause), counted(cause.MostWaiters, unitOf(cause.Waiters.Threads())))
 		s.writeCause(cause)
 	}
 	if more := len(causes) - maxCausesSummed; more > 0 {
@@ -121,6 +121,8 @@ func (s summary) writeCause(c *stall.Cause) {
 
 func (s summary) whyUnknown(c *stall.Cause) string {
 	switch {
+	case unitOf(c.Waiters.Threads()) == "goroutine":
+		return "Go's locks store no owner."
 	case c.Kind == stall.Unended:
 		return "No owner is stored, and the waits have not ended, so there is no waker yet."
 	case s.engine != "kernel":
@@ -166,7 +168,7 @@ func (s summary) writeCycle(threads stall.Sightings) {
 func (s summary) writeWaiters(waiters stall.Sightings) {
 	groups, title := waiters.ByActivity(), "Held up"
 	for _, g := range groups[:min(len(groups), maxActivities)] {
-		who := counted(max(1, float64(len(g.Threads))), "thread")
+		who := counted(max(1, float64(len(g.Threads))), unitOf(g.Threads))
 		if g.Queued {
 			who += " behind those"
 		}

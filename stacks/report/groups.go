@@ -92,6 +92,9 @@ func threadsText(p page, threads []stacks.Thread, most int) string {
 	if len(threads) == 0 {
 		return ""
 	}
+	if unitOf(threads) == "goroutine" {
+		return goroutinesText(threads, most)
+	}
 	var names []string
 	tids := map[string][]string{}
 	for _, thread := range threads[:min(len(threads), most)] {

@@ -100,7 +100,7 @@ func (t *Text) writeThreads(p page, separator string) {
 	for _, g := range groups {
 		p.printf("%s", separator)
 		separator = "\n"
-		writeGroup(p, g.Group, counted(g.Count, "thread"), "thread", g.holdsUp())
+		writeGroup(p, g.Group, counted(g.Count, unitOf(g.Threads)), unitOf(g.Threads), g.holdsUp())
 	}
 }
 

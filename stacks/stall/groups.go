@@ -234,9 +234,30 @@ func (all Sightings) waits() []Counted {
 		if len(waitersAt) > 1 && waitersAt[wait.Object] > 0 && wait.Owner == 0 {
 			wait.Object = ""
 		}
-		counts[waiting.Describe(&wait)] += count
+		if seen.Thread.GoroutineID() != 0 {
+			counts[describeParked(&wait)] += count
+		} else {
+			counts[waiting.Describe(&wait)] += count
+		}
 	}
 	return largestFirst(counts)
+}
+
+// describeParked gives a goroutine's wait in the words of Go's own tracebacks.
+func describeParked(wait *stacks.Wait) string {
+	text := "waits in " + cmp.Or(wait.Call, "the runtime")
+	if wait.Object != "" {
+		text += " on " + wait.Object
+	}
+	return text
+}
+
+// Threads returns the threads of all the samples, as Group.Threads does.
+func (all Sightings) Threads() []stacks.Thread {
+	if len(all) == 0 {
+		return nil
+	}
+	return all.group().Threads
 }
 
 func largestFirst(counts map[string]float64) (list []Counted) {

@@ -1,21 +1,28 @@
-"""Spends most of its time in one of two functions."""
+"""A server whose requests are slow, though each has next to nothing to do."""
+import re
+import threading
+import time
 
 
-def parse(lines: int) -> int:
-    total = 0
-    for i in range(lines):
-        total += i % 7
-    return total
+def answer() -> None:
+    time.sleep(0.001)  # stands for a query
 
 
-def render(rows: int) -> int:
-    total = 0
-    for i in range(rows):
-        total += i % 7
-    return total
+def check_address(address: str) -> bool:
+    return re.fullmatch(r"(\w+\.?)+@example\.org", address) is not None
 
 
+def import_customers() -> None:
+    while True:
+        check_address("accounts_payable_office")
+
+
+def serve() -> None:
+    while True:
+        answer()
+
+
+threading.Thread(target=import_customers, name="importer").start()
+for number in range(4):
+    threading.Thread(target=serve, name=f"server-{number}").start()
 print("working", flush=True)
-while True:
-    parse(30_000)
-    render(10_000)

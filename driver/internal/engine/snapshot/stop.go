@@ -117,7 +117,8 @@ func (e *Engine) readStopped(th *thread, c walk.Copy) {
 		return
 	}
 	// A capture's function lies beyond what can be unwound without a stop, so such a sleep takes one each time.
-	if th.partial != nil && !capturesOf(&outcome).InFunction() {
+	// So does an interpreter's, which has the same native stack for many different functions.
+	if th.partial != nil && !capturesOf(&outcome).InFunction() && outcome.Interpreter == "" {
 		th.sleeps.Learn(c.Registers.PC(), c.Registers.SP(), e.step.Walker.Slots(), outcome.Addresses)
 	}
 	e.finishStopped(th, outcome)

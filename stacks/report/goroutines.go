@@ -1,0 +1,35 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"pmprof/stacks"
+)
+
+// unitOf returns the word for what some samples were taken of: "goroutine" if all were of goroutines, or else "thread".
+func unitOf(threads []stacks.Thread) string {
+	if len(threads) == 0 || slices.ContainsFunc(threads, func(t stacks.Thread) bool { return t.GoroutineID() == 0 }) {
+		return "thread"
+	}
+	return "goroutine"
+}
+
+// goroutinesText returns ": 7, 8, 9, and 20 more".
+func goroutinesText(goroutines []stacks.Thread, most int) string {
+	var ids []uint64
+	for _, g := range goroutines {
+		ids = append(ids, g.GoroutineID())
+	}
+	slices.Sort(ids)
+	var words []string
+	for _, id := range ids[:min(len(ids), most)] {
+		words = append(words, strconv.FormatUint(id, 10))
+	}
+	if more := len(ids) - most; more > 0 {
+		words = append(words, fmt.Sprintf("and %d more", more))
+	}
+	return ": " + strings.Join(words, ", ")
+}
