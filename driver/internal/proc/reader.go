@@ -26,6 +26,8 @@ const (
 	anyPages
 	// presentPages is the same, but only the pages that the pagemap fd shows in memory or in swap.
 	presentPages
+	// listedPages is the same for the first size pages of the reader's list. The length is then a bit for each.
+	listedPages
 )
 
 // request is a read that takes the lock of the address space of the thread tid.
@@ -66,6 +68,9 @@ type reader struct {
 	data    [chunkSize]byte
 	// entries is room for those of pagemap.
 	entries [chunkSize/4096 + 1]uint64
+	// listed has the addresses for listedPages, and local and remote are room for their iovecs.
+	listed        [maxListedPages]uint64
+	local, remote [maxListedPages][2]uintptr
 }
 
 // readers is the head of a list that only grows.
@@ -123,6 +128,8 @@ func serveRequest(job unsafe.Pointer) {
 		r.length = copyMemory(q.tid, q.at, r.data[:q.size])
 	case presentPages:
 		r.length = r.copyPresent(r.data[:q.size])
+	case listedPages:
+		r.length = r.copyListed()
 	}
 }
 

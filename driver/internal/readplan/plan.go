@@ -82,6 +82,7 @@ type Source interface {
 type Result struct {
 	Memory      unwind.Memory
 	room, stack []byte
+	pages       pageCache
 }
 
 // NewResult returns the room for any plan.
@@ -94,6 +95,7 @@ func (r *Result) Run(plan Plan, registers *arch.Registers, threadPointer uint64,
 	r.Memory = r.Memory[:0]
 	r.room = r.room[:0]
 	r.stack = r.stack[:0]
+	r.pages.begin(source, registers.SP())
 	for _, chain := range plan[:min(len(plan), MaxChains)] {
 		pointer, known := uint64(0), true
 		switch chain.Origin {
@@ -137,26 +139,12 @@ func (r *Result) read(source Source, address uint64, size int) []byte {
 		return nil
 	}
 	data := r.room[len(r.room):][:size]
-	data = data[:readPages(source, address, data)]
+	data = data[:r.pages.read(source, address, data)]
 	if len(data) > 0 {
 		r.room = r.room[:len(r.room)+len(data)]
 		r.Memory = append(r.Memory, unwind.Region{Address: address, Data: data})
 	}
 	return data
-}
-
-// readPages stops at the first page that is missing. Given several at once, a source may fill that with zeros.
-func readPages(source Source, address uint64, into []byte) (length int) {
-	for length < len(into) {
-		at := address + uint64(length)
-		wanted := min(len(into)-length, int(arch.PageSize-at%arch.PageSize))
-		copied := source.Read(at, into[length:][:wanted])
-		length += copied
-		if copied < wanted {
-			break
-		}
-	}
-	return length
 }
 
 // readStack has room for one stack.
