@@ -22,7 +22,7 @@ def serve() -> None:
         answer()
 
 
-threading.Thread(target=import_customers, name="importer").start()
 for number in range(4):
     threading.Thread(target=serve, name=f"server-{number}").start()
 print("working", flush=True)
+threading.Thread(target=import_customers, name="importer").start()
