@@ -2,6 +2,8 @@ package driver_test
 
 import (
 	"flag"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,5 +37,56 @@ func TestNoValueBelongsToAnotherStack(t *testing.T) {
 		if given*100 < len(serving)*95 || given == 0 || engine == driver.Kernel && got.info.Pause.Stops > 0 {
 			t.Error(got.info.Notes)
 		}
-	}, driver.Snapshot)
+	}, driver.Kernel, driver.Snapshot)
+}
+
+// The first round has them all, as dump needs, whether the thread runs or sleeps.
+func TestValuesWithoutAStop(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	t.Parallel()
+	want := map[string]string{
+		"start:path": "/index", "outer:label": "on stack", "inner:job->name": "second", "outer:job->slice": "sliced",
+		"outer:job->point": "{x = 1, y = 2}", ":first.next->name": "second", "outer:own_text": "mine", ":optind": "31",
+	}
+	for _, args := range [][]string{nil, {"sleep"}} {
+		o := brisk(testproc.Start(t, testproc.Build(t, "testdata/values.c"), args...), driver.Auto, 1)
+		o.Captures = capturesOf(want)
+		got := sample(t, o)
+		expectValues(t, strings.Join(got.info.Notes, "\n"), got.samples[0].Vars, want)
+		if got.info.Engine != string(driver.Kernel) || got.info.Pause.Stops > 0 {
+			t.Errorf("the %s engine made %d stops", got.info.Engine, got.info.Pause.Stops)
+		}
+	}
+}
+
+func TestTheKernelEngineRefusesWhatItCannotRead(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	t.Parallel()
+	p := testproc.Start(t, testproc.Build(t, "testdata/values.c"), "sleep")
+	for _, text := range []string{"outer:job->ratio * 10", ":first.ratio + 1"} {
+		o := brisk(p, driver.Auto, 1)
+		o.Captures = capturesOf(map[string]string{text: ""})
+		sampler, err := driver.Open(o)
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = sampler.Run(t.Context(), func(stacks.Round) error { return nil })
+		sampler.Close()
+		if err == nil || !strings.Contains(err.Error(), "--engine snapshot") || sampler.Info().Rounds > 0 {
+			t.Errorf("%s gave %v", text, err)
+		}
+	}
+}
+
+func TestTheByRequestStoryHasItsValues(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	t.Parallel()
+	program := testproc.Build(t, filepath.Join(testproc.Root(), "examples/by-request/target/server.c"))
+	o := brisk(testproc.Start(t, program), driver.Kernel, 200)
+	o.Captures = []stacks.Capture{{Name: "path", Function: "handle", Expression: "request->path"}}
+	got := sample(t, o)
+	given := len(slices.DeleteFunc(slices.Clone(got.samples), func(s stacks.Sample) bool { return s.Vars["path"] == "" }))
+	if t.Logf("%d of %d samples have a value", given, len(got.samples)); given*100 < len(got.samples)*95 {
+		t.Error(got)
+	}
 }

@@ -14,7 +14,7 @@ import (
 
 func TestCaptureSplitsByRequest(t *testing.T) {
 	testproc.SkipIfShort(t, "10 seconds")
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		o := brisk(start(t, "requests.c"), engine, 1500)
 		o.Selection.Name = regexp.MustCompile("^server$")
 		o.Captures = []stacks.Capture{{Name: "request", Function: "serve", Expression: "request"}}
@@ -34,7 +34,7 @@ func TestCaptureSplitsByRequest(t *testing.T) {
 
 func TestCapturedValues(t *testing.T) {
 	t.Parallel()
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := start(t, "requests.c")
 		awaitStates(t, p.PID, "^SRS$")
 		o := brisk(p, engine, 0)

@@ -142,7 +142,7 @@ func TestCompiledValuesAreThoseOfGDB(t *testing.T) {
 
 func TestValuesThatAreNotThere(t *testing.T) {
 	t.Parallel()
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := testproc.Start(t, testproc.Build(t, "testdata/values.c"), "sleep")
 		reasons := map[string]string{
 			"outer:$rdi":        "in a register that the function's callees need not save",
@@ -165,7 +165,7 @@ func TestValuesThatAreNotThere(t *testing.T) {
 func TestAnArgumentThatACalleeHasOverwritten(t *testing.T) {
 	t.Parallel()
 	program := testproc.BuildWith(t, "clang", "testdata/values.c")
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		values, notes := captureOnce(t, testproc.Start(t, program, "sleep"), engine, map[string]string{"relay:path": ""})
 		if value, have := values["relay:path"]; have && value != "/index" || !have && !strings.Contains(notes, "need not save") {
 			t.Errorf("the value is %q, and the notes are: %s", value, notes)
@@ -175,7 +175,7 @@ func TestAnArgumentThatACalleeHasOverwritten(t *testing.T) {
 
 func TestCaptureWithoutDebugInfo(t *testing.T) {
 	t.Parallel()
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		p := testproc.Start(t, testproc.Build(t, "testdata/values.c", "-g0", "-s", "-rdynamic"), "sleep")
 		// With its debug info, glibc calls that function __libc_pause.
 		want := map[string]string{":(long) generation": "42", "pause:(long) generation + 1": "43"}

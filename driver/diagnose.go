@@ -51,7 +51,7 @@ func Diagnose(o Options) []Finding {
 func checkGDB(o Options) Finding {
 	options, err := debuggerOptions(o)
 	if options.Lacking != nil {
-		return Finding{Impairs, "gdb", "frames get no inlined functions or lines, and captures, the gdb engine, trace and cover cannot work: " + options.Lacking.Error()}
+		return Finding{Impairs, "gdb", "frames get no inlined functions or lines, and captures of typed values, the gdb engine, trace and cover cannot work: " + options.Lacking.Error()}
 	}
 	var session *gdb.Session
 	if err == nil {

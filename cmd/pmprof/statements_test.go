@@ -23,9 +23,6 @@ import (
 
 var allServers = flag.Bool("all-servers", false, "test the statement rules on conda-forge's PostgreSQL and MySQL too")
 
-// statementEngine is the engine that root gets.
-const statementEngine = "snapshot"
-
 // database is a server, with what differs between the two families.
 type database struct {
 	pid, rule string
@@ -56,7 +53,7 @@ func postgresDatabase(server *testproc.Postgres) database {
 			return finished
 		},
 		inStatement: `;PostgresMain;(\[postgres\];)*(PortalRun|PortalStart|GetCachedPlan|CommitTransactionCommand)\b`,
-		timed:       [2]string{took + "(SELECT count(*) FROM generate_series(1, 100000)) AS computing", took + "pg_sleep(0.02) AS sleeping"},
+		timed:       [2]string{took + "(SELECT count(*) FROM generate_series(1, 2000000)) AS computing", took + "pg_sleep(0.8) AS sleeping"},
 		idleRoot:    "client backend;[idle in transaction] UPDATE stock SET n = ?",
 	}
 }
@@ -67,7 +64,7 @@ func mysqlDatabase(server *testproc.MySQL) database {
 		pid: strconv.Itoa(server.PID), rule: "mysql", session: server.Session,
 		load:        func(tb testing.TB, seconds int) float64 { return loadMySQL(tb, server.Socket, seconds) },
 		inStatement: `;(mysql_execute_command|Prepared_statement::execute)\b`,
-		timed:       [2]string{took + "(SELECT benchmark(20000, sha2(n, 256)) AS b FROM log LIMIT 1) AS computing", took + "(SELECT sleep(0.02) AS s) AS sleeping"},
+		timed:       [2]string{took + "(SELECT benchmark(1000000, sha2(n, 256)) AS b FROM log LIMIT 1) AS computing", took + "(SELECT sleep(0.8) AS s) AS sleeping"},
 		idleRoot:    "[idle in transaction]",
 	}
 }
@@ -139,11 +136,11 @@ func (db database) createTables(tb testing.TB) *testproc.Session {
 // profile samples the server without gdb while some work runs.
 func (db database) profile(t *testing.T, work func(), args ...string) result {
 	t.Helper()
-	b := startSampling(t, append([]string{"-p", db.pid, "-s", db.rule, "--gdb", "none", "--max-pause", "100%"}, args...)...)
+	b := startSampling(t, append([]string{"-p", db.pid, "-s", db.rule, "--gdb", "none"}, args...)...)
 	work()
 	_ = b.Process.Signal(os.Interrupt)
 	got := b.result()
-	expectRun(t, got, 0, ``, statementEngine+` engine;`)
+	expectRun(t, got, 0, ``, `kernel engine;.*\n.*no thread was stopped`)
 	return got
 }
 
@@ -161,6 +158,7 @@ func countMatching(folded string, patterns ...string) (sum float64) {
 }
 
 func TestStatements(t *testing.T) {
+	t.Parallel()
 	for name, start := range databases() {
 		t.Run(name, func(t *testing.T) {
 			db := start(t)
@@ -189,17 +187,21 @@ func (db database) testPreparedStatements(t *testing.T) {
 func (db database) testShares(t *testing.T, session *testproc.Session) {
 	var took [2]float64
 	got := db.profile(t, func() {
+		// The statements are long, since their own clocks miss the parsing before and the reply after.
 		for took[0]+took[1] < 2 {
-			for i, line := range strings.Fields(session.Run(strings.Repeat(db.timed[0]+";\n"+db.timed[1]+";\n", 4) + "SELECT 0")) {
-				seconds, _ := strconv.ParseFloat(line, 64)
-				took[i%2] += seconds
+			for i, statement := range db.timed {
+				seconds, err := strconv.ParseFloat(session.Run(statement), 64)
+				if err != nil {
+					t.Fatal(err)
+				}
+				took[i] += seconds
 			}
 		}
 	}, "-F", "499")
 	computing, sleeping := countMatching(got.stdout, `AS computing;`), countMatching(got.stdout, `AS sleeping;`)
 	share, want := 100*computing/(computing+sleeping), 100*took[0]/(took[0]+took[1])
 	t.Logf("the computing statement has %.1f%% of %v samples, and took %.1f%% of the time", share, computing+sleeping, want)
-	if !(math.Abs(share-want) <= 3) && statementEngine == "kernel" {
+	if computing == 0 || math.Abs(share-want) > 3 {
 		t.Errorf("that is more than 3 points off\n%s", got.stderr)
 	}
 }
@@ -209,7 +211,7 @@ func (db database) testStall(t *testing.T) {
 	holder, waiter := db.session(t), db.session(t)
 	holder.Run("BEGIN; UPDATE stock SET n = 2")
 	waiter.Send("UPDATE stock SET n = n + 1")
-	engines := []string{statementEngine, "snapshot"}
+	engines := []string{"kernel", "snapshot"}
 	if *allServers {
 		engines = append(engines, "gdb")
 	}

@@ -12,7 +12,8 @@ local row = "*(char **) &MyBEEntry"
 local function field(offset) return ("*(char **) (%s + %d)"):format(row, offset) end
 local application, host, activity = field(240), field(192), field(248)
 local proven = ("%s < %s && %s < %s && %s < %s"):format(row, application, application, host, host, activity)
-local settled = ("(*(int *) %s & 1) == 0"):format(row) -- The count is odd while the backend changes its row.
+-- The row starts with a count that is odd while the backend changes it, and with the pid once the backend has started.
+local settled = ("(*(int *) %s & 1) == 0 && *(int *) (%s + 4) == *(int *) &MyProcPid"):format(row, row)
 capture("last_sql", "", ("!%s && %s && %s && %s ? %s : 0"):format(running, row, settled, proven, activity))
 
 -- A lone statement has a transaction too. A block is one that the client has started with BEGIN.

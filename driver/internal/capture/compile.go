@@ -52,6 +52,9 @@ func compile(evaluator *offline.Evaluator, mappings []*module.Mapping, pc uint64
 	case never || len(c.corrected) > 0:
 		return &program{missing: message(err)}
 	}
+	if _, refusal := scope.Evaluate(capture.Expression); refusal != nil && strings.Contains(message(refusal), "Cannot call functions") {
+		return &program{missing: message(refusal)}
+	}
 	return &program{untranslated: message(err), clobberedByCalls: gdb.NamesScratchRegister(capture.Expression)}
 }
 
@@ -75,9 +78,8 @@ func message(err error) string {
 	return err.Error()
 }
 
-// showBlank shows gdb a thread with empty memory, for questions about names and types.
-// gdb reads memory even for those: for a
-// thread-local variable it looks for the loader's list of libraries, and must find none.
+// showBlank shows gdb a thread with empty memory, for questions about names and types. gdb reads memory even for
+// those: for a thread-local variable it looks for the loader's list of libraries, and must find none.
 func (c *compiler) showBlank() {
 	c.evaluator.Show(stub.View{Registers: newProbe(c.pc, 0, nil).registers, Read: func(_ uint64, into []byte) int { return len(into) }})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 
 	"pmprof/driver/internal/arch"
@@ -185,11 +186,8 @@ func (s *Sample) evaluate() {
 		if p == nil && s.mayLieBeyond(capture) || p != nil && !s.run(capture.Name, p, f) {
 			untranslated = append(untranslated, capture)
 		}
-		// The chains of a global are in every plan, unless they depend on a value such as an index.
-		if p != nil && f != nil && (!isGlobal(capture) || s.Reasons[capture.Name] == notCopied) {
-			tracer := bytecode.Tracer{Frame: &f.Frame, Stack: s.copy.Memory[0]}
-			p.trace(&tracer)
-			needed = append(needed, tracer.Chains()...)
+		if p != nil && f != nil {
+			needed = append(needed, s.chainsToGuess(capture, p, f)...)
 		}
 	}
 	if s.unfinished || len(untranslated) > 0 && !s.canWait() {
@@ -199,6 +197,24 @@ func (s *Sample) evaluate() {
 		needed = append(needed, s.readByGDB(untranslated)...)
 	}
 	s.learn(needed)
+}
+
+// chainsToGuess returns the chains that a capture has needed in this copy, unless every plan has them anyway.
+func (s *Sample) chainsToGuess(capture stacks.Capture, p *program, f *frame) []bytecode.Chain {
+	if isGlobal(capture) && s.Reasons[capture.Name] != notCopied {
+		return nil
+	}
+	here := bytecode.Tracer{Frame: &f.Frame, Stack: s.copy.Memory[0]}
+	p.trace(&here)
+	chains := here.Chains()
+	if isGlobal(capture) { // Its chains vary only if they depend on a value, such as an index.
+		var anywhere bytecode.Tracer
+		p.trace(&anywhere)
+		if reflect.DeepEqual(chains, anywhere.Chains()) {
+			return nil
+		}
+	}
+	return chains
 }
 
 // canWait says whether evaluate may wait for gdb, and leaves the sample unfinished if not.
