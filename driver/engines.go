@@ -2,9 +2,11 @@ package driver
 
 import (
 	"debug/elf"
+	"errors"
 	"fmt"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/bpf"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/engine/attach"
 	"pmprof/driver/internal/engine/kernel"
@@ -67,6 +69,9 @@ func chooseEngine(o *Options, shared engine.Shared, roster *threads.Roster) (cho
 		}
 		if err == nil {
 			chosen.engineKind = kind
+			if len(chosen.passedOver) > 0 && o.FellBack != nil && !errors.Is(bpf.CheckPrivilege(), bpf.ErrUnprivileged) {
+				o.FellBack(kind.name, chosen.passedOver[0])
+			}
 			return chosen, nil
 		}
 		err = fmt.Errorf("the %s engine cannot serve: %w", kind.name, err)

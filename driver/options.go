@@ -54,6 +54,8 @@ type Options struct {
 	// Exited, unless it is nil, is told when one of PIDs, the command or the followed process ends. It is
 	// called between two rounds, and must not block.
 	Exited func(stacks.Process)
+	// FellBack, unless it is nil, is told by Open why the kernel engine cannot serve a program that has the privilege for it.
+	FellBack func(to Engine, cause error)
 	// Children adds the processes' descendants, present and future.
 	Children bool
 	// Goroutines adds the goroutines of a Go program that are on no thread, as samples whose Thread is a

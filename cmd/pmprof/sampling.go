@@ -82,6 +82,9 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 		}
 		o.PIDs = []int{pid}
 	}
+	o.FellBack = func(to driver.Engine, cause error) {
+		message.Warnf("using the %s engine, which stops threads, because %v", to, cause)
+	}
 	// The sampling thread must find a free processor of Go's scheduler whenever it wakes.
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 4))
 	sampler, err := driver.Open(o)

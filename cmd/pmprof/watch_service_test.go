@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"pmprof/internal/testproc"
 )
@@ -40,20 +41,47 @@ func (s service) setting(start string) string {
 	return regexp.MustCompile(`(?m)^` + start + `(.*?)"?$`).FindStringSubmatch(s.text)[1]
 }
 
-// command is the unit's own, as a user without an account who has only the given capabilities.
-func (s service) command(instance string, capabilities []string) (cmd *exec.Cmd, stateDir string) {
-	const user = 61234
+// serviceUser has no account, like systemd's dynamic users.
+const serviceUser = 61234
+
+var capabilityNumbers = map[string]uintptr{
+	"CAP_SYS_PTRACE": unix.CAP_SYS_PTRACE, "CAP_DAC_READ_SEARCH": unix.CAP_DAC_READ_SEARCH, "CAP_SYS_ADMIN": unix.CAP_SYS_ADMIN,
+	"CAP_SYS_NICE": unix.CAP_SYS_NICE, "CAP_SYSLOG": unix.CAP_SYSLOG, "CAP_BPF": unix.CAP_BPF, "CAP_PERFMON": unix.CAP_PERFMON,
+}
+
+// asService runs a command as a user who has only the given capabilities. memlock is as in LimitMEMLOCK=.
+func asService(t *testing.T, capabilities, memlock string, args ...string) *exec.Cmd {
+	// Only a guest has a kernel that minds the limit, and is sure to let us raise it.
+	if os.Getenv("PMPROF_GUEST") != "" {
+		limit, _ := strconv.ParseUint(memlock, 10, 64)
+		if memlock == "infinity" {
+			limit = unix.RLIM_INFINITY
+		}
+		if err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: limit, Max: limit}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir = "/"
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: serviceUser, Gid: serviceUser}}
+	for name := range strings.FieldsSeq(capabilities) {
+		cmd.SysProcAttr.AmbientCaps = append(cmd.SysProcAttr.AmbientCaps, capabilityNumbers[name])
+	}
+	return cmd
+}
+
+// command is the unit's own, with its capabilities and its limit.
+func (s service) command(instance string) (cmd *exec.Cmd, stateDir string) {
 	stateDir, err := os.MkdirTemp(s.dir, "state")
-	if err = errors.Join(err, os.Chown(stateDir, user, user)); err != nil {
+	if err = errors.Join(err, os.Chown(stateDir, serviceUser, serviceUser)); err != nil {
 		s.t.Fatal(err)
 	}
-	set := strings.ToLower(strings.ReplaceAll(strings.Join(append([]string{"-all"}, capabilities...), ","), "CAP_", "+"))
-	args := strings.Fields(fmt.Sprintf("--reuid %d --regid %[1]d --clear-groups --no-new-privs --bounding-set %s --inh-caps %[2]s --ambient-caps %[2]s", user, set))
+	var args []string
 	words := strings.NewReplacer("%i", instance, "${STATE_DIRECTORY}", stateDir, "${WHEN}", s.setting(`Environment="WHEN=`))
 	for _, word := range strings.Fields(strings.Replace(s.setting("ExecStart="), "$FLAGS", s.setting(`Environment="FLAGS=`), 1)) {
 		args = append(args, words.Replace(word))
 	}
-	return exec.Command("setpriv", args...), stateDir
+	return asService(s.t, s.setting("AmbientCapabilities="), s.setting("LimitMEMLOCK="), args...), stateDir
 }
 
 // sees returns the engine and the stacks, with the kernel's frames, of the sleepers in a short watch.
@@ -93,12 +121,30 @@ func TestTheServiceSeesWhatRootSees(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := sees(t, exec.Command(testproc.Pmprof(t), "watch", "--name", server.name(), "--dir", rootsDir, "--after", "0.3"), rootsDir)
-	cmd, dir := s.command(server.name(), strings.Fields(s.setting("AmbientCapabilities=")))
+	cmd, dir := s.command(server.name())
 	cmd.Args = append(cmd.Args, "--after", "0.3")
-	if got := sees(t, cmd, dir); got != want || !strings.Contains(got, "await_work_v1") {
+	if got := sees(t, cmd, dir); got != want || !strings.Contains(got, "await_work_v1") || !strings.HasPrefix(got, "kernel engine") {
 		t.Errorf("the service sees %s\nand root sees %s", got, want)
 	}
 	if s.setting("AmbientCapabilities=") != s.setting("CapabilityBoundingSet=") {
 		t.Error("the unit's two sets of capabilities differ")
+	}
+}
+
+func TestWhatDebiansKernelsRefuse(t *testing.T) {
+	if os.Getenv("PMPROF_GUEST") == "" {
+		t.Skip("needs Debian's kernel, in .ci/guest/run")
+	}
+	const capabilities = "CAP_SYS_PTRACE CAP_DAC_READ_SEARCH CAP_BPF CAP_PERFMON"
+	pmprof := testproc.Pmprof(t)
+	sleeper := strconv.Itoa(testproc.Start(t, "sh", "-c", "echo; read line").PID)
+	expectCause := func(memlock, cause string) {
+		expectRun(t, runCommand(t, asService(t, capabilities, memlock, pmprof, "doctor", "--gdb", "none")), 0, `warn +this host .*`+cause, `^$`)
+		dump := asService(t, capabilities, memlock, pmprof, "dump", "-p", sleeper, "--gdb", "none")
+		expectRun(t, runCommand(t, dump), 0, `1 thread`, `^pmprof: .*using the snapshot engine, which stops threads, because .*`+cause)
+	}
+	expectCause("infinity", `kernel.perf_event_paranoid is 3, at which this kernel asks for CAP_SYS_ADMIN`)
+	if release, _ := os.ReadFile("/proc/sys/kernel/osrelease"); strings.HasPrefix(string(release), "5.10.") {
+		expectCause("65536", `RLIMIT_MEMLOCK, which is 64 KiB`)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
-	"os"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -18,33 +17,10 @@ import (
 	"pmprof/driver/internal/waits"
 )
 
-// CheckPrivilege spares an ordinary user the time that it takes to be refused by the kernel.
-func CheckPrivilege() error {
-	self, _ := proc.ReadStatus(os.Getpid())
-	has := func(capability int) bool { return self.Capabilities&(1<<capability|1<<unix.CAP_SYS_ADMIN) != 0 }
-	if !has(unix.CAP_BPF) || !has(unix.CAP_PERFMON) {
-		return errors.New("it needs root, or the capabilities CAP_BPF and CAP_PERFMON; use sudo")
-	}
-	return nil
-}
-
-// Explain adds the likely cause to an error of the kernel.
-func Explain(activity string, err error) error {
-	var refusal *ebpf.VerifierError
-	switch {
-	case errors.As(err, &refusal):
-		return fmt.Errorf("%s: %w; it takes Linux 5.10 or newer, and no lockdown", activity, err)
-	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES):
-		return fmt.Errorf("%s: not permitted; a container's seccomp filter or user namespace, or a security module, forbids it", activity)
-	case errors.Is(err, unix.EMFILE):
-		return fmt.Errorf("%s: %w; raise the limit with ulimit -n", activity, err)
-	}
-	return fmt.Errorf("%s: %w; it takes Linux 5.10 or newer, with perf events, BPF and BTF", activity, err)
-}
-
 // PrepareCopies fits what c/copy.h declares to this machine. ringSize is a power of two, and slots is the number of
 // copies that may be under way at once.
 func PrepareCopies(spec *ebpf.CollectionSpec, ringSize, slots int) error {
+	_ = rlimit.RemoveMemlock() // Before Linux 5.11, maps count against that limit. If they do not fit, Explain says so.
 	host := &arch.Host
 	layout := samplerRegisterLayout{
 		Words: uint32(host.KernelWords), StackWord: uint32(host.StackWord), CallWord: uint32(host.CallWord), RedZone: uint32(host.RedZone),
@@ -69,9 +45,6 @@ func loadPrograms(cpus int, children bool) (*ebpf.Collection, error) {
 	spec, err := loadSampler()
 	if err != nil {
 		return nil, err
-	}
-	if err := rlimit.RemoveMemlock(); err != nil { // Before Linux 5.11, maps count against that limit.
-		return nil, fmt.Errorf("%w; that takes the capability CAP_SYS_RESOURCE, or ulimit -l unlimited", err)
 	}
 	types := btf.NewCache()
 	kernel, err := types.Kernel()
