@@ -32,9 +32,9 @@ type Backtrace struct {
 // Backtrace reads the stack of a stopped thread. Where gdb has no CFI it guesses, and goes on
 // through garbage, so its guesses are kept only if they lead through code to a root.
 //
-// A stack that is incomplete, very deep or goes on in another is first offered to elsewhere, unless that is nil. If it
-// returns true, gdb does not look for the root, which among 100,000 frames takes it many seconds.
-func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites, elsewhere func() bool) (*Backtrace, error) {
+// If the first thousand frames do not reach the root, tryWalk is called, unless it is nil. If that returns true, the
+// caller has the stack already. Then gdb does not look for the root, which among 100,000 frames takes it many seconds.
+func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites, tryWalk func() bool) (*Backtrace, error) {
 	const whole = 2 * walk.KeptFrames
 	b := &Backtrace{}
 	frames, err := s.ListFrames(timeout, thread, 0, whole)
@@ -43,7 +43,7 @@ func (s *Session) Backtrace(timeout time.Duration, thread string, sites Sites, e
 	}
 	Locate(frames, sites, false)
 	deep := b.add(frames) && len(frames) > whole
-	taken := !b.Complete && elsewhere != nil && elsewhere()
+	taken := !b.Complete && tryWalk != nil && tryWalk()
 	if deep && !b.Complete && !taken {
 		err = s.addRoot(timeout, thread, sites, b)
 	}

@@ -21,8 +21,8 @@ const (
 )
 
 const (
-	// grace is how long a module is kept after its last use, for the copies that are still to be walked.
-	grace = time.Second
+	// graceTime is how long a module is kept after its last use, for the copies that are still to be walked.
+	graceTime = time.Second
 	// A file that a new process may map again is kept for spareLife, and at most maxSpare of them are.
 	spareLife = time.Minute
 	maxSpare  = 64
@@ -53,7 +53,7 @@ type fileKey struct {
 	inode        uint64
 }
 
-// use is how much an open module is needed.
+// use counts the spaces that need an open module.
 type use struct {
 	key fileKey
 	// count is the number of holds on the module, and ended is when the last was released.
@@ -79,14 +79,14 @@ func (c *Cache) TakeUnused() (unused []*Module) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	if now.Sub(c.swept) < grace/4 {
+	if now.Sub(c.swept) < graceTime/4 {
 		return nil
 	}
 	c.swept = now
 	var spare []*Module
 	for m, use := range c.uses {
 		switch idle := now.Sub(use.ended); {
-		case use.count > 0 || idle < grace:
+		case use.count > 0 || idle < graceTime:
 		case idle < spareLife && m.worthKeeping():
 			spare = append(spare, m)
 		default:

@@ -16,16 +16,16 @@ const maxJITSites = 1 << 17
 // jitSites holds the sites of a process's code that has no module. All addresses in a function share one site.
 type jitSites struct {
 	names perfmap.Map
-	// period is that of the space when the perf map was last read.
-	period int
-	rows   unwind.InferredRows
-	sites  stacks.Cache[stacks.Frame, *Site]
+	// round is when the perf map was last read.
+	round int
+	rows  unwind.InferredRows
+	sites stacks.Cache[stacks.Frame, *Site]
 }
 
 // jitSite returns the site at an address of a mapping without a module.
 func (s *Space) jitSite(m *Mapping, address uint64) *Site {
-	if s.jit.period != s.period {
-		s.jit.period = s.period
+	if s.jit.round != s.round {
+		s.jit.round = s.round
 		s.jit.names.Update(s.TID)
 	}
 	name, start := s.jit.names.At(address)

@@ -26,7 +26,7 @@ func (l *Lookup) Site(pc unwind.PC) *Site {
 	switch {
 	case m == nil:
 		return nil
-	case m.Module == nil && l.OnlyKnown && (m.Postponed() || s.jit.period != s.period):
+	case m.Module == nil && l.OnlyKnown && (m.Postponed() || s.jit.round != s.round):
 		l.Missed = true
 		return nil
 	case m.Module == nil:
@@ -84,7 +84,7 @@ func (l *Lookup) FrameSize(pc unwind.PC) (size uint64, fixed bool) {
 // is known.
 func (l *Lookup) InPlace(m *Mapping) bool {
 	s := l.Space
-	if m.Module == nil || s.foreign != nil || m.checked == s.period {
+	if m.Module == nil || s.foreign != nil || m.checked == s.round {
 		return true
 	}
 	header := s.header[:len(m.Module.Header)]
@@ -97,7 +97,7 @@ func (l *Lookup) InPlace(m *Mapping) bool {
 		length = proc.ReadMemory(s.TID, m.HeaderAddress, header)
 	}
 	if bytes.Equal(header[:length], m.Module.Header) {
-		m.checked = s.period
+		m.checked = s.round
 		return true
 	}
 	status, err := proc.ReadStatus(s.TID)

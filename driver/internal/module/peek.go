@@ -4,8 +4,8 @@ import (
 	"pmprof/driver/internal/unwind"
 )
 
-// Peek answers a walk's questions while a thread is held, and so reads no file. Unlike a Lookup that is
-// limited to what is known, it gets past a new address, provided that the module's CFI has been read.
+// Peek answers a walk's questions while a thread is held, and so reads no file. Unlike a Lookup with
+// OnlyKnown, it gets past a new address, provided that the module's CFI has been read.
 // It implements unwind.Code, and any goroutine may use it.
 type Peek struct {
 	Mappings []*Mapping

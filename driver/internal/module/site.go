@@ -21,8 +21,8 @@ type Site struct {
 	Frame stacks.Frame
 	// DeadEnds counts the times in a row that gdb, too, could not get past this site.
 	DeadEnds atomic.Int32
-	// Named holds the site's frames, innermost first, once they are known. It is the namer's, and lies here
-	// so that it goes when the module does.
+	// Named holds the site's frames, innermost first, once they are known. Only the namer uses it. It is stored here
+	// so that it is freed along with the module.
 	Named []*stacks.Frame
 
 	frameSize atomic.Pointer[frameSize]

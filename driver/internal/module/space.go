@@ -25,11 +25,11 @@ type Mapping struct {
 	HeaderAddress uint64
 	// path labels code without a module.
 	path string
-	// checked is the time of the last check that found the module in place.
+	// checked is the last round in which the module was found in place.
 	checked int
-	// unloaded is when the process was found to have the mapping no longer, if it was.
+	// unloaded is when the process was first seen without the mapping. It is zero until then.
 	unloaded time.Time
-	// postponed is set while the module is not open, though it may be once a stack needs it.
+	// postponed says which file to open once a stack reaches the mapping. It is nil if that was done or cannot be.
 	postponed *mappedFile
 }
 
@@ -50,7 +50,7 @@ func (m *Mapping) Path() string {
 	return m.path
 }
 
-// Inspect is Space.Site without the cache and the perf map, for any goroutine.
+// Inspect returns a new site for an address of the mapping. Any goroutine may call it. It does not read the perf map.
 func (m *Mapping) Inspect(pc unwind.PC) *Site {
 	if m.Module == nil {
 		return &Site{Frame: stacks.Frame{Module: m.path}}
@@ -75,8 +75,8 @@ type Space struct {
 	// hasUnloaded says that some of the mappings are of libraries which the process has unloaded.
 	hasUnloaded bool
 	jit         jitSites
-	// period counts the calls of Tick, and reloadDebt is how far reloads are over their share of time.
-	period     int
+	// round counts the calls of Tick, and reloadDebt is how far reloads are over their share of time.
+	round      int
 	reloaded   time.Time
 	reloadDebt time.Duration
 	header     [elffile.MaxHeader]byte
@@ -91,7 +91,7 @@ const (
 
 // NewSpace returns the space of the process that has the thread. It is empty until Reload.
 func (c *Cache) NewSpace(tid int) *Space {
-	return &Space{Memory: proc.NewMemory(tid), cache: c, period: 1}
+	return &Space{Memory: proc.NewMemory(tid), cache: c, round: 1}
 }
 
 // NewForeignSpace returns the space of a process in a core file or on another host. It is empty until SetMappings.
@@ -141,14 +141,14 @@ func (s *Space) Mappings() []*Mapping { return s.mappings }
 // Tick makes the next InPlace look at the process again, and lets go of the libraries that it unloaded a
 // while ago. Call it once a round.
 func (s *Space) Tick() {
-	s.period++
-	expired := func(m *Mapping) bool { return !m.unloaded.IsZero() && time.Since(m.unloaded) > grace }
+	s.round++
+	expired := func(m *Mapping) bool { return !m.unloaded.IsZero() && time.Since(m.unloaded) > graceTime }
 	if s.hasUnloaded && slices.ContainsFunc(s.mappings, expired) {
 		s.SetMappings(slices.DeleteFunc(slices.Clone(s.mappings), expired))
 	}
 }
 
-// Reload reads the process's mappings, unless that was done too much of late, and says if it did.
+// Reload reads the process's mappings, and says whether it did. It declines if reloads have taken too much time lately.
 func (s *Space) Reload() bool {
 	start := time.Now()
 	debt := max(0, s.reloadDebt-start.Sub(s.reloaded)/reloadShare)
@@ -264,8 +264,8 @@ func (m *Mapping) setModule(module *Module, offset uint64, first *proc.Mapping) 
 	}
 }
 
-// merge keeps the old modules that have not moved and that nothing has replaced: a copy taken just
-// before a library was unloaded still needs it, and InPlace tells whether it was there.
+// merge adds to the fresh mappings those old ones that have neither moved nor been replaced. A copy that was taken
+// just before a library was unloaded still needs its mapping. InPlace tells whether the library was there.
 func merge(fresh, old []*Mapping) []*Mapping {
 	merged := slices.Clone(fresh)
 	current := map[*Module]bool{}

@@ -89,17 +89,9 @@ func (p *Place) enteredWithoutCall() bool { return p.Root || p.Row != nil && p.R
 // firstFunctionRow serves the function that a root calls, which never returns and so has no epilogue. If
 // the nearest return address on the stack is the root's, no frame can lie between.
 func (w *Walk) firstFunctionRow() *cfi.Row {
-	for offset := int64(0); offset < maxFirstFrameSize; offset += 8 {
-		word, ok := w.memory.Word(w.registers.SP() + uint64(offset))
-		if !ok {
-			return nil
-		}
-		place := w.code.Place(PC{word, true})
-		if place == nil {
-			continue
-		}
-		if _, called := callBefore(w.code, word); called && place.Root {
-			return pointerRow(arch.Host.SP, offset+8, returnRule)
+	for frame, place := range w.codePointers(maxFirstFrameSize) {
+		if called := w.followsCall(frame.Address); called && place.Root {
+			return pointerRow(arch.Host.SP, int64(frame.Slot+8-w.registers.SP()), returnRule)
 		} else if called || place.enteredWithoutCall() {
 			return nil
 		}

@@ -1,6 +1,10 @@
 package unwind
 
-import "pmprof/driver/internal/arch"
+import (
+	"iter"
+
+	"pmprof/driver/internal/arch"
+)
 
 // callBefore says whether the instruction that ends at an address is a call, and for a direct
 // call returns its target.
@@ -14,4 +18,18 @@ func callBefore(code Code, address uint64) (target uint64, called bool) {
 		return target, true
 	}
 	return 0, indirect
+}
+
+// codePointers yields the words that point into code among the size bytes above the stack pointer, lowest first.
+// Any of them may be a return address, or one that an earlier call has left behind.
+func (w *Walk) codePointers(size uint64) iter.Seq2[Frame, *Place] {
+	return func(yield func(Frame, *Place) bool) {
+		for slot := w.registers.SP(); slot-w.registers.SP() < size; slot += 8 {
+			word, copied := w.memory.Word(slot)
+			frame := Frame{PC: PC{word &^ arch.Host.SignatureBits, true}, Slot: slot}
+			if place := w.code.Place(frame.PC); !copied || place != nil && !yield(frame, place) {
+				return
+			}
+		}
+	}
 }

@@ -34,9 +34,8 @@ func (w *Walk) mayBeFrameless(pc PC, place *Place) bool {
 	if !known || bp-w.registers.SP() > maxFrameSize {
 		return true
 	}
-	for address := w.registers.SP(); address < bp; address += 8 {
-		word, _ := w.memory.Word(address)
-		if word &^= arch.Host.SignatureBits; w.code.Place(PC{Address: word}) != nil && w.followsCall(word) {
+	for frame := range w.codePointers(bp - w.registers.SP()) {
+		if w.followsCall(frame.Address) {
 			return true
 		}
 	}

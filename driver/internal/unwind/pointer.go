@@ -50,7 +50,7 @@ func (w *Walk) pointerRowAt(pc PC, place *Place) *cfi.Row {
 	if row == bodyRow && place.AlwaysFramed && w.returnsToGenerated(base) {
 		return row
 	}
-	if target, ok := w.leadsToCaller(row); ok && (target == 0 || !w.hasCFI(target)) {
+	if target, ok := w.leadsToCaller(row); ok && (target == 0 || w.functionAt(PC{Address: target}) == 0) {
 		return row
 	}
 	return nil
@@ -68,20 +68,13 @@ func (w *Walk) returnsToGenerated(bp uint64) bool {
 // a return address into that function lies below where rbp points. Code without CFI, such as
 // musl or a JIT's glue, often keeps no frame pointer.
 func (w *Walk) ownedElsewhere(bp uint64) bool {
-	for address := w.registers.SP(); address < bp; address += 8 {
-		word, _ := w.memory.Word(address)
-		if place := w.code.Place(PC{word, true}); place != nil && place.Row != nil && (place.Row.CFA.Register == arch.Host.FP || place.Row.CFA.Kind == cfi.IsExpression) {
-			if _, called := callBefore(w.code, word); called {
-				return true
-			}
+	for frame, place := range w.codePointers(bp - w.registers.SP()) {
+		usesPointer := place.Row != nil && (place.Row.CFA.Register == arch.Host.FP || place.Row.CFA.Kind == cfi.IsExpression)
+		if usesPointer && w.followsCall(frame.Address) {
+			return true
 		}
 	}
 	return false
-}
-
-func (w *Walk) hasCFI(address uint64) bool {
-	place := w.code.Place(PC{Address: address})
-	return place != nil && place.Row != nil
 }
 
 // interruptedRow tells whether code that was stopped at any instruction has its frame set up. It

@@ -128,15 +128,11 @@ func (w *Walk) possibleCalls() (possible []uint64) {
 	if known := calls.CallsOf(probed); known != nil {
 		return known
 	}
-	for offset := uint64(0); offset < maxHiddenFrame; offset += 8 {
-		word, _ := w.memory.Word(w.registers.SP() + offset)
-		if w.code.Place(PC{word, true}) == nil {
-			continue
-		}
-		function, _ := callBefore(w.code, word)
+	for above := range w.codePointers(maxHiddenFrame) {
+		function, _ := callBefore(w.code, above.Address)
 		for _, call := range calls.CallsIn(function) {
 			if place := w.code.Place(PC{call, true}); place != nil && place.Row != nil && !slices.Contains(possible, call) {
-				if address, _ := w.returnAddress(place.Row); address == word {
+				if address, _ := w.returnAddress(place.Row); address == above.Address {
 					possible = append(possible, call)
 				}
 			}

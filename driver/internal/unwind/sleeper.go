@@ -113,11 +113,7 @@ func (w *Walk) recordAt(record uint64) (target uint64, called bool) {
 
 func (w *Walk) returnsToRoot(address uint64) bool {
 	place := w.code.Place(PC{address, true})
-	if place == nil || !place.Root {
-		return false
-	}
-	_, called := callBefore(w.code, address)
-	return called
+	return place != nil && place.Root && w.followsCall(address)
 }
 
 // assuming returns the walk as it goes on with a value for the frame pointer. It takes over frames,
