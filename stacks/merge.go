@@ -1,6 +1,9 @@
 package stacks
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Merger makes the rounds of several files look like those of one: equal stacks and threads become
 // the same pointers, so that later caches grow with the distinct stacks and not with the files.
@@ -58,12 +61,7 @@ func MergeInfo(infos ...Info) Info {
 		}
 		all.add(info)
 	}
-	for _, host := range hosts[1:] {
-		if all.Host != "" {
-			all.Host += ", "
-		}
-		all.Host += host
-	}
+	all.Host = strings.TrimPrefix(strings.Join(hosts, ", "), ", ") // The first may be unknown.
 	return all
 }
 

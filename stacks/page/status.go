@@ -19,10 +19,8 @@ type statusData struct {
 	Owner string `json:"owner"`
 }
 
-var stateNames = map[stacks.State]string{stacks.Running: "running", stacks.Waiting: "waiting"}
-
 func newStatusData(status timeline.Status) statusData {
-	state := stateNames[status.Activity.State()]
+	state := status.Activity.State().String()
 	d := statusData{State: state, Activity: cmp.Or(status.Activity.String(), state, "unknown")}
 	wait := status.Wait
 	if wait == nil {
