@@ -30,10 +30,10 @@ type coverFlags struct {
 func newCoverCommand() *cobra.Command {
 	var f coverFlags
 	cmd := &cobra.Command{
-		Use:   "cover [flags] -- COMMAND [ARGS...]",
+		Use:   "cover [flags] {-p PID | -- COMMAND [ARGS...]}",
 		Short: "List every function that ran, in each process",
-		Long: "cover runs a command with a breakpoint in each function, and lists those that ran, in each of\n" +
-			"its processes and overall. A breakpoint fires once in a process, so hot code runs at full speed.",
+		Long: "cover runs a command with a probe in each function, and lists those that ran, in each of\n" +
+			"its processes and overall. A probe goes once it has fired, so hot code runs at full speed.",
 		Example: `  pmprof cover -- ./convert photo.png                 # what does this input run?
   pmprof cover --missed --module libcodec -- ./tests  # what do the tests never reach?
   pmprof cover -o tests.info -- ./tests               # for genhtml`,
@@ -97,6 +97,6 @@ func (f *coverFlags) record(ctx context.Context, r *breakpointRun) error {
 			return nil // Replace reports what w has met
 		}))
 	}
-	message.SummarizeHits(result.Info, fmt.Sprintf("%d of %s ran", len(totals), message.Counted(len(result.Functions), "function")))
+	message.SummarizeHits(result.Info, fmt.Sprintf("%d of %s ran", len(totals), message.Counted(len(result.Functions), "function")), string(result.Engine))
 	return err
 }

@@ -13,12 +13,13 @@ import (
 	"pmprof/driver/trace"
 	"pmprof/internal/message"
 	"pmprof/internal/pipeline"
-	"pmprof/stacks"
 )
 
-// breakpointFlags say what trace and cover plant their breakpoints in.
+// breakpointFlags say what trace and cover watch, and with which engine.
 type breakpointFlags struct {
 	pid       int
+	children bool
+	engine string
 	allow     bool
 	duration  durationFlag
 	gdb       string
@@ -26,12 +27,17 @@ type breakpointFlags struct {
 	maxMemory pipeline.MemoryLimit
 }
 
+var breakpointEngines = []string{"auto", string(trace.Kernel), string(trace.GDB)}
+
 func (f *breakpointFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // the command's flags are its own
-	flags.IntVarP(&f.pid, "pid", "p", 0, "attach to the running process `PID`; needs --allow-breakpoints")
-	flags.BoolVar(&f.allow, "allow-breakpoints", false, "accept the risk of breakpoints in a process that is already running")
-	flags.VarP(&f.duration, "duration", "d", "remove the breakpoints after `TIME`, such as 30s (default: at the end, or at Ctrl-C)")
+	flags.IntVarP(&f.pid, "pid", "p", 0, "attach to the running process `PID`")
+	flags.BoolVar(&f.children, "children", false, "with -p, also take the descendants that the process has already")
+	flags.StringVar(&f.engine, "engine", "auto", "`ENGINE` that catches the hits: auto, kernel or gdb")
+	_ = cmd.RegisterFlagCompletionFunc("engine", cobra.FixedCompletions(breakpointEngines, cobra.ShellCompDirectiveNoFileComp))
+	flags.BoolVar(&f.allow, "allow-breakpoints", false, "let the gdb engine put breakpoints into a process that is already running")
+	flags.VarP(&f.duration, "duration", "d", "remove the probes after `TIME`, such as 30s (default: at the end, or at Ctrl-C)")
 	flags.StringVar(&f.gdb, "gdb", "", "`PATH` of gdb (default: $PMPROF_GDB, or gdb on PATH)")
 	flags.StringArrayVar(&f.debugDirs, "debug-dir", nil, "also look for debug files in `FOLDER`; repeatable")
 	registerMaxMemory(cmd, &f.maxMemory)
@@ -39,7 +45,13 @@ func (f *breakpointFlags) register(cmd *cobra.Command) {
 
 func (f *breakpointFlags) target(args []string, resultToStdout bool) (trace.Target, error) {
 	target := trace.Target{PID: f.pid, Duration: time.Duration(f.duration), GDB: f.gdb, DebugDirs: f.debugDirs}
+	target.Children = f.children && f.pid != 0 // A command's descendants are all new.
+	if f.engine != "auto" {
+		target.Engine = trace.Engine(f.engine)
+	}
 	switch {
+	case !slices.Contains(breakpointEngines, f.engine):
+		return target, message.Misuse("there is no engine called %q here; choose auto, kernel or gdb", f.engine)
 	case f.pid < 0:
 		return target, message.Misuse("-p %d: give the id of a process", f.pid)
 	case f.pid == 0 && len(args) == 0:
@@ -49,7 +61,7 @@ func (f *breakpointFlags) target(args []string, resultToStdout bool) (trace.Targ
 	case f.pid == 0:
 		target.Command = newLaunch(args, resultToStdout)
 	case !f.allow:
-		return target, message.Misuse("attach to %d: this writes breakpoints into the process. Each hit stops a thread, so hot code slows to a crawl, "+
+		target.RefuseGDB = message.Misuse("attach to %d: the gdb engine writes breakpoints into the process. Each hit stops a thread, so hot code slows to a crawl, "+
 			"and if gdb is killed along with pmprof, the process dies at its next hit. "+
 			"Add --allow-breakpoints to accept that, or use 'pmprof record', which writes nothing", f.pid)
 	}
@@ -61,17 +73,17 @@ type breakpointRun struct {
 	target    trace.Target
 	cancel    context.CancelCauseFunc
 	maxMemory pipeline.MemoryLimit
-	// memory is nil until gdb runs.
+	// memory is nil until the engine has started.
 	memory *pipeline.MemoryWatch
 }
 
-// watch returns the target for one run of gdb, during which the progress is shown. The memory is
+// watch returns the target for one run, during which the progress is shown. The memory is
 // watched for longer, since a rule's report needs some too. interruptRule may be nil.
 func (r *breakpointRun) watch(interruptRule func(error)) (target trace.Target, done func()) {
 	target, stopProgress := r.target, func() {}
-	target.Started = func(gdbPID int, info func() stacks.Info) {
-		stopProgress = message.ShowLine(func() string { return message.HitProgress(info()) })
-		r.memory = r.maxMemory.Watch(pipeline.OneHelper(gdbPID), func(cause error) {
+	target.Started = func(run trace.Progress) {
+		stopProgress = message.ShowLine(func() string { return message.HitProgress(run.Info()) })
+		r.memory = r.maxMemory.Watch(run, func(cause error) {
 			r.cancel(errors.New("memory ran out")) // gdb is not killed: it must remove its breakpoints
 			if interruptRule != nil {
 				interruptRule(cause)

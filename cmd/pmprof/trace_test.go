@@ -26,6 +26,9 @@ func TestTraceWritesAProfileAndARecordingOfCalls(t *testing.T) {
 	if got.status != 0 || got.stdout != "fib 1\nfib;fib 2\nfib;fib;fib 2\n" || !strings.Contains(got.stderr, "5 hits in 1 process") {
 		t.Fatalf("%+v", got)
 	}
+	if !regexp.MustCompile(`MEDIAN +P99 +LONGEST +FUNCTION\n.* 5( +\S+s){3}  fib\n`).MatchString(got.stderr) {
+		t.Errorf("the summary lacks the times: %s", got.stderr)
+	}
 	replay := regexp.MustCompile(`(?m)^.* ms  `).ReplaceAllString(run(t, "report", "-f", "calls", recording).stdout, "")
 	if !strings.Contains(replay, "CALL\nfib = 2\n  fib = 1\n    fib = 1\n    fib = 0\n  fib = 1\n") {
 		t.Error(replay)
@@ -60,13 +63,15 @@ func TestTraceAndCoverRefuseMistakesBeforeRunningAnything(t *testing.T) {
 		line, says string
 		status     int
 	}{
-		{"trace --at f -p 1", "--allow-breakpoints", statusMisuse},
-		{"cover -p 1", "dies at its next hit", statusMisuse},
+		{"trace --at f --engine gdb -p 1", "--allow-breakpoints", statusMisuse},
+		{"cover --engine gdb -p 1", "dies at its next hit", statusMisuse},
+		{"cover --engine snapshot -- TOUCH", "auto, kernel or gdb", statusMisuse},
+		{"trace --at f --engine gdb --children -p 1", "only the kernel engine", 1},
 		{"trace --at f", "give a command", statusMisuse},
 		{"cover -p 1 --allow-breakpoints -- TOUCH", "not both", statusMisuse},
 		{"trace -- TOUCH", "say where", statusOwnFailure},
 		{"trace --at f --if n++ -- TOUCH", "may only read", statusOwnFailure},
-		{"trace --at f --min-time 1ms -- TOUCH", "-f calls", statusOwnFailure},
+		{"trace --at f --min-time 1ms -- TOUCH", "--returns", statusOwnFailure},
 		{"trace --at f -o /nonexistent/a -- TOUCH", "/nonexistent/a", statusOwnFailure},
 		{"trace --at f -- no-such-program", "run no-such-program: executable file not found", statusOwnFailure},
 		{"cover -f html -- TOUCH", "text or lcov", statusOwnFailure},
@@ -96,24 +101,26 @@ func TestEveryEndingRemovesTheBreakpoints(t *testing.T) {
 		command string
 		ending  syscall.Signal
 	}{
-		{"trace --at work --returns", syscall.SIGINT},
-		{"trace --at work", syscall.SIGTERM},
-		{"trace --at work --at rare --returns", syscall.SIGKILL},
-		{"trace --at work", syscall.SIGSTOP},
-		{"cover", syscall.SIGHUP},
-		{"cover", syscall.SIGKILL},
+		{"trace --engine gdb --allow-breakpoints --at work --returns", syscall.SIGINT},
+		{"trace --engine gdb --allow-breakpoints --at work", syscall.SIGTERM},
+		{"trace --engine gdb --allow-breakpoints --at work --at rare --returns", syscall.SIGKILL},
+		{"trace --engine gdb --allow-breakpoints --at work", syscall.SIGSTOP},
+		{"cover --engine gdb --allow-breakpoints", syscall.SIGHUP},
+		{"cover --engine gdb --allow-breakpoints", syscall.SIGKILL},
+		{"trace --engine kernel --max-pause 100% --at work --returns", syscall.SIGTERM},
+		{"trace --engine kernel --max-pause 100% --at work", syscall.SIGSTOP},
 	} {
 		t.Run(c.command+" "+c.ending.String(), func(t *testing.T) {
 			t.Parallel()
 			p := testproc.Start(t, traceProgram(t, "busy.c"))
 			var stdout bytes.Buffer
-			cmd := exec.Command(testproc.Pmprof(t), append(strings.Fields(c.command), "--allow-breakpoints", "-p", strconv.Itoa(p.PID))...)
+			cmd := exec.Command(testproc.Pmprof(t), append(strings.Fields(c.command), "-p", strconv.Itoa(p.PID))...)
 			cmd.Stdout = &stdout
 			if err := cmd.Start(); err != nil {
 				t.Fatal(err)
 			}
 			defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
-			testproc.Eventually(t, "gdb has attached", func() bool { return tracerOfProcess(p.PID) != 0 })
+			testproc.Eventually(t, "pmprof has attached", func() bool { return tracerOfProcess(p.PID) != 0 })
 			if answers := p.Ask("fork") + p.Ask("exec") + p.Ask(""); answers != "okreadyok" {
 				t.Fatal(answers)
 			}
@@ -136,7 +143,7 @@ func TestEveryEndingRemovesTheBreakpoints(t *testing.T) {
 
 func TestTracedCommandOutlivesAKilledPmprof(t *testing.T) {
 	t.Parallel()
-	p := testproc.StartCommand(t, exec.Command(testproc.Pmprof(t), "trace", "--at", "work", "-o", os.DevNull, "--", traceProgram(t, "busy.c")))
+	p := testproc.StartCommand(t, exec.Command(testproc.Pmprof(t), "trace", "--engine", "gdb", "--at", "work", "-o", os.DevNull, "--", traceProgram(t, "busy.c")))
 	p.Ends()
 	if answers := p.Line() + p.Ask(""); answers != "readyok" {
 		t.Fatal(answers)
@@ -162,7 +169,7 @@ func TestTraceAndCoverEndAtTheMemoryLimitAndFreeTheProcess(t *testing.T) {
 	testproc.SkipIfShort(t, "5 seconds")
 	t.Parallel()
 	p := testproc.Start(t, traceProgram(t, "busy.c"))
-	for _, command := range []string{"trace --at work", "cover"} {
+	for _, command := range []string{"trace --engine gdb --at work", "cover --engine gdb", "trace --engine kernel --at work"} {
 		got := run(t, append(strings.Fields(command), "--max-memory", "16M", "--allow-breakpoints", "-p", strconv.Itoa(p.PID))...)
 		if got.status != 1 || !strings.Contains(got.stderr, "more than 16MiB") {
 			t.Errorf("%s: %+v", command, got)
@@ -178,7 +185,7 @@ func TestSignalsDuringTheAttachLeaveTheProcessFree(t *testing.T) {
 	t.Parallel()
 	p := testproc.Start(t, traceProgram(t, "busy.c"))
 	for _, endings := range [][]syscall.Signal{{syscall.SIGINT}, {syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT}} {
-		cmd := exec.Command(testproc.Pmprof(t), "trace", "--at", "work", "--allow-breakpoints", "-p", strconv.Itoa(p.PID))
+		cmd := exec.Command(testproc.Pmprof(t), "trace", "--engine", "gdb", "--at", "work", "--allow-breakpoints", "-p", strconv.Itoa(p.PID))
 		if err := cmd.Start(); err != nil {
 			t.Fatal(err)
 		}

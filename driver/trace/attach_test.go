@@ -15,30 +15,31 @@ import (
 	"pmprof/stacks"
 )
 
-// attach traces a process, and returns once gdb has it, with a function that waits for the run's end.
+// attach traces a process, and returns once the engine has it, with a function that waits for the run's end.
 func attach(ctx context.Context, t *testing.T, pid int, o Options, each func(stacks.Round) error) (wait func() error) {
 	t.Helper()
-	tracer, err := New(Target{PID: pid}, o)
+	tracer, err := New(Target{PID: pid, Engine: engineOf(t)}, o)
 	if err != nil {
 		t.Fatal(err)
 	}
 	done := make(chan error, 1)
 	go func() { done <- tracer.Run(ctx, each) }()
-	testproc.Eventually(t, "gdb has attached", func() bool { return len(tracer.Info().Processes) > 0 })
+	testproc.Eventually(t, "the engine has attached", func() bool { return len(tracer.Info().Processes) > 0 })
 	return func() error { return <-done }
 }
 
 func TestFailedConsumerEndsTheRunAndFreesTheProcess(t *testing.T) {
-	t.Parallel()
-	p := testproc.Start(t, testproc.Build(t, "testdata/busy.c"))
-	full := errors.New("disk full")
-	wait := attach(patiently(t), t, p.PID, Options{At: []string{"work"}, Returns: true}, func(stacks.Round) error { return full })
-	if err := wait(); !errors.Is(err, full) {
-		t.Error(err)
-	}
-	if answer := p.Ask("fork"); answer != "ok" {
-		t.Error(answer)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		p := testproc.Start(t, testproc.Build(t, "testdata/busy.c"))
+		full := errors.New("disk full")
+		wait := attach(patiently(t), t, p.PID, Options{At: []string{"work"}, Returns: true}, func(stacks.Round) error { return full })
+		if err := wait(); !errors.Is(err, full) {
+			t.Error(err)
+		}
+		if answer := p.Ask("fork"); answer != "ok" {
+			t.Error(answer)
+		}
+	})
 }
 
 func TestBreakpointsGoEvenWhenGDBIsKilled(t *testing.T) {
@@ -66,7 +67,7 @@ func TestStoppedProcessIsRefused(t *testing.T) {
 	p.Ends()
 	_ = syscall.Kill(p.PID, syscall.SIGSTOP)
 	testproc.Eventually(t, "it has stopped", func() bool { status, _ := proc.ReadStatus(p.PID); return status.State == 'T' })
-	if _, err := New(Target{PID: p.PID}, Options{At: []string{"work"}}); err == nil || !strings.Contains(err.Error(), "it is stopped") {
+	if _, err := New(Target{PID: p.PID, Engine: GDB}, Options{At: []string{"work"}}); err == nil || !strings.Contains(err.Error(), "it is stopped") {
 		t.Error(err)
 	}
 }

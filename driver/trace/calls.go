@@ -3,6 +3,7 @@ package trace
 import (
 	"time"
 
+	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
 	"pmprof/stacks"
 )
@@ -23,8 +24,10 @@ type call struct {
 	// returnAddress and callerSP tell it from other calls. A function that is entered by a tail call
 	// shares both with the one that made it.
 	returnAddress, callerSP uint64
-	// resultType is its return type, or "" if its value cannot be trusted.
+	// What it returns is resultType to the gdb engine, and result to the kernel engine. Both are empty if its
+	// value cannot be trusted.
 	resultType string
+	result     gdb.Type
 	began      time.Time
 	// overheadBefore is the thread's overhead when the call began.
 	overheadBefore time.Duration

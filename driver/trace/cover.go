@@ -31,6 +31,7 @@ type Coverage struct {
 	// Processes are those that had a watched function, oldest first.
 	Processes []ProcessCoverage
 	Info      stacks.Info
+	Engine    Engine
 }
 
 // ProcessCoverage is what a process ran of one program: after an exec it gets another.
@@ -43,17 +44,21 @@ type ProcessCoverage struct {
 // Cover watches which functions run, until all processes have exited or the context ends. Once the
 // target has begun to run, it returns what it saw even with an error.
 func Cover(ctx context.Context, target Target, o CoverOptions) (*Coverage, error) {
-	r, err := newRun(target, o.Modules)
+	r, err := newRun(target, o.Modules, needs{manyProbes: true})
 	if err != nil {
 		return nil, err
 	}
-	defer r.modules.Close()
+	defer r.close()
 	c := &coverer{run: r, match: o.Match, watched: map[*module.Module]watched{}, ran: map[*process]map[*stacks.Frame]bool{}}
-	if err = r.execute(ctx, newGDBCoverer(c).follow); err != nil && !r.begun {
+	engine := func() error { return newGDBCoverer(c).follow() }
+	if r.Engine() == Kernel {
+		engine = newKernelCoverer(c).follow
+	}
+	if err = r.execute(ctx, engine); err != nil && !r.Begun() {
 		return nil, err
 	}
 	coverage := c.result()
-	if len(coverage.Functions) == 0 && err == nil && r.begun {
+	if len(coverage.Functions) == 0 && err == nil && r.Begun() {
 		err = errors.New("cover: there was no function to watch; the program needs its symbol table, and a library must be named as a module")
 	}
 	return coverage, err
@@ -67,6 +72,9 @@ type coverer struct {
 	ran     map[*process]map[*stacks.Frame]bool
 	// processes holds the keys of ran, oldest first.
 	processes []*process
+	// lastResort is the first program, if that is stripped. It counts only if nothing else is watched, since it
+	// is most often a shell. Its exports would take gdb too long.
+	lastResort *module.Module
 }
 
 // watched is what is watched in a module.
@@ -84,11 +92,13 @@ func (c *coverer) watch(m *module.Module, program bool) watched {
 	}
 	file := c.file(m)
 	switch {
+	case file.Stripped && len(c.named) == 0 && len(c.files) == 1 && c.Engine() == Kernel:
+		c.lastResort = m
 	case file.Stripped && !named:
-		c.note("%s is stripped, so its functions were not watched", m.Path)
+		c.noteSkipped(m)
 		return watched{}
 	case file.Stripped:
-		c.note("%s is stripped, so only the functions that it exports were watched", m.Path)
+		c.noteOnlyExports(m)
 	}
 	w := watched{functions: map[uint64]*stacks.Frame{}}
 	lines := file.FirstLines()
@@ -111,6 +121,14 @@ func (c *coverer) watch(m *module.Module, program bool) watched {
 	return w
 }
 
+func (c *coverer) noteSkipped(m *module.Module) {
+	c.note("%s is stripped, so its functions were not watched; --module would watch those that it exports", m.Path)
+}
+
+func (c *coverer) noteOnlyExports(m *module.Module) {
+	c.note("%s is stripped, so only the functions that it exports were watched", m.Path)
+}
+
 // list adds a process to the result, unless it is there.
 func (c *coverer) list(p *process) {
 	if c.ran[p] == nil {
@@ -121,6 +139,7 @@ func (c *coverer) list(p *process) {
 
 // reached notes that a listed process has run an address of a module, which need not be watched.
 func (c *coverer) reached(p *process, m *module.Module, address uint64) {
+	c.taken++
 	c.meter.Delivered(1, 0)
 	w := c.watched[m]
 	for _, s := range w.symbols.At(address) {
@@ -129,7 +148,13 @@ func (c *coverer) reached(p *process, m *module.Module, address uint64) {
 }
 
 func (c *coverer) result() *Coverage {
-	coverage := &Coverage{Functions: c.functionsOf(maps.Keys(c.watched)), Info: c.Info()}
+	if m := c.lastResort; m != nil && len(c.watched) > 1 {
+		delete(c.watched, m)
+		c.noteSkipped(m)
+	} else if m != nil {
+		c.noteOnlyExports(m)
+	}
+	coverage := &Coverage{Functions: c.functionsOf(maps.Keys(c.watched)), Info: c.Info(), Engine: c.Engine()}
 	for _, p := range c.processes {
 		covered := ProcessCoverage{Process: p.Process}
 		for _, f := range c.functionsOf(maps.Keys(p.modules)) {

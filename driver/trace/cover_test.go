@@ -20,7 +20,7 @@ func mustCover(t *testing.T, o CoverOptions, program string, args ...string) (*C
 	var output bytes.Buffer
 	cmd := exec.Command(program, args...)
 	cmd.Stdout = &output
-	coverage, err := Cover(patiently(t), Target{Command: cmd}, o)
+	coverage, err := Cover(patiently(t), Target{Command: cmd, Engine: engineOf(t)}, o)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -97,60 +97,65 @@ func gcovByProcess(t *testing.T, source string) []string {
 }
 
 func TestCoverAgreesWithGcovInEachProcess(t *testing.T) {
-	t.Parallel()
-	want := gcovByProcess(t, "testdata/stages.c")
-	coverage, _ := mustCover(t, CoverOptions{}, testproc.Build(t, "testdata/stages.c", "-fno-inline"))
-	if got := ranByProcess(coverage); len(want) != 5 || !slices.Equal(got, want) {
-		t.Errorf("got  %q\ngcov %q", got, want)
-	}
-	if got := names(coverage.Processes[0].Missed); got != "first_child second_child unreached wrap_up" {
-		t.Errorf("the parent missed %s", got)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		want := gcovByProcess(t, "testdata/stages.c")
+		coverage, _ := mustCover(t, CoverOptions{}, testproc.Build(t, "testdata/stages.c", "-fno-inline"))
+		if got := ranByProcess(coverage); len(want) != 5 || !slices.Equal(got, want) {
+			t.Errorf("got  %q\ngcov %q", got, want)
+		}
+		if got := names(coverage.Processes[0].Missed); got != "first_child second_child unreached wrap_up" {
+			t.Errorf("the parent missed %s", got)
+		}
+	})
 }
 
 func TestCoverLeavesNoTrapInAChild(t *testing.T) {
-	t.Parallel()
-	coverage, output := mustCover(t, CoverOptions{Match: regexp.MustCompile(`^f\d`)}, testproc.Build(t, "testdata/forks.c"))
-	if output != "0 wrong\n" || len(coverage.Processes) != 5 {
-		t.Errorf("%d processes printed %q", len(coverage.Processes), output)
-	}
-	for _, p := range coverage.Processes {
-		if len(p.Ran) != 40 {
-			t.Errorf("process %d missed %s", p.PID, names(p.Missed))
+	underBothEngines(t, func(t *testing.T) {
+		coverage, output := mustCover(t, CoverOptions{Match: regexp.MustCompile(`^f\d`)}, testproc.Build(t, "testdata/forks.c"))
+		if output != "0 wrong\n" || len(coverage.Processes) != 5 {
+			t.Errorf("%d processes printed %q", len(coverage.Processes), output)
 		}
-	}
+		for _, p := range coverage.Processes {
+			if len(p.Ran) != 40 {
+				t.Errorf("process %d missed %s", p.PID, names(p.Missed))
+			}
+		}
+	})
 }
 
 // The libraries have the same functions, at the same addresses, one after the other.
 func TestCoverWatchesOnlyTheNamedLibraries(t *testing.T) {
 	testproc.SkipIfShort(t, "sys/sdt.h")
-	t.Parallel()
-	a, b, c := buildPlugin(t, "liba.so.1.2"), buildPlugin(t, "libab.so"), buildPlugin(t, "libc c.so")
-	coverage, _ := mustCover(t, CoverOptions{Modules: []string{"liba", c, "libnone"}}, testproc.Build(t, "testdata/host.c"), a, b, c)
-	want := "lookup main plugin_load plugin_load plugin_run plugin_run plugin_step plugin_step"
-	if p := coverage.Processes[0]; names(p.Ran) != want || names(p.Missed) != "plugin_unused plugin_unused" {
-		t.Errorf("ran %s, missed %s", names(p.Ran), names(p.Missed))
-	}
-	wantNote(t, coverage.Info, "no process loaded a module called libnone")
+	underBothEngines(t, func(t *testing.T) {
+		a, b, c := buildPlugin(t, "liba.so.1.2"), buildPlugin(t, "libab.so"), buildPlugin(t, "libc c.so")
+		coverage, _ := mustCover(t, CoverOptions{Modules: []string{"liba", c, "libnone"}}, testproc.Build(t, "testdata/host.c"), a, b, c)
+		want := "lookup main plugin_load plugin_load plugin_run plugin_run plugin_step plugin_step"
+		if p := coverage.Processes[0]; names(p.Ran) != want || names(p.Missed) != "plugin_unused plugin_unused" {
+			t.Errorf("ran %s, missed %s", names(p.Ran), names(p.Missed))
+		}
+		wantNote(t, coverage.Info, "no process loaded a module called libnone")
+	})
 }
 
 func TestCoverFollowsAScriptAndMergesCopies(t *testing.T) {
-	t.Parallel()
-	coverage, _ := mustCover(t, CoverOptions{}, "sh", "-c", `"$0"; "$0"; true`, testproc.Build(t, "testdata/split.c"))
-	if got := ranByProcess(coverage); !slices.Equal(got, []string{"lookup main", "lookup main"}) {
-		t.Errorf("ran %q", got)
-	}
-	if f := coverage.Functions[0]; names(coverage.Functions) != "lookup main other" || !filepath.IsAbs(f.File) || f.Source() != "split.c:6" {
-		t.Errorf("watched %s, the first at %s:%d", names(coverage.Functions), f.File, f.Line)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		coverage, _ := mustCover(t, CoverOptions{}, "sh", "-c", `"$0"; "$0"; true`, testproc.Build(t, "testdata/split.c"))
+		if got := ranByProcess(coverage); !slices.Equal(got, []string{"lookup main", "lookup main"}) {
+			t.Errorf("ran %q", got)
+		}
+		if f := coverage.Functions[0]; names(coverage.Functions) != "lookup main other" || !filepath.IsAbs(f.File) || f.Source() != "split.c:6" {
+			t.Errorf("watched %s, the first at %s:%d", names(coverage.Functions), f.File, f.Line)
+		}
+	})
 }
 
 func TestCoverOfAStrippedProgramIsAnError(t *testing.T) {
-	t.Parallel()
-	cmd := exec.Command(testproc.Build(t, "testdata/split.c", "-s"))
-	coverage, err := Cover(patiently(t), Target{Command: cmd}, CoverOptions{})
-	if err == nil || cmd.Wait() != nil {
-		t.Fatalf("%v, and the command %v", err, cmd.ProcessState)
-	}
-	wantNote(t, coverage.Info, "is stripped")
+	underBothEngines(t, func(t *testing.T) {
+		cmd := exec.Command(testproc.Build(t, "testdata/split.c", "-s"))
+		coverage, err := Cover(patiently(t), Target{Command: cmd, Engine: engineOf(t)}, CoverOptions{})
+		if err == nil || cmd.Wait() != nil {
+			t.Fatalf("%v, and the command %v", err, cmd.ProcessState)
+		}
+		wantNote(t, coverage.Info, "is stripped")
+	})
 }

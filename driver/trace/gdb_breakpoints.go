@@ -33,7 +33,7 @@ func (s *session) addNewModules(t *thread) error {
 			continue
 		}
 		numbers, err := s.observer.addModule(m, m.Path == program)
-		if err != nil && !s.shared.begun {
+		if err != nil && !s.shared.Begun() {
 			return err
 		}
 		if err != nil { // What was gathered so far is worth more than this module.

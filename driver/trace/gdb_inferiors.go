@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 )
@@ -16,7 +17,8 @@ import (
 type inferior struct {
 	*process
 	// space is nil when it must be read anew.
-	space *module.Space
+	space    *module.Space
+	captures capture.Attached
 	// vforked says that it runs in its parent's memory.
 	vforked bool
 	// foundDead says that the last check found it dead, though gdb has not told of its end.
@@ -67,7 +69,7 @@ func (s *session) track(e event) {
 		pid := int(e.Uint("pid"))
 		s.groups[id] = s.newborns[pid]
 		if s.groups[id] == nil { // Only forks are caught, so any other child comes from a vfork.
-			s.groups[id] = &inferior{process: s.shared.newProcess(pid), vforked: s.shared.begun}
+			s.groups[id] = &inferior{process: s.shared.newProcess(pid), vforked: s.shared.Begun()}
 		}
 		delete(s.newborns, pid)
 	case "thread-group-exited":

@@ -42,7 +42,7 @@ func TestOthersAreTracedOnWhenAProcessIsKilledInAHit(t *testing.T) {
 		t.Fatal(err)
 	}
 	o := Options{At: []string{"work"}, Captures: []stacks.Capture{{Name: "n", Function: "work", Expression: "n"}}}
-	got := traceTarget(t, o, Target{GDB: wrapper, Command: exec.Command(testproc.Build(t, "testdata/victim.c"))})
+	got := traceTarget(t, o, Target{Engine: GDB, GDB: wrapper, Command: exec.Command(testproc.Build(t, "testdata/victim.c"))})
 	if got.err != nil || got.status != 0 || got.output != "signal 9\n" {
 		t.Errorf("status %d, %v, output %q", got.status, got.err, got.output)
 	}

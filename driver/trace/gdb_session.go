@@ -69,9 +69,7 @@ func (s *session) follow() (err error) {
 		return err
 	}
 	defer s.gdb.Close()
-	if target.Started != nil {
-		target.Started(s.gdb.PID, s.shared.Info)
-	}
+	s.shared.started(s.gdb.PID)
 	// vfork is not caught: gdb 13 crashes when it is resumed there, if the process has other threads.
 	if err := errors.Join(s.observer.prepare(), s.catch("fork"), s.catch("exec")); err != nil {
 		return err
@@ -186,7 +184,7 @@ func (s *session) stopped(stop event) error {
 	}
 	t.atBreakpoint = stop.because("breakpoint-hit") || stop.because("function-finished") || stop.because("solib-event")
 	switch {
-	case !s.shared.begun:
+	case !s.shared.Begun():
 		err = s.begin(t)
 	case stop.because("exec"), stop.because("solib-event"):
 		err = s.addNewModules(t)

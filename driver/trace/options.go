@@ -3,8 +3,10 @@ package trace
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/gdb"
 	"pmprof/stacks"
 )
@@ -15,7 +17,8 @@ type Options struct {
 	At []string
 	// Modules, if any, are the only programs and libraries in which a regex finds functions.
 	Modules []string
-	// If is an expression that must hold at a hit for it to count.
+	// If is an expression that must hold at a hit for it to count. In it and in Captures, $arg1 to $arg6 are
+	// the registers of a function's first arguments.
 	If string
 	// MaxHits, if positive, ends the run after so many hits and their returns.
 	MaxHits int
@@ -49,6 +52,7 @@ func (o Options) places() ([]*place, error) {
 	case o.Returns && !slices.ContainsFunc(places, (*place).isEntry):
 		return nil, errors.New("only a function returns, not a line or a probe; name a function")
 	}
+	o = o.withRegisters()
 	for _, capture := range o.Captures {
 		if err := gdb.CheckExpression(capture.Expression); err != nil {
 			return nil, fmt.Errorf("capture %s: %w", capture.Name, err)
@@ -58,4 +62,20 @@ func (o Options) places() ([]*place, error) {
 		return places, nil
 	}
 	return places, gdb.CheckExpression(o.If)
+}
+
+var argument = regexp.MustCompile(`\$arg[1-6]\b`)
+
+// withRegisters returns the options with the registers' own names in place of $arg1 to $arg6.
+func (o Options) withRegisters() Options {
+	if arch.Calls.Arguments == nil {
+		return o
+	}
+	register := func(name string) string { return "$" + arch.Calls.Arguments[name[len("$arg")]-'1'] }
+	o.If = argument.ReplaceAllStringFunc(o.If, register)
+	o.Captures = slices.Clone(o.Captures)
+	for i := range o.Captures {
+		o.Captures[i].Expression = argument.ReplaceAllStringFunc(o.Captures[i].Expression, register)
+	}
+	return o
 }

@@ -7,13 +7,16 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/symbols"
 	"pmprof/driver/trace/internal/code"
+	"pmprof/driver/trace/internal/uprobe"
 	"pmprof/stacks"
 )
 
@@ -22,13 +25,19 @@ import (
 type run struct {
 	target     Target
 	gdbOptions gdb.Options
-	captures   []stacks.Capture
-	meter      meter.Meter
+	// uprobes is nil under the gdb engine, and helper is the pid of the attached gdb or of the follower.
+	uprobes  *uprobe.Set
+	helper   int
+	namer    *symbols.Namer
+	captures []stacks.Capture
+	meter    meter.Meter
 	// ctx ends with the run, and its cause says why.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	// begun is set once the target runs with its first breakpoints in place.
-	begun bool
+	begun atomic.Bool
+	// taken counts the hits.
+	taken int
 
 	modules *module.Cache
 	files   map[*module.Module]*code.File
@@ -44,14 +53,15 @@ type run struct {
 // maxCached bounds the caches of threads and processes.
 const maxCached = 1 << 16
 
-func newRun(target Target, namedModules []string) (*run, error) {
-	program, err := target.check()
-	if err != nil {
+func newRun(target Target, namedModules []string, n needs) (*run, error) {
+	r := &run{target: target, modules: module.NewCache(), files: map[*module.Module]*code.File{}, named: map[string]bool{}}
+	if err := r.chooseEngine(n); err != nil {
 		return nil, err
 	}
-	r := &run{
-		target: target, gdbOptions: gdb.Options{Program: program, DebugDirs: target.DebugDirs},
-		modules: module.NewCache(), files: map[*module.Module]*code.File{}, named: map[string]bool{},
+	r.namer = symbols.New(r.gdbOptions, r.note)
+	if err := target.check(); err != nil {
+		r.close()
+		return nil, err
 	}
 	r.ctx, r.cancel = context.WithCancelCause(context.Background())
 	r.modules.Note = r.note
@@ -59,6 +69,33 @@ func newRun(target Target, namedModules []string) (*run, error) {
 		r.named[name] = false
 	}
 	return r, nil
+}
+
+func (r *run) close() {
+	r.namer.Close()
+	r.modules.Close()
+	if r.uprobes != nil {
+		r.uprobes.Close()
+	}
+}
+
+// started is called once the engine has its helper process.
+func (r *run) started(helper int) {
+	r.helper = helper
+	if r.target.Started != nil {
+		r.target.Started(r)
+	}
+}
+
+// Helpers implements Progress.
+func (r *run) Helpers() []int { return []int{r.helper, r.namer.PID()} }
+
+// KernelMemory implements Progress.
+func (r *run) KernelMemory() int64 {
+	if r.uprobes == nil {
+		return 0
+	}
+	return uprobe.Memory
 }
 
 // Info returns the run so far. Any goroutine may call it.
@@ -85,22 +122,33 @@ func (r *run) stop(why string) { r.cancel(errors.New(why)) }
 // execute runs an engine until it returns, which it does once the run has been stopped.
 func (r *run) execute(ctx context.Context, engine func() error) error {
 	defer context.AfterFunc(ctx, func() { r.cancel(context.Cause(ctx)) })()
+	hadChildren := r.target.Command == nil && !r.target.Children && proc.HasHadChildren(r.target.PID)
 	err := engine()
 	if err != nil {
 		r.stop("of an error")
 	}
-	if command := r.target.Command; command != nil && command.Process != nil && !r.begun {
-		_ = command.Process.Kill() // It has run nothing yet, and should not run untraced.
-		if err == nil {
-			err = errors.New("the command was not run, because " + r.Info().Ended)
-		}
+	if r.killUnbegun() && err == nil {
+		err = errors.New("the command was not run, because " + r.Info().Ended)
+	}
+	if hadChildren && r.Begun() && r.taken == 0 {
+		r.note("process %d may do its work in children; those that it has already are traced only with --children", r.target.PID)
 	}
 	for name, loaded := range r.named {
-		if !loaded && r.begun {
+		if !loaded && r.Begun() {
 			r.note("no process loaded a module called %s", name)
 		}
 	}
 	return err
+}
+
+// killUnbegun kills a command that has run nothing yet, since it should not run untraced. It says whether there is one.
+func (r *run) killUnbegun() bool {
+	command := r.target.Command
+	if command == nil || command.Process == nil || r.Begun() {
+		return false
+	}
+	_ = command.Process.Kill()
+	return true
 }
 
 // mark sets r.start or r.end to the present time.
@@ -110,9 +158,12 @@ func (r *run) mark(moment *time.Time) {
 	*moment = time.Now()
 }
 
+// Begun implements Progress.
+func (r *run) Begun() bool { return r.begun.Load() }
+
 // begin is called when the first breakpoints are in place.
 func (r *run) begin() {
-	r.begun = true
+	r.begun.Store(true)
 	if r.target.Duration > 0 {
 		time.AfterFunc(r.target.Duration, func() { r.stop("the time was up") })
 	}
@@ -121,7 +172,8 @@ func (r *run) begin() {
 // file returns the code of a module.
 func (r *run) file(m *module.Module) *code.File {
 	if r.files[m] == nil {
-		r.files[m] = code.Read(m, r.target.DebugDirs, true)
+		r.files[m] = code.Read(m, r.target.DebugDirs, r.Engine() == GDB)
+		r.files[m].HasDWARF = r.files[m].HasDWARF && r.gdbOptions.Lacking == nil // Only gdb makes use of it.
 	}
 	return r.files[m]
 }

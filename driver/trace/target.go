@@ -1,5 +1,8 @@
-// Package trace gives exact answers where sampling cannot, by planting gdb's breakpoints in a
-// process and all its descendants: every hit of chosen places, or every function that ran.
+// Package trace gives exact answers where sampling cannot: every hit of chosen places, or every function that
+// ran, in a process and all its descendants.
+//
+// Two engines catch the hits. The files kernel_*.go use uprobes, and the files gdb_*.go use gdb's breakpoints. The
+// other files hold all that is the same for both.
 package trace
 
 import (
@@ -10,58 +13,67 @@ import (
 	"os/exec"
 	"time"
 
-	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/proc"
 	"pmprof/stacks"
 )
 
-// oldestGDB is the first version that tells a breakpoint's commands which location was hit, and
-// that lets go of a child whose fork it has not followed yet.
-const oldestGDB = 13
+// DefaultMaxPause is higher than that of sampling, since a trace cannot lower its rate and has to end.
+const DefaultMaxPause = 0.1
 
-// Target says what to plant breakpoints in: Command, or else the running process PID.
+// Target says what to trace, which is Command or else the running process PID, and how.
 type Target struct {
 	// Command is started by the run, which changes its Path and Args. Afterwards the caller waits
 	// for it, if it has a Process. It runs on, untraced, when the run ends first.
 	Command *exec.Cmd
 	PID     int
-	// Duration, if positive, ends the run so long after the first breakpoints are in place.
+	// Children adds the descendants that PID has already. Those that it starts later are always traced.
+	Children bool
+
+	Engine Engine
+	// RefuseGDB, unless it is nil, is the error that is returned in place of using the gdb engine.
+	RefuseGDB error
+	// MaxPause, if positive, ends the kernel engine's trace of PID when a thread loses more than this share of a second.
+	MaxPause float64
+	// Duration, if positive, ends the run so long after the first probes are in place.
 	Duration time.Duration
+
 	// GDB is the gdb to use; "" is $PMPROF_GDB, or else the one on PATH.
 	GDB string
 	// DebugDirs are searched for separate debug files, before the system's folder.
 	DebugDirs []string
-	// Started, if set, is called once gdb runs, with its pid and a function that gives any goroutine
-	// the run so far. For Cover, the samples are the breakpoints that have fired.
-	Started func(gdbPID int, info func() stacks.Info)
+	// Started, if set, is called when the engine has started.
+	Started func(Progress)
 }
 
-// check finds gdb and looks for what would keep it from attaching. It stops nothing.
-func (t Target) check() (gdb.Program, error) {
-	program, err := gdb.Find(t.GDB)
-	switch {
-	case err != nil:
-		return program, err
-	case program.Major < oldestGDB:
-		return program, fmt.Errorf("check %s: gdb %d.%d is too old to follow breakpoints across processes, which takes %d or newer; install one and name it with --gdb",
-			program.Path, program.Major, program.Minor, oldestGDB)
-	}
+// Progress tells any goroutine of a run that is under way.
+type Progress interface {
+	// Info returns the run so far. For Cover, the samples are the functions that have been reached.
+	Info() stacks.Info
+	// Begun says that the first probes are in place.
+	Begun() bool
+	// Helpers returns the pids of the processes that work for the run, and KernelMemory the bytes that the kernel holds for it.
+	Helpers() []int
+	KernelMemory() int64
+}
+
+// check looks for what would keep an engine from attaching. It stops nothing.
+func (t Target) check() error {
 	for _, dir := range t.DebugDirs {
 		if stat, err := os.Stat(dir); err != nil || !stat.IsDir() {
-			return program, fmt.Errorf("search %s for debug files: %w", dir, cmp.Or(err, errors.New("it is not a folder")))
+			return fmt.Errorf("search %s for debug files: %w", dir, cmp.Or(err, errors.New("it is not a folder")))
 		}
 	}
 	if t.Command != nil {
 		if cause, ok := errors.AsType[*exec.Error](t.Command.Err); ok {
-			return program, fmt.Errorf("run %s: %w", cause.Name, cause.Err)
+			return fmt.Errorf("run %s: %w", cause.Name, cause.Err)
 		}
-		return program, t.Command.Err
+		return t.Command.Err
 	}
 	if err := proc.Check(t.PID); err != nil {
-		return program, err
+		return err
 	}
 	if status, _ := proc.ReadStatus(t.PID); status.State == 'T' {
-		return program, fmt.Errorf("attach to %d: it is stopped, so it would meet no breakpoint; continue it first", t.PID)
+		return fmt.Errorf("attach to %d: it is stopped, so it would meet no breakpoint; continue it first", t.PID)
 	}
-	return program, nil
+	return nil
 }

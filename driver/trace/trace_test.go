@@ -21,6 +21,32 @@ import (
 
 func TestMain(m *testing.M) { testproc.Main(m) }
 
+// underBothEngines runs a test once for each engine. The helpers of this file then use that engine.
+func underBothEngines(t *testing.T, test func(t *testing.T)) {
+	t.Parallel()
+	underKernel(t, test)
+	t.Run(string(GDB), func(t *testing.T) {
+		t.Parallel()
+		test(t)
+	})
+}
+
+func underKernel(t *testing.T, test func(t *testing.T)) {
+	t.Run(string(Kernel), func(t *testing.T) {
+		testproc.SkipIfShort(t, "root")
+		t.Parallel()
+		test(t)
+	})
+}
+
+// engineOf returns the engine that a test runs under, which is gdb unless it says otherwise.
+func engineOf(t *testing.T) Engine {
+	if slices.Contains(strings.Split(t.Name(), "/"), string(Kernel)) {
+		return Kernel
+	}
+	return GDB
+}
+
 // traced is how a traced command went.
 type traced struct {
 	// samples are in the order in which they began.
@@ -33,7 +59,7 @@ type traced struct {
 
 func traceCommand(t *testing.T, o Options, cmd *exec.Cmd) traced {
 	t.Helper()
-	return traceTarget(t, o, Target{Command: cmd})
+	return traceTarget(t, o, Target{Command: cmd, Engine: engineOf(t)})
 }
 
 func traceTarget(t *testing.T, o Options, target Target) traced {
@@ -109,46 +135,49 @@ var familyCalls = map[string]int{
 }
 
 func TestCountsAndValuesAreExactAcrossThreadsAndChildren(t *testing.T) {
-	t.Parallel()
-	o := Options{At: []string{"square"}, Returns: true, Captures: []stacks.Capture{{Name: "n", Function: "square", Expression: "n"}}}
-	got := mustTrace(t, o, testproc.Build(t, "testdata/family.c"))
-	wantCounts(t, got.count(caller), familyCalls)
-	for _, s := range got.samples {
-		n, _ := strconv.Atoi(s.Vars["n"])
-		if s.Call == nil || !s.Call.Returned || n == 0 || s.Call.Value != strconv.Itoa(n*n) {
-			t.Fatalf("square(%s) from %s: %+v", s.Vars["n"], caller(s), s.Call)
+	underBothEngines(t, func(t *testing.T) {
+		o := Options{At: []string{"square"}, Returns: true, Captures: []stacks.Capture{{Name: "n", Function: "square", Expression: "n"}}}
+		got := mustTrace(t, o, testproc.Build(t, "testdata/family.c"))
+		wantCounts(t, got.count(caller), familyCalls)
+		for _, s := range got.samples {
+			n, _ := strconv.Atoi(s.Vars["n"])
+			if s.Call == nil || !s.Call.Returned || n == 0 || s.Call.Value != strconv.Itoa(n*n) {
+				t.Fatalf("square(%s) from %s: %+v", s.Vars["n"], caller(s), s.Call)
+			}
 		}
-	}
-	threads := got.count(func(s stacks.Sample) string { return fmt.Sprint(s.Thread.TID) })
-	processes := got.count(func(s stacks.Sample) string { return fmt.Sprint(s.Thread.PID) })
-	if len(threads) != 7 || len(processes) != 4 || len(got.info.Processes) != 6 {
-		t.Errorf("threads %v, processes %v, %v", threads, processes, got.info.Processes)
-	}
-	if info := got.info; got.output != "34850\n" || info.Engine != "trace" || info.Samples != 126 || info.Truncated != 0 || len(info.Notes) != 0 {
-		t.Errorf("output %q, info %+v", got.output, info)
-	}
+		threads := got.count(func(s stacks.Sample) string { return fmt.Sprint(s.Thread.TID) })
+		processes := got.count(func(s stacks.Sample) string { return fmt.Sprint(s.Thread.PID) })
+		if len(threads) != 7 || len(processes) != 4 || len(got.info.Processes) != 6 {
+			t.Errorf("threads %v, processes %v, %v", threads, processes, got.info.Processes)
+		}
+		if info := got.info; got.output != "34850\n" || info.Engine != "trace" || info.Samples != 126 || info.Truncated != 0 || len(info.Notes) != 0 {
+			t.Errorf("output %q, info %+v", got.output, info)
+		}
+	})
 }
 
 func TestStopsInSignalHandlersRepeatNoHit(t *testing.T) {
-	t.Parallel()
-	got := mustTrace(t, Options{At: []string{"work", "handle"}}, testproc.Build(t, "testdata/signals.c"))
-	counts := got.count(leaf)
-	if want := fmt.Sprintf("%d %d\n", counts["work"], counts["handle"]); got.output != want {
-		t.Errorf("it made %q calls, and %q were counted", got.output, want)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		got := mustTrace(t, Options{At: []string{"work", "handle"}}, testproc.Build(t, "testdata/signals.c"))
+		counts := got.count(leaf)
+		if want := fmt.Sprintf("%d %d\n", counts["work"], counts["handle"]); got.output != want {
+			t.Errorf("it made %q calls, and %q were counted", got.output, want)
+		}
+	})
 }
 
 // The shell lacks the function, and between the runs no process has it.
 func TestProgramsThatAScriptRuns(t *testing.T) {
 	testproc.SkipIfShort(t, "sys/sdt.h")
-	t.Parallel()
-	program := testproc.Build(t, "testdata/family.c")
-	got := mustTrace(t, Options{At: []string{"square", "/^after_/"}}, "sh", "-c", `"$0" again; /bin/true; "$0" again`, program)
-	wantCounts(t, got.count(leaf), map[string]int{"square": 16, "after_exec": 2})
+	underBothEngines(t, func(t *testing.T) {
+		program := testproc.Build(t, "testdata/family.c")
+		got := mustTrace(t, Options{At: []string{"square", "/^after_/"}}, "sh", "-c", `"$0" again; /bin/true; "$0" again`, program)
+		wantCounts(t, got.count(leaf), map[string]int{"square": 16, "after_exec": 2})
 
-	got = mustTrace(t, Options{At: []string{"/^plugin_step$/"}}, "sh", "-c", `"$0" "$1"; exec "$0" "$1"`,
-		testproc.Build(t, "testdata/host.c"), buildPlugin(t, "libplugin.so"))
-	wantCounts(t, got.count(leaf), map[string]int{"plugin_step": 4})
+		got = mustTrace(t, Options{At: []string{"/^plugin_step$/"}}, "sh", "-c", `"$0" "$1"; exec "$0" "$1"`,
+			testproc.Build(t, "testdata/host.c"), buildPlugin(t, "libplugin.so"))
+		wantCounts(t, got.count(leaf), map[string]int{"plugin_step": 4})
+	})
 }
 
 func buildPlugin(t *testing.T, name string) string {
@@ -163,96 +192,105 @@ func buildPlugin(t *testing.T, name string) string {
 
 func TestEachKindOfPlace(t *testing.T) {
 	testproc.SkipIfShort(t, "sys/sdt.h")
-	t.Parallel()
-	plugin := buildPlugin(t, "libplugin.so")
-	o := Options{
-		At:       []string{"host.c:9", "usdt:host:round", "plugin_run", "/^plugin_(load|step)$/", "absent"},
-		Captures: []stacks.Capture{{Name: "round", Function: "main", Expression: "$_probe_arg0"}, {Name: "x", Function: "lookup", Expression: "nothing"}},
-	}
-	got := mustTrace(t, o, testproc.Build(t, "testdata/host.c"), plugin, plugin)
-	wantCounts(t, got.count(func(s stacks.Sample) string { return leaf(s) + s.Vars["round"] }),
-		map[string]int{"lookup": 4, "main0": 1, "main1": 1, "main2": 1, "plugin_run": 2, "plugin_load": 2, "plugin_step": 4})
-	wantNote(t, got.info, "absent: no program or library had it")
-	wantNote(t, got.info, "capture x had no value in 4 of its samples")
-	if last := got.samples[len(got.samples)-1].Stack.Leaf(); last.Module != plugin || last.BuildID == "" || last.Line != 4 {
-		t.Errorf("the last leaf is %+v", last)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		plugin := buildPlugin(t, "libplugin.so")
+		o := Options{
+			At:       []string{"host.c:9", "usdt:host:round", "plugin_run", "/^plugin_(load|step)$/", "absent"},
+			Captures: []stacks.Capture{{Name: "round", Function: "main", Expression: "$_probe_arg0"}, {Name: "x", Function: "lookup", Expression: "nothing"}},
+		}
+		got := mustTrace(t, o, testproc.Build(t, "testdata/host.c"), plugin, plugin)
+		wantCounts(t, got.count(func(s stacks.Sample) string { return leaf(s) + s.Vars["round"] }),
+			map[string]int{"lookup": 4, "main0": 1, "main1": 1, "main2": 1, "plugin_run": 2, "plugin_load": 2, "plugin_step": 4})
+		wantNote(t, got.info, "absent: no program or library had it")
+		wantNote(t, got.info, "capture x had no value in 4 of its samples")
+		if last := got.samples[len(got.samples)-1].Stack.Leaf(); last.Module != plugin || last.BuildID == "" || last.Line != 4 {
+			t.Errorf("the last leaf is %+v", last)
+		}
+	})
 }
 
 func TestConditionThatCannotBeEvaluatedIsNoHit(t *testing.T) {
 	testproc.SkipIfShort(t, "sys/sdt.h")
-	t.Parallel()
-	o := Options{At: []string{"lookup", "main"}, If: "*slot >= 2", Captures: []stacks.Capture{{Name: "key", Function: "lookup", Expression: "key"}}}
-	got := mustTrace(t, o, testproc.Build(t, "testdata/host.c"))
-	wantCounts(t, got.count(func(s stacks.Sample) string { return s.Vars["key"] }), map[string]int{"pear": 2})
-	wantNote(t, got.info, "could not be evaluated")
-	wantNote(t, got.info, "makes no sense")
+	underBothEngines(t, func(t *testing.T) {
+		o := Options{At: []string{"lookup", "main"}, If: "*slot >= 2", Captures: []stacks.Capture{{Name: "key", Function: "lookup", Expression: "key"}}}
+		got := mustTrace(t, o, testproc.Build(t, "testdata/host.c"))
+		wantCounts(t, got.count(func(s stacks.Sample) string { return s.Vars["key"] }), map[string]int{"pear": 2})
+		wantNote(t, got.info, "could not be evaluated")
+		wantNote(t, got.info, "makes no sense")
+	})
 }
 
 func TestConditionOnAProbe(t *testing.T) {
 	testproc.SkipIfShort(t, "sys/sdt.h")
-	t.Parallel()
-	got := mustTrace(t, Options{At: []string{"usdt:round"}, If: "$_probe_arg0 != 1"}, testproc.Build(t, "testdata/host.c"))
-	wantCounts(t, got.count(leaf), map[string]int{"main": 2})
+	underBothEngines(t, func(t *testing.T) {
+		got := mustTrace(t, Options{At: []string{"usdt:round"}, If: "$_probe_arg0 != 1"}, testproc.Build(t, "testdata/host.c"))
+		wantCounts(t, got.count(leaf), map[string]int{"main": 2})
+	})
 }
 
 func TestCommandRunsOnAfterTheLastHit(t *testing.T) {
-	t.Parallel()
-	got := mustTrace(t, Options{At: []string{"square"}, MaxHits: 15, Returns: true}, testproc.Build(t, "testdata/family.c"))
-	wantCounts(t, got.count(func(s stacks.Sample) string { return fmt.Sprint(s.Call.Returned) }), map[string]int{"true": 15})
-	if got.output != "34850\n" || got.info.Ended != "the last hit was taken" {
-		t.Errorf("output %q, ended as %s", got.output, got.info.Ended)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		got := mustTrace(t, Options{At: []string{"square"}, MaxHits: 15, Returns: true}, testproc.Build(t, "testdata/family.c"))
+		wantCounts(t, got.count(func(s stacks.Sample) string { return fmt.Sprint(s.Call.Returned) }), map[string]int{"true": 15})
+		if got.output != "34850\n" || got.info.Ended != "the last hit was taken" {
+			t.Errorf("output %q, ended as %s", got.output, got.info.Ended)
+		}
+	})
 }
 
 func TestSpawnsAndAnExitAmidBusyThreads(t *testing.T) {
-	t.Parallel()
-	cmd := exec.Command(testproc.Build(t, "testdata/busy.c"))
-	cmd.Stdin = strings.NewReader("spawn\nspawn\nfork\nspawn\n")
-	got := traceCommand(t, Options{At: []string{"work"}}, cmd)
-	if got.err != nil || got.status != 0 || got.output != "ready\nok\nok\nok\nok\n" || got.info.Ended != "the process exited" {
-		t.Errorf("status %d, %v, output %q, %s", got.status, got.err, got.output, got.info.Ended)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		cmd := exec.Command(testproc.Build(t, "testdata/busy.c"))
+		cmd.Stdin = strings.NewReader("spawn\nspawn\nfork\nspawn\n")
+		got := traceCommand(t, Options{At: []string{"work"}}, cmd)
+		if got.err != nil || got.status != 0 || got.output != "ready\nok\nok\nok\nok\n" || got.info.Ended != "the process exited" {
+			t.Errorf("status %d, %v, output %q, %s", got.status, got.err, got.output, got.info.Ended)
+		}
+	})
 }
 
 func TestFunctionThatTheCompilerSplitCountsOnce(t *testing.T) {
-	t.Parallel()
-	program := testproc.Build(t, "testdata/split.c")
-	if code, _ := os.ReadFile(program); !bytes.Contains(code, []byte("lookup.part.0")) {
-		t.Fatal("gcc did not split the function")
-	}
-	wantCounts(t, mustTrace(t, Options{At: []string{"lookup"}}, program).count(leaf), map[string]int{"lookup": 3})
+	underBothEngines(t, func(t *testing.T) {
+		program := testproc.Build(t, "testdata/split.c")
+		if code, _ := os.ReadFile(program); !bytes.Contains(code, []byte("lookup.part.0")) {
+			t.Fatal("gcc did not split the function")
+		}
+		wantCounts(t, mustTrace(t, Options{At: []string{"lookup"}}, program).count(leaf), map[string]int{"lookup": 3})
+	})
 }
 
 func TestNoPlaceFoundIsAnError(t *testing.T) {
 	testproc.SkipIfShort(t, "sys/sdt.h")
-	t.Parallel()
-	got := traceCommand(t, Options{At: []string{`lookup if 1`, `a"b`}}, exec.Command(testproc.Build(t, "testdata/host.c")))
-	if got.err == nil || !strings.Contains(got.err.Error(), "no program or library had it") || got.status != 0 {
-		t.Errorf("status %d, %v", got.status, got.err)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		got := traceCommand(t, Options{At: []string{`lookup if 1`, `a"b`}}, exec.Command(testproc.Build(t, "testdata/host.c")))
+		if got.err == nil || !strings.Contains(got.err.Error(), "no program or library had it") || got.status != 0 {
+			t.Errorf("status %d, %v", got.status, got.err)
+		}
+	})
 }
 
 func TestCommandInheritsAndGetsWhatItWouldAlone(t *testing.T) {
-	t.Parallel()
-	command := func() *exec.Cmd {
-		cmd := exec.Command(testproc.Build(t, "testdata/self.c"), "a b", "", "$HOME *")
-		cmd.Args[0], cmd.Env, cmd.Stdin = "other name", []string{"ODD-NAME=1", "LINES=3"}, strings.NewReader("input\n")
-		return cmd
-	}
-	want, _ := command().Output()
-	got := traceCommand(t, Options{At: []string{"count"}, Returns: true}, command())
-	if got.err != nil || got.status != 42 || got.output != string(want) || len(got.samples) != 4 {
-		t.Errorf("status %d, %v, %d hits, output:\n%s\nwant:\n%s", got.status, got.err, len(got.samples), got.output, want)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		command := func() *exec.Cmd {
+			cmd := exec.Command(testproc.Build(t, "testdata/self.c"), "a b", "", "$HOME *")
+			cmd.Args[0], cmd.Env, cmd.Stdin = "other name", []string{"ODD-NAME=1", "LINES=3"}, strings.NewReader("input\n")
+			return cmd
+		}
+		want, _ := command().Output()
+		got := traceCommand(t, Options{At: []string{"count"}, Returns: true}, command())
+		if got.err != nil || got.status != 42 || got.output != string(want) || len(got.samples) != 4 {
+			t.Errorf("status %d, %v, %d hits, output:\n%s\nwant:\n%s", got.status, got.err, len(got.samples), got.output, want)
+		}
+	})
 }
 
 func TestCommandThatCannotRun(t *testing.T) {
-	t.Parallel()
-	got := traceCommand(t, Options{At: []string{"main"}}, exec.Command("testdata/host.c"))
-	if got.err == nil || got.err.Error() != "run testdata/host.c: permission denied" {
-		t.Error(got.err)
-	}
+	underBothEngines(t, func(t *testing.T) {
+		got := traceCommand(t, Options{At: []string{"main"}}, exec.Command("testdata/host.c"))
+		if got.err == nil || got.err.Error() != "run testdata/host.c: permission denied" {
+			t.Error(got.err)
+		}
+	})
 }
 
 func TestMistakesInOptions(t *testing.T) {

@@ -4,65 +4,73 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"pmprof/driver/internal/symbols"
+	"pmprof/driver/internal/capture"
+	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
 
 // maxQueued is how many hits may wait for rules and the output. Only tests change it.
-var maxQueued = 100_000
+var maxQueued = 500_000
 
 // Tracer takes a sample at every hit of its places.
 type Tracer struct {
 	*run
-	options Options
-	places  []*place
-	namer   *symbols.Namer
+	options  Options
+	places   []*place
+	capturer *capture.Capturer
 	// hits carries the hits from the engine to the goroutine that called Run.
 	hits chan *hit
 
-	// taken counts the hits, and openCalls those whose calls are still being followed.
-	taken, openCalls int
-	threads          stacks.Cache[stacks.Thread, *stacks.Thread]
+	// openCalls counts the hits whose calls are still being followed.
+	openCalls int
+	threads   stacks.Cache[stacks.Thread, *stacks.Thread]
 }
 
 // hit is a sample, and when it was taken.
 type hit struct {
 	stacks.Sample
 	at time.Time
+	// addresses stands for Stack until the hit is delivered, so that no thread waits for names. hidden counts the
+	// inlined frames at its leaf that are left out.
+	addresses *walk.Addresses
+	hidden    int
 }
 
-// New checks the options, gdb and the target. It starts and stops nothing.
+// New checks the options and the target, and chooses the engine. It starts and stops nothing. Call Run afterwards.
 func New(target Target, o Options) (*Tracer, error) {
 	places, err := o.places()
 	if err != nil {
 		return nil, err
 	}
-	r, err := newRun(target, o.Modules)
+	r, err := newRun(target, o.Modules, needs{expressions: o.If != "" || slices.ContainsFunc(o.Captures, capture.NeedsGDB)})
 	if err != nil {
 		return nil, err
 	}
 	r.captures = o.Captures
-	return &Tracer{run: r, options: o, places: places, namer: symbols.New(r.gdbOptions, r.note), hits: make(chan *hit, 2*maxQueued)}, nil
+	o = o.withRegisters()
+	capturer := capture.New(o.Captures, r.namer, &r.meter, r.gdbOptions.Lacking == nil)
+	return &Tracer{run: r, options: o, places: places, capturer: capturer, hits: make(chan *hit, 2*maxQueued)}, nil
 }
 
 // Run traces until all processes have exited, the context ends, or each returns an error. Call it
 // once. Each hit is a round of one sample. A followed call arrives when it ends, with the time at
 // which it began. No thread ever waits for each: the run ends if too many hits do.
 func (tr *Tracer) Run(ctx context.Context, each func(stacks.Round) error) error {
-	defer tr.modules.Close()
+	defer tr.close()
+	engine := func() error { return newGDBTracer(tr).follow() }
+	if tr.Engine() == Kernel {
+		engine = newKernelTracer(tr).trace
+	}
 	var engineErr, eachErr error
 	go func() {
-		engineErr = tr.execute(ctx, newGDBTracer(tr).follow)
+		engineErr = tr.execute(ctx, engine)
 		close(tr.hits)
 	}()
 	for h := range tr.hits {
-		truncated := 0
-		if h.Stack.Frames()[0].Name == stacks.Truncated {
-			truncated = 1
-		}
-		tr.meter.Delivered(1, truncated)
+		tr.finish(h)
 		if eachErr == nil {
 			eachErr = each(stacks.Round{Time: h.at.Sub(tr.start), Samples: []stacks.Sample{h.Sample}})
 		}
@@ -70,10 +78,29 @@ func (tr *Tracer) Run(ctx context.Context, each func(stacks.Round) error) error 
 			tr.stop("of an error")
 		}
 	}
-	if err := errors.Join(eachErr, engineErr); err != nil || !tr.begun {
+	if err := errors.Join(eachErr, engineErr); err != nil || !tr.Begun() {
 		return err
 	}
 	return tr.reportMissingPlaces()
+}
+
+// finish names the frames of a hit, unless its engine has, and counts it.
+func (tr *Tracer) finish(h *hit) {
+	if h.addresses != nil {
+		h.Stack = tr.namer.Name(h.addresses)
+	}
+	for ; h.hidden > 0 && h.Stack.Leaf().Inlined; h.hidden-- {
+		h.Stack = h.Stack.Parent()
+	}
+	root := h.Stack
+	for root.Parent() != nil {
+		root = root.Parent()
+	}
+	if root.Leaf().Name == stacks.Truncated {
+		tr.meter.Delivered(1, 1)
+	} else {
+		tr.meter.Delivered(1, 0)
+	}
 }
 
 // reportMissingPlaces warns of each place that was never found. It is an error if none was.

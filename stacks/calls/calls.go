@@ -48,7 +48,7 @@ func (w *Writer) Add(round stacks.Round) {
 		if s.Stack == nil {
 			continue
 		}
-		if w.MinTime > 0 && (s.Call == nil || s.Call.Duration-s.Call.Overhead < w.MinTime) {
+		if w.MinTime > 0 && !IsSlow(s, w.MinTime) {
 			w.hidden++
 			continue
 		}
@@ -128,7 +128,12 @@ func (t *thread) write(out io.Writer, captures []stacks.Capture, reversed bool) 
 	fmt.Fprintln(out)
 }
 
-func milliseconds(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
+func milliseconds(d time.Duration) string {
+	if d < time.Millisecond {
+		return fmt.Sprintf("%.3f ms", d.Seconds()*1000)
+	}
+	return fmt.Sprintf("%.1f ms", d.Seconds()*1000)
+}
 
 // describe gives "parse(path=/etc/app.conf) = 0", with the globals and the values captured in this very function.
 func (e entry) describe(captures []stacks.Capture, reversed bool) string {
