@@ -62,7 +62,7 @@ func registerPush(cmd *cobra.Command, o *pipeline.Options) {
 }
 
 func registerMinTime(cmd *cobra.Command, o *pipeline.Options) {
-	cmd.Flags().Var((*durationFlag)(&o.MinTime), "min-time", "with -f calls, hide the calls that took less than `TIME`, such as 5ms")
+	cmd.Flags().Var((*durationFlag)(&o.MinTime), "min-time", "keep only the traced calls that took at least `TIME`, such as 5ms")
 }
 
 func registerMaxMemory(cmd *cobra.Command, limit *pipeline.MemoryLimit) {

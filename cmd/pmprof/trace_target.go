@@ -18,8 +18,8 @@ import (
 // breakpointFlags say what trace and cover watch, and with which engine.
 type breakpointFlags struct {
 	pid       int
-	children bool
-	engine string
+	children  bool
+	engine    string
 	allow     bool
 	duration  durationFlag
 	gdb       string

@@ -63,12 +63,12 @@ func TestTraceAndCoverRefuseMistakesBeforeRunningAnything(t *testing.T) {
 		line, says string
 		status     int
 	}{
-		{"trace --at f --engine gdb -p 1", "--allow-breakpoints", statusMisuse},
-		{"cover --engine gdb -p 1", "dies at its next hit", statusMisuse},
+		{"trace --at f --engine gdb -p SELF", "--allow-breakpoints", statusMisuse},
+		{"cover --engine gdb -p SELF", "dies at its next hit", statusMisuse},
 		{"cover --engine snapshot -- TOUCH", "auto, kernel or gdb", statusMisuse},
-		{"trace --at f --engine gdb --children -p 1", "only the kernel engine", 1},
+		{"trace --at f --engine gdb --children -p SELF", "only the kernel engine", 1},
 		{"trace --at f", "give a command", statusMisuse},
-		{"cover -p 1 --allow-breakpoints -- TOUCH", "not both", statusMisuse},
+		{"cover -p SELF --allow-breakpoints -- TOUCH", "not both", statusMisuse},
 		{"trace -- TOUCH", "say where", statusOwnFailure},
 		{"trace --at f --if n++ -- TOUCH", "may only read", statusOwnFailure},
 		{"trace --at f --min-time 1ms -- TOUCH", "--returns", statusOwnFailure},
@@ -78,7 +78,7 @@ func TestTraceAndCoverRefuseMistakesBeforeRunningAnything(t *testing.T) {
 		{"cover --match ( -- TOUCH", "--match", statusOwnFailure},
 		{"cover --debug-dir /nonexistent -- TOUCH", "for debug files", statusOwnFailure},
 	} {
-		got := run(t, strings.Fields(strings.Replace(c.line, "TOUCH", "touch "+mark, 1))...)
+		got := run(t, strings.Fields(strings.NewReplacer("TOUCH", "touch "+mark, "SELF", strconv.Itoa(os.Getpid())).Replace(c.line))...)
 		if _, err := os.Stat(mark); err == nil || got.status != c.status || !strings.Contains(got.stderr, c.says) {
 			t.Errorf("%s: %+v", c.line, got)
 		}

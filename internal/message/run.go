@@ -48,20 +48,20 @@ func Progress(info stacks.Info) string {
 	return fmt.Sprintf("%s, %s at %.0f Hz, median pause %s; Ctrl-C ends", elapsed, Counted(info.Samples, "sample"), achievedRate(info), Brief(info.Pause.Median))
 }
 
-// HitProgress is the status line of a run with breakpoints.
+// HitProgress is the status line of trace or cover.
 func HitProgress(info stacks.Info) string {
 	switch {
 	case info.Ended != "":
-		return Counted(info.Samples, "hit") + "; gdb is removing the breakpoints"
+		return Counted(info.Samples, "hit") + "; removing the probes"
 	case len(info.Processes) == 0:
-		return "gdb is loading symbols"
+		return "loading symbols"
 	}
 	return fmt.Sprintf("%s, %s in %s; Ctrl-C ends", info.Duration.Round(time.Second), Counted(info.Samples, "hit"), countedProcesses(info))
 }
 
-// SummarizeHits prints what came of a run with breakpoints, and its notes.
-func SummarizeHits(info stacks.Info, outcome string) {
-	Warnf("%s in %s and %s; ended because %s", outcome, countedProcesses(info), Brief(info.Duration), info.Ended)
+// SummarizeHits prints what came of trace or cover, and its notes.
+func SummarizeHits(info stacks.Info, outcome, engine string) {
+	Warnf("%s in %s and %s; %s engine; ended because %s", outcome, countedProcesses(info), Brief(info.Duration), engine, info.Ended)
 	for _, note := range info.Notes {
 		Warnf("%s", note)
 	}

@@ -80,15 +80,6 @@ type Outside interface {
 	KernelMemory() int64
 }
 
-// OneHelper is the Outside of a run that has only the process with this pid.
-type OneHelper int
-
-// Helpers implements Outside.
-func (pid OneHelper) Helpers() []int { return []int{int(pid)} }
-
-// KernelMemory implements Outside.
-func (OneHelper) KernelMemory() int64 { return 0 }
-
 // Watch calls exceeded when pmprof and what is outside it, unless that is nil, take more than the size. It
 // calls it again only if they go on growing, since what was sampled must still be written.
 func (s MemoryLimit) Watch(outside Outside, exceeded func(cause error)) *MemoryWatch {

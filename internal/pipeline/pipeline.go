@@ -13,6 +13,7 @@ import (
 	"pmprof/internal/output"
 	"pmprof/internal/push"
 	"pmprof/stacks"
+	"pmprof/stacks/calls"
 	"pmprof/stacks/redact"
 )
 
@@ -39,6 +40,9 @@ type Watcher interface {
 // it, but for Interrupt.
 type Pipeline struct {
 	*Stages
+	// sawCalls says that --min-time has had samples to judge.
+	sawCalls bool
+
 	options Options
 	format  formats.Format
 	// ruleReports says that a rule's report takes the place of the format.
@@ -95,7 +99,16 @@ func (p *Pipeline) Add(round stacks.Round) error {
 	if p.ruleErr != nil {
 		return p.ruleErr
 	}
+	p.dropShortCalls(&round)
 	return cmp.Or(p.resolve(round, p.show), sinkErr)
+}
+
+// dropShortCalls applies --min-time. A replay does that itself, since it says how many calls it hides.
+func (p *Pipeline) dropShortCalls(round *stacks.Round) {
+	if least := p.options.MinTime; least > 0 && p.format.Name != "calls" {
+		p.sawCalls = p.sawCalls || len(round.Samples) > 0
+		round.Samples = slices.DeleteFunc(round.Samples, func(s stacks.Sample) bool { return !calls.IsSlow(s, least) })
+	}
 }
 
 // show passes a round through labels, filters and rules, and hands it to the results.
@@ -162,6 +175,8 @@ func (p *Pipeline) whyEmpty(info stacks.Info) string {
 		return "the rules dropped " + allSamples(p.filtered)
 	case p.taken > 0:
 		return "the filters dropped " + allSamples(p.taken)
+	case p.sawCalls:
+		return "no call took as long as --min-time"
 	case p.whyNoSamples != "":
 		return p.whyNoSamples
 	case info.Engine == "trace":
