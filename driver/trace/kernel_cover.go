@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/walk"
 	"pmprof/driver/trace/internal/follow"
 	"pmprof/driver/trace/internal/uprobe"
@@ -70,7 +71,7 @@ func (k *kernelCoverer) cover(p *image, m *module.Mapping) error {
 		if h.Outcome == uprobe.FirstCall {
 			k.reached(owner, m.Module, starts[h.Index])
 		}
-		if err := a.Fired(h); err != nil {
+		if err := a.Fired(h); err != nil && proc.Alive(p.PID) {
 			k.note("hot functions of %s keep their probes, and run slowly: %v", m.Module.Path, err)
 		}
 	})

@@ -110,9 +110,7 @@ func (s *kernelSession) watchLoader(p *image, m *module.Mapping) error {
 	if address == 0 {
 		return nil
 	}
-	_, err := s.attach(p, m, []uprobe.Probe{{Address: address, Hold: true}}, func(*uprobe.Hit) {
-		_ = s.update(p) // Once the run has begun, its failures are notes.
-	})
+	_, err := s.attach(p, m, []uprobe.Probe{{Address: address, Hold: true}}, func(*uprobe.Hit) { s.libraryChanged(p) })
 	return err
 }
 
@@ -124,9 +122,10 @@ func (s *kernelSession) attach(p *image, m *module.Mapping, probes []uprobe.Prob
 	if status, _ := proc.ReadStatus(p.PID); status.Dead() && status.Threads > 1 {
 		return nil, fmt.Errorf("put probes into process %d: %w; use --engine gdb", p.PID, errNoMainThread)
 	}
-	// A module may be an image that pmprof has rebuilt, while this is the very file that is mapped.
+	// A module may be an image that pmprof has rebuilt, while this is the very file that is mapped. But it lasts only
+	// as long as the mapping does.
 	path := proc.Path(p.code.TID, fmt.Sprintf("map_files/%x-%x", m.Start, m.End))
-	if _, err := os.Stat(path); err != nil {
+	if _, err := os.Stat(path); err != nil || sameFile(path, m.Module.OpenPath()) {
 		path = m.Module.OpenPath()
 	}
 	group, err := s.shared.uprobes.Attach(p.PID, path, m.Module.File, probes)
@@ -139,6 +138,7 @@ func (s *kernelSession) attach(p *image, m *module.Mapping, probes []uprobe.Prob
 	for _, refused := range group.Refused {
 		s.shared.noteUnprobed(m.Module, probes[refused].Address)
 	}
+	s.hasProbes = s.hasProbes || probes[0].Stack || probes[0].Once
 	a := &attachment{Group: group, placed: placeOf(m), onHit: onHit}
 	p.attachments = append(p.attachments, a)
 	s.attachments[group.ID] = a

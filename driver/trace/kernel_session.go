@@ -40,6 +40,12 @@ type kernelSession struct {
 	observer kernelObserver
 	follower *follow.Follower
 	budget   pauseBudget
+	// starting says that a command has none of the probes that were asked for yet.
+	starting bool
+	// hasProbes says that some process has had one of those.
+	hasProbes bool
+	// loaderCalls counts the hits of loaderHook.
+	loaderCalls int
 
 	images      map[int]*image
 	attachments map[uprobe.GroupID]*attachment
@@ -164,7 +170,32 @@ func (s *kernelSession) takeUp(e follow.Event, at time.Time) error {
 	}
 	if e.Kind == follow.Launched {
 		s.shared.begin()
+		s.starting = true
+		s.startClock()
 	}
 	s.follower.Release(e)
 	return nil
+}
+
+// startClock starts Target.Duration for a command that is starting. Until it has a probe, it gets a moment to
+// load its libraries.
+func (s *kernelSession) startClock() {
+	const loading = time.Second
+	if s.hasProbes {
+		s.starting = false
+		s.shared.setClock(0)
+	} else {
+		s.shared.setClock(loading)
+	}
+}
+
+// libraryChanged updates a process that its loader holds. For a command that is starting, the time that this takes is not
+// part of Target.Duration.
+func (s *kernelSession) libraryChanged(p *image) {
+	const startup = 2 // The loader calls its hook before it loads the command's libraries, and afterwards.
+	if s.loaderCalls++; s.starting && s.loaderCalls <= startup {
+		s.shared.setClock(24 * time.Hour)
+		defer s.startClock()
+	}
+	_ = s.update(p) // Once the run has begun, its failures are notes.
 }

@@ -36,6 +36,7 @@ type run struct {
 	cancel context.CancelCauseFunc
 	// begun is set once the target runs with its first breakpoints in place.
 	begun atomic.Bool
+	clock *time.Timer
 	// taken counts the hits.
 	taken int
 
@@ -161,11 +162,19 @@ func (r *run) mark(moment *time.Time) {
 // Begun implements Progress.
 func (r *run) Begun() bool { return r.begun.Load() }
 
-// begin is called when the first breakpoints are in place.
+// begin is called when the target runs traced.
 func (r *run) begin() {
 	r.begun.Store(true)
+	r.setClock(0)
+}
+
+// setClock has Target.Duration start anew, after a delay.
+func (r *run) setClock(delay time.Duration) {
+	if r.clock != nil {
+		r.clock.Stop()
+	}
 	if r.target.Duration > 0 {
-		time.AfterFunc(r.target.Duration, func() { r.stop("the time was up") })
+		r.clock = time.AfterFunc(delay+r.target.Duration, func() { r.stop("the time was up") })
 	}
 }
 
