@@ -33,6 +33,8 @@ type Format struct {
 	Private, ShowsValues bool
 	// ShowsHolders output depends on who holds up whom, so rounds are held back until their wakers are known.
 	ShowsHolders bool
+	// OnlySums output depends on nothing but the total count of each stack.
+	OnlySums bool
 	// Open is for a format that gathers rounds and is written at the end. It is called before
 	// sampling starts, and again for each period of --every.
 	Open func(Options) (stacks.Writer, error)
@@ -56,16 +58,16 @@ type Options struct {
 }
 
 var formats = []Format{
-	{Name: "folded", Extensions: []string{".folded", ".collapsed"},
+	{Name: "folded", Extensions: []string{".folded", ".collapsed"}, OnlySums: true,
 		Open: func(Options) (stacks.Writer, error) { return new(folded.Writer), nil }},
 	{Name: "text", ShowsValues: true, ShowsHolders: true,
 		Open: func(o Options) (stacks.Writer, error) { return &report.Text{Color: o.Color}, nil }},
 	{Name: "blockers", ShowsValues: true, ShowsHolders: true,
 		Open: func(o Options) (stacks.Writer, error) { return &report.Blockers{Color: o.Color}, nil }},
 	{Name: "activity", ShowsHolders: true, Open: func(o Options) (stacks.Writer, error) { return &report.Activity{Color: o.Color}, nil }},
-	{Name: "flat", Open: openFlat},
-	{Name: "tree", Open: func(o Options) (stacks.Writer, error) { return &report.Tree{Color: o.Color}, nil }},
-	{Name: "callers", Open: openCallers},
+	{Name: "flat", OnlySums: true, Open: openFlat},
+	{Name: "tree", OnlySums: true, Open: func(o Options) (stacks.Writer, error) { return &report.Tree{Color: o.Color}, nil }},
+	{Name: "callers", OnlySums: true, Open: openCallers},
 	{Name: "info", Private: true, Open: func(Options) (stacks.Writer, error) { return new(report.Info), nil }},
 	{Name: "pt-pmp", Open: func(Options) (stacks.Writer, error) { return new(report.PtPmp), nil }},
 	{Name: "html", Extensions: []string{".html", ".htm"}, ShowsHolders: true, Open: openPage},

@@ -26,18 +26,24 @@ func (s *Stages) resolveHolders(outputAsks bool, patience time.Duration) {
 
 // resolve takes a round as it was sampled, and hands next those that are ready for Apply.
 func (s *Stages) resolve(round stacks.Round, next func(stacks.Round) error) error {
-	if s.resolver == nil {
-		return next(round)
+	switch {
+	case s.resolver != nil:
+		return s.resolver.Add(round, next)
+	case s.summer != nil:
+		return next(s.summer.add(round))
 	}
-	return s.resolver.Add(round, next)
+	return next(round)
 }
 
 // flush hands next the rounds that resolve still holds back.
 func (s *Stages) flush(next func(stacks.Round) error) error {
-	if s.resolver == nil {
-		return nil
+	switch {
+	case s.resolver != nil:
+		return s.resolver.Flush(next)
+	case s.summer != nil && len(s.summer.held) > 0:
+		return next(s.summer.rest())
 	}
-	return s.resolver.Flush(next)
+	return nil
 }
 
 // begin gives a writer the info of the run, if it needs that before the first round.

@@ -105,6 +105,9 @@ func (o *Options) Open() (*Pipeline, error) {
 		p.ruleValues = nil // jsonl is no profile: it shows each sample as a rule sees it, in a private file.
 	}
 	p.resolveHolders(format.ShowsHolders && !p.ruleReports || o.Ongoing != nil, p.patience())
+	if p.canSum() {
+		p.summer = &summer{}
+	}
 	p.run = func() stacks.Info { return stacks.Info{} }
 	if err := p.openSinks(); err != nil {
 		p.Abort()

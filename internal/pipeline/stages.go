@@ -38,7 +38,9 @@ type Stages struct {
 	ruleValues []string
 	// resolver is nil unless the output or a rule asks for holders.
 	resolver *waiting.Resolver
-	marker   waiting.Marker
+	// summer is nil unless equal samples may be joined.
+	summer *summer
+	marker waiting.Marker
 	// starting is set from Begin until the first round.
 	starting func() stacks.Info
 

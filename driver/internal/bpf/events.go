@@ -36,6 +36,10 @@ type Report struct {
 	File proc.File
 }
 
+// IsAheadOfResume says that a clock has caught the thread just as it got a CPU, and the report of its time off the CPUs
+// is still to come.
+func (r *Report) IsAheadOfResume() bool { return r.ExactFrom == r.After+1 }
+
 func reportOf(record *samplerReport, c *Copy) Report {
 	r := Report{
 		Copy: c, After: record.After, Until: record.Until, Activity: stacks.OnCPU, ExactFrom: record.ExactFrom,

@@ -93,7 +93,7 @@ func sizeHashes(spec *ebpf.CollectionSpec) {
 	if !hashesMayGrow() {
 		return
 	}
-	spec.Maps[samplerMapThreads].MaxEntries = 1 << 18
+	spec.Maps[samplerMapThreads].MaxEntries = 1 << 17
 	spec.Maps[samplerMapPlans].MaxEntries = 1 << 12
 	for _, m := range spec.Maps {
 		if m.Type == ebpf.Hash {

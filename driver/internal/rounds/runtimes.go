@@ -32,14 +32,17 @@ type gilOwners struct {
 func (g *gilOwners) apply(samples []stacks.Sample, places []place) {
 	const maxWaits = 1 << 10
 	clear(g.holders)
+	var waiters []*stacks.Sample
 	for i := range places {
-		if places[i].gil == HoldsGIL {
+		switch places[i].gil {
+		case HoldsGIL:
 			g.addHolder(samples[i].Thread)
+		case AwaitsGIL:
+			waiters = append(waiters, &samples[i])
 		}
 	}
-	for i := range places {
-		sample := &samples[i]
-		if places[i].gil != AwaitsGIL || sample.Wait == nil {
+	for _, sample := range waiters {
+		if sample.Wait == nil {
 			continue
 		}
 		wait := stacks.Wait{Kind: stacks.WaitLock, Call: sample.Wait.Call, Object: stacks.GIL}

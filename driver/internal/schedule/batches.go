@@ -1,7 +1,6 @@
 package schedule
 
 import (
-	"math"
 	"math/rand/v2"
 	"time"
 )
@@ -39,8 +38,9 @@ func (b *Batches) Next(now time.Time, taken int, cost time.Duration) (count int,
 	b.even = b.even.Add(time.Duration(taken) * b.period)
 	b.keepBudget(taken, cost)
 	// Rounds that were left out, as while pmprof was stopped, are never made up.
-	if now.Sub(b.even).Abs() > 2*b.period+BatchLength/4 {
+	if now.Sub(b.even.Add(scale(b.period, b.shift))).Abs() > b.period+BatchLength/8 {
 		b.even = now
+		b.shift = 0
 	}
 	count = max(1, int(BatchLength/b.period))
 	b.shift = nextShift(b.shift, count)
@@ -48,18 +48,17 @@ func (b *Batches) Next(now time.Time, taken int, cost time.Duration) (count int,
 	return count, max(end.Sub(now)/time.Duration(count), b.period/8)
 }
 
-// nextShift draws how many periods after the even moment a batch ends. Where the batch is long enough, that differs
-// much from the last shift. Its rounds then pass through every phase of a process whose work has our period.
+// nextShift returns how many periods after the even moment a batch ends. That is a random walk which is pulled back
+// gently, so that it favours no phase of a process whose work has our period. In a long batch each step is over a period,
+// so that the batch by itself passes through every phase.
 func nextShift(last float64, count int) float64 {
-	most := min(float64(count)/10, 8)
-	if most < 1 {
-		return rand.Float64() - 0.5
+	longestStep := min(max(float64(count)/10, 0.5), 4)
+	pull := min(longestStep*longestStep/5, 0.3)
+	step := longestStep * (1 + rand.Float64()) / 2
+	if rand.N(2) == 0 {
+		step = -step
 	}
-	for {
-		if shift := most * (2*rand.Float64() - 1); math.Abs(shift-last) >= most/2 {
-			return shift
-		}
-	}
+	return last + step - pull*last
 }
 
 // keepBudget lowers the rate at once, and raises it only over minutes. A rate that followed the cost would give a

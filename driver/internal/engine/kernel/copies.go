@@ -142,6 +142,7 @@ func (e *Engine) readThread(t *thread, r *bpf.Report) bool {
 	s.reading = rounds.Finished(result)
 	if t.open != nil {
 		s.sleep = t.open.sleep
+		t.close(r.After)
 	} else if s.sleep != nil {
 		s.sleep.Lasts = unmoved
 	}

@@ -21,7 +21,11 @@ func (e listener) Report(r bpf.Report) {
 	}
 	e.activate(t)
 	t.rename(&r.Identity)
-	if s := t.open; s != nil && s.left == r.Left {
+	switch s := t.open; {
+	case s == nil, r.Until <= s.after, r.IsAheadOfResume():
+	case s.left != r.Left: // The report of that sleep's end was lost, and with it the time of that.
+		t.close(e.lastRound)
+	default:
 		s.wake(r.Woken)
 		if s.sleep != nil {
 			s.sleep.Noted = noted(&r, t.timedOut)
@@ -30,8 +34,7 @@ func (e listener) Report(r bpf.Report) {
 			t.close(r.Until)
 			return
 		}
-	} else if s != nil && r.After > s.after && r.Activity != stacks.OnCPU {
-		t.close(max(s.after, e.lastRound)) // The report of its end was lost, and with it the time of that.
+		t.close(e.lastRound)
 	}
 	if r.ExactFrom > r.After+1 {
 		t.add(&span{after: r.After, until: min(r.ExactFrom-1, r.Until), reading: lost(), activity: r.Activity, names: t.names})

@@ -47,7 +47,7 @@ func (e *Engine) recoverFromLosses() {
 			t.open.wake(r.Woken)
 			e.activate(t)
 		case t.open != nil:
-			t.close(max(t.open.after, e.lastRound))
+			t.close(e.lastRound)
 			e.activate(t)
 		}
 	}

@@ -173,7 +173,7 @@ func (e *Engine) end(t *thread, lastInstant uint64) {
 	t.died = lastInstant
 	// A sleep ends with a report, so one that is still open has lost that.
 	if t.open != nil {
-		t.close(max(t.open.after, e.lastRound))
+		t.close(e.lastRound)
 	}
 	t.reported = forever
 	t.removed = t.member == nil && t.died <= t.born

@@ -65,11 +65,8 @@ type timeline struct {
 	reported uint64
 }
 
-// add takes a span. One that begins later than the open span ends that.
+// add takes a span. Close the open one before adding another without end.
 func (l *timeline) add(s *span) {
-	if l.open != nil && s.until > l.open.after {
-		l.close(max(s.after, l.open.after))
-	}
 	index := len(l.spans)
 	for index > 0 && l.spans[index-1].after > s.after {
 		index--
@@ -82,8 +79,9 @@ func (l *timeline) add(s *span) {
 	}
 }
 
-// close ends the open span at an instant.
+// close ends the open span at an instant, or at its own start if that is later.
 func (l *timeline) close(until uint64) {
+	until = max(until, l.open.after)
 	l.open.until = until
 	l.open = nil
 	l.reported = max(l.reported, until)
