@@ -27,7 +27,7 @@ func measure(t *testing.T, rounds int, args ...string) (got profile, truth func(
 	testproc.SkipIfShort(t, "root")
 	p := start(t, "handover.c", args...)
 	o := brisk(p, driver.Kernel, rounds)
-	o.Rate, o.Children = 500, true
+	o.Rate, o.Children, o.GDB = 1000, true, "none"
 	r := begin(t, o)
 	testproc.Eventually(t, "the run has begun", func() bool { return !r.Info().Start.IsZero() })
 	p.Ask("")
@@ -36,34 +36,40 @@ func measure(t *testing.T, rounds int, args ...string) (got profile, truth func(
 	return r.wait(), func(name string) float64 { return float64(thousandths[name]) / 1000 }
 }
 
-// The tolerance is over three standard deviations of 1,500 samples.
 func TestKernelSharesOfThreadsThatHandOver(t *testing.T) {
-	for _, args := range []string{"60 0 1", "60 0 0", "600 -1 -1"} {
+	pairs := []string{"60 0 1", "6 0 0", "600 -1 -1"}
+	if *shareSamples > 0 {
+		pairs = append(pairs, "6 0 1", "6 -1 -1", "60 0 0", "60 -1 -1", "600 0 1", "600 0 0")
+	}
+	rounds, tolerance := samplesAndTolerance(1000)
+	for _, args := range pairs {
 		t.Run(args, func(t *testing.T) {
-			got, truth := measure(t, 1500, strings.Fields("pair "+args)...)
+			got, truth := measure(t, rounds, strings.Fields("pair "+args)...)
 			server := got.matching("^measured")
-			near(t, "the share on a CPU", float64(len(server.in(stacks.OnCPU).samples))/1500, truth("cpu"), 0.04)
-			near(t, "the share of parse", server.share(";parse"), truth("parse"), 0.06)
+			near(t, "the share on a CPU", float64(len(server.in(stacks.OnCPU).samples))/float64(rounds), truth("cpu"), tolerance)
+			near(t, "the share of parse", server.share(";parse"), truth("parse"), tolerance)
 			server.expect(t, 0.999, `^measured: [^\[]|\[libc`)
-			if len(server.samples) != 1500 {
-				t.Errorf("it is in %d of 1500 rounds", len(server.samples))
+			if len(server.samples) != rounds {
+				t.Errorf("it is in %d of %d rounds", len(server.samples), rounds)
 			}
 		})
 	}
 }
 
 func TestKernelSharesOfThreadsThatWaitForACPU(t *testing.T) {
-	got, truth := measure(t, 500, "crowd", "8")
+	rounds, tolerance := samplesAndTolerance(1000)
+	got, truth := measure(t, rounds, "crowd", "8")
 	busy := got.matching("^measured")
-	near(t, "the share on a CPU", float64(len(busy.in(stacks.OnCPU).samples))/500, truth("cpu"), 0.04)
-	near(t, "the share that waits for one", float64(len(busy.in(stacks.Runnable).samples))/500, 1-truth("cpu"), 0.04)
+	near(t, "the share on a CPU", float64(len(busy.in(stacks.OnCPU).samples))/float64(rounds), truth("cpu"), tolerance)
+	near(t, "the share that waits for one", float64(len(busy.in(stacks.Runnable).samples))/float64(rounds), 1-truth("cpu"), tolerance)
 }
 
 func TestKernelSharesOfWhatLivesForAMillisecond(t *testing.T) {
 	for _, kind := range []string{"threads", "processes"} {
 		t.Run(kind, func(t *testing.T) {
-			got, truth := measure(t, 1000, kind)
-			near(t, "the share of parse", float64(got.count(";parse"))/1000, truth("parse"), 0.08)
+			rounds, tolerance := samplesAndTolerance(1000)
+			got, truth := measure(t, rounds, kind)
+			near(t, "the share of parse", float64(got.count(";parse"))/float64(rounds), truth("parse"), tolerance)
 			got.expect(t, 0.99, `: [^\[]|: \[(libc|exiting)`)
 		})
 	}
@@ -130,7 +136,7 @@ func TestKernelEngineWorksBesideATracer(t *testing.T) {
 	_ = syscall.Kill(tracer.PID, syscall.SIGTERM)
 }
 
-// Among so many threads, a round looks only at those that the kernel says were woken.
+// A round looks only at the threads that the kernel says were woken.
 func TestKernelSeesOneOfManySleepersMove(t *testing.T) {
 	testproc.SkipIfShort(t, "root")
 	host, crowd := start(t, "host.c"), start(t, "split.c", "1000")

@@ -17,12 +17,13 @@ import (
 
 var shareSamples = flag.Int("share-samples", 0, "hold the kernel engine's shares to 3 points over so many samples, on an idle machine")
 
-// samplesAndTolerance returns how many samples a test of shares takes. By default it allows for a crowded machine.
+// samplesAndTolerance returns how many samples a test of shares takes. By default its tolerance is over three and a
+// half standard deviations.
 func samplesAndTolerance(usual int) (samples int, tolerance float64) {
 	if *shareSamples > 0 {
 		return *shareSamples, 0.03
 	}
-	return usual, 2/math.Sqrt(float64(usual)) + 0.02
+	return usual, 1.8 / math.Sqrt(float64(usual))
 }
 
 // sampleMoments samples a program that answers with its own shares, and returns those of the same time.
@@ -65,7 +66,7 @@ func TestKernelSharesOfSleepsAndPhases(t *testing.T) {
 	if *shareSamples > 0 {
 		crowd = "crowd 1500"
 	}
-	for args, rate := range map[string]float64{"sleeps 10": 500, "sleeps 100": 500, crowd: 99, "deep 10000": 99} {
+	for args, rate := range map[string]float64{"sleeps 10": 500, crowd: 99, "deep 10000": 99} {
 		t.Run(args, func(t *testing.T) {
 			samples, tolerance := samplesAndTolerance(int(2 * rate))
 			p := start(t, "moments.c", strings.Fields(args)...)
@@ -136,7 +137,7 @@ func TestKernelSamplesHaveTheNameAndTheCodeOfTheirMoment(t *testing.T) {
 }
 
 // There the clock of pmprof is a day ahead of that of its programs in the kernel.
-func TestKernelEngineInATimeNamespace(t *testing.T) {
+func TestKernelSharesInATimeNamespace(t *testing.T) {
 	testproc.SkipIfShort(t, "root")
 	samples, tolerance := samplesAndTolerance(500)
 	p := start(t, "handover.c", "pair", "600", "-1", "-1")

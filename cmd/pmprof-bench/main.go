@@ -6,16 +6,19 @@ package main
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
 
 var parts = map[string]func(*bench){
 	"stall": (*bench).stall, "throughput": (*bench).throughput, "redis": (*bench).redisThroughput, "calls": (*bench).calls,
-	"scale": (*bench).scale, "memory": (*bench).memory, "shares": (*bench).shares, "perf": (*bench).perf,
+	"scale": (*bench).scale, "memory": (*bench).memory, "shares": (*bench).shares, "perf": (*bench).perf, "cpu": (*bench).cpu,
+	"switches": (*bench).switches,
 }
 
 // bench holds the programs that it built.
@@ -46,7 +49,7 @@ func main() {
 	b.engines = strings.Split(*engines, ",")
 	names := flag.Args()
 	if len(names) == 0 {
-		names = []string{"shares", "perf", "stall", "throughput", "redis", "calls", "scale"}
+		names = []string{"shares", "perf", "cpu", "stall", "throughput", "switches", "redis", "calls", "scale"}
 	}
 	if err := b.run(names); err != nil {
 		fmt.Fprintln(os.Stderr, "pmprof-bench:", err)
@@ -57,7 +60,7 @@ func main() {
 func (b *bench) run(names []string) (err error) {
 	for _, name := range names {
 		if parts[name] == nil {
-			return fmt.Errorf("there is no part %q; choose shares, perf, stall, throughput, redis, calls, scale or memory", name)
+			return fmt.Errorf("there is no part %q; choose from %v", name, slices.Sorted(maps.Keys(parts)))
 		}
 	}
 	if b.folder, err = os.MkdirTemp("", "pmprof-bench-"); err != nil {

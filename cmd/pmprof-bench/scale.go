@@ -31,7 +31,7 @@ func (b *bench) scaleOf(engine string) {
 		rate, share, memory := b.steady(pid, append(args, "-F", asked, "--engine", engine)...)
 		row(name, asked+" Hz", fmt.Sprintf("%.4g Hz", rate), percent(share), brief(time.Duration(share/rate*1e9)), megabytes(memory))
 	}
-	for _, c := range [][2]string{{"4", "2000"}, {"1000", "99"}, {"10000", "99"}} {
+	for _, c := range [][2]string{{"4", "2000"}, {"1000", "99"}, {"25000", "99"}} {
 		t := b.target("stall", c[0])
 		measure(c[0]+" threads", t.pid, c[1], "--max-pause", "100%")
 		end(t.cmd)

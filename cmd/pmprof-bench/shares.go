@@ -103,16 +103,23 @@ func (b *bench) perf() {
 		row(name, percent(theirs[name]), percent(ours[name]))
 	}
 	fmt.Printf("\n%s", &r.summary)
+}
 
-	table("CPU time from redis-server to stacks with names, at 99 Hz", "Seconds", "Kernel engine", "perf record and perf script")
-	for _, span := range []time.Duration{2 * b.window, 6 * b.window} {
-		var engine, perf cost
-		_, err := engine.run(exec.Command(b.path("pmprof"), "record", "-p", w.pid, "--engine", "kernel", "-d", span.String()))
-		check(err)
-		_, err = b.runPerf(w.pid, span, &perf)
-		check(err)
-		row(span.Seconds(), brief(engine.cpu), brief(perf.cpu))
-	}
+// cpu measures the CPU time from a loaded redis-server to stacks with names.
+func (b *bench) cpu() {
+	w := b.redis()
+	defer w.end()
+	span := 4 * b.window
+	table(fmt.Sprint("CPU time for ", span, " of redis-server, at 99 Hz"), "Kernel engine, --gdb none", "Kernel engine", "perf record and perf script")
+	var withoutGDB, withGDB, perf cost
+	record := []string{"record", "-p", w.pid, "--engine", "kernel", "-d", span.String()}
+	_, err := withoutGDB.run(exec.Command(b.path("pmprof"), append(record, "--gdb", "none")...))
+	check(err)
+	_, err = withGDB.run(exec.Command(b.path("pmprof"), record...))
+	check(err)
+	_, err = b.runPerf(w.pid, span, &perf)
+	check(err)
+	row(brief(withoutGDB.cpu), brief(withGDB.cpu), brief(perf.cpu))
 }
 
 // sharesIn adds up the counts that a pattern finds, by name.

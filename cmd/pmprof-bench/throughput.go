@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"net"
 	"os/exec"
@@ -13,14 +14,16 @@ import (
 
 // workload is a process with a count of the work that it has done.
 type workload struct {
-	pid  string
-	work func() float64
-	end  func()
+	pid string
+	// sampled is the pid of another process to sample in its place, or "".
+	sampled string
+	work    func() float64
+	end     func()
 }
 
 func (b *bench) victim(job string) workload {
 	t := b.target("victim", job)
-	return workload{t.pid, func() float64 { return number(t.ask(), `work=(\d+)`) }, func() { end(t.cmd) }}
+	return workload{pid: t.pid, work: func() float64 { return number(t.ask(), `work=(\d+)`) }, end: func() { end(t.cmd) }}
 }
 
 func (b *bench) redis() workload {
@@ -33,13 +36,13 @@ func (b *bench) redis() workload {
 	load := exec.Command("redis-benchmark", "-s", socket, "-q", "-n", "2000000000", "-t", "set", "-r", "10000")
 	b.start(load)
 	replies := bufio.NewReader(connection)
-	return workload{strconv.Itoa(server.Process.Pid), func() float64 {
+	return workload{pid: strconv.Itoa(server.Process.Pid), work: func() float64 {
 		_, err := fmt.Fprint(connection, "INFO stats\r\nECHO ~\r\n")
 		check(err)
 		stats, err := replies.ReadString('~')
 		check(err)
 		return number(stats, `total_commands_processed:(\d+)`)
-	}, func() {
+	}, end: func() {
 		end(load)
 		end(server)
 	}}
@@ -57,10 +60,13 @@ func (w workload) speed(settle, span time.Duration) float64 {
 // two are measured by turns; a suspended pmprof has let go of the process.
 func (b *bench) kept(w workload, engine string) float64 {
 	turns, settle, span := 100, 10*time.Millisecond, b.window/100
-	if engine == "gdb" { // it takes longer to attach
+	switch engine {
+	case "kernel": // A turn must hold a whole batch.
+		turns, settle, span = 20, 100*time.Millisecond, b.window/20
+	case "gdb": // It takes longer to attach.
 		turns, settle, span = 3, time.Second, b.window/10
 	}
-	r := b.record(w.pid, "-F", "99", "--engine", engine)
+	r := b.record(cmp.Or(w.sampled, w.pid), "-F", "99", "--engine", engine)
 	time.Sleep(2 * time.Second)
 	var with, without float64
 	for range turns {
@@ -86,12 +92,25 @@ func (b *bench) throughput() {
 	}
 }
 
+// switches measures what the kernel engine's hooks cost two threads that wake each other on one CPU.
+func (b *bench) switches() {
+	table("Throughput that a pair keeps under the kernel engine, at -F 99", "Switches a second", "As the target", "Beside the target")
+	pair, idle := b.target("handover", "pair", "8", "0", "0"), b.target("victim", "epoll")
+	w := workload{pid: pair.pid, work: func() float64 { return number(pair.ask(), `turns=(\d+)`) }}
+	switches := 2 * w.speed(0, time.Second)
+	asTarget := b.kept(w, "kernel")
+	w.sampled = idle.pid
+	row(fmt.Sprintf("%.0f", switches), percent(asTarget), percent(b.kept(w, "kernel")))
+	end(pair.cmd)
+	end(idle.cmd)
+}
+
 // redisThroughput takes several runs, since much depends on whether pmprof comes to share the server's CPU
 // or the benchmark's.
 func (b *bench) redisThroughput() {
 	table("Throughput that redis-server keeps under redis-benchmark, at -F 99", "Engine", "Runs", "Mean", "Least", "Most")
 	for _, engine := range b.engines {
-		runs := 10
+		runs := 5
 		if engine == "gdb" {
 			runs = 1
 		}

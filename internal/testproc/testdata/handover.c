@@ -1,5 +1,5 @@
 // Work whose shares a sampler easily gets wrong, with the program's own measure of them. For each line of
-// input it prints the shares of wall time since the line before, in thousandths.
+// input it prints the shares of wall time since the line before, in thousandths, and a pair's turns so far.
 //   pair MICROSECONDS SERVER_CPU CLIENT_CPU  two threads pass a byte back and forth; a CPU of -1 is any
 //   crowd THREADS                            that many threads spin
 //   threads, processes                       each lives for a millisecond, and the next starts when it has ended
@@ -17,6 +17,7 @@
 #define FRAME __attribute__((noipa))
 
 static double turn;
+static volatile long turns;
 static int cpus[2], requests[2], replies[2];
 // The time in parse, in memory that children share.
 static volatile double *parsing;
@@ -52,6 +53,7 @@ static void *server(void *unused) {
 	for (char byte; read(requests[0], &byte, 1) == 1;) {
 		parse(turn * 0.75);
 		reply(turn * 0.25);
+		turns++;
 		write(replies[1], &byte, 1);
 	}
 	exit(1);
@@ -107,7 +109,7 @@ int main(int argc, char **argv) {
 	double before[3] = {0};
 	for (char line[80]; fgets(line, sizeof line, stdin);) {
 		double after[3] = {now(), read_clock(cpu_clock), *parsing}, wall = after[0] - before[0];
-		printf("cpu=%.0f parse=%.0f\n", 1000 * (after[1] - before[1]) / wall, 1000 * (after[2] - before[2]) / wall);
+		printf("cpu=%.0f parse=%.0f turns=%ld\n", 1000 * (after[1] - before[1]) / wall, 1000 * (after[2] - before[2]) / wall, turns);
 		memcpy(before, after, sizeof before);
 	}
 	_exit(0);
