@@ -63,7 +63,8 @@ func (p *Process) codeOf(f *frame, c *copied) *code {
 	if known := p.codes[f.code]; matches(known) {
 		return known
 	}
-	fresh := p.readCode(f.code, f.globals)
+	var fresh *code
+	p.whileServing(func() { fresh = p.readCode(f.code, f.globals) })
 	if !matches(fresh) {
 		return nil
 	}

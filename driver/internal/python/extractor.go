@@ -15,6 +15,7 @@ package python
 import (
 	"context"
 	"slices"
+	"weak"
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/module"
@@ -28,9 +29,11 @@ import (
 
 // Extractor is the read.Extractor for Python. One goroutine uses it.
 type Extractor struct {
-	note      func(format string, args ...any)
-	processes map[*walk.Process]*searched
-	exports   stacks.Cache[*module.Module, exports]
+	note         func(format string, args ...any)
+	whileServing func(work func())
+	processes    map[*walk.Process]*searched
+	// exports must not keep a module in memory that no process needs any more.
+	exports stacks.Cache[weak.Pointer[module.Module], exports]
 	// frames and calls are room that is used again for each copy.
 	frames []frame
 	calls  []call
@@ -45,8 +48,11 @@ type searched struct {
 
 // New returns an extractor that tells note of each interpreter that it cannot read.
 func New(note func(format string, args ...any)) *Extractor {
-	return &Extractor{note: note, processes: map[*walk.Process]*searched{}}
+	return &Extractor{note: note, whileServing: func(work func()) { work() }, processes: map[*walk.Process]*searched{}}
 }
+
+// SetWhileServing implements read.SlowExtractor.
+func (e *Extractor) SetWhileServing(run func(work func())) { e.whileServing = run }
 
 // Prepare implements read.Extractor.
 func (e *Extractor) Prepare(_ context.Context, processes []*walk.Process) error {
@@ -68,7 +74,7 @@ func (e *Extractor) interpreterIn(process *walk.Process) *Process {
 	}
 	if mappings := process.Mappings(); len(mappings) > 0 && (len(mappings) != len(last.mappings) || &mappings[0] != &last.mappings[0]) {
 		last.mappings = mappings
-		last.found = e.search(process, last.found)
+		e.whileServing(func() { last.found = e.search(process, last.found) })
 	}
 	return last.found
 }
@@ -84,7 +90,7 @@ func (e *Extractor) search(process *walk.Process, known *Process) *Process {
 		if m.Module == nil {
 			continue
 		}
-		symbols := e.exports.Load(m.Module, readExports, maxModules)
+		symbols := e.exports.Load(weak.Make(m.Module), func(weak.Pointer[module.Module]) exports { return readExports(m.Module) }, maxModules)
 		if symbols.isInterpreter() && interpreter == nil {
 			interpreter, exported = m, symbols
 		}
@@ -107,7 +113,8 @@ func (e *Extractor) search(process *walk.Process, known *Process) *Process {
 	}
 	p := &Process{
 		layout: l, live: objects{l, process}, module: interpreter.Module, runtimeState: addresses["_PyRuntime"],
-		types: types{code: addresses["PyCode_Type"], function: addresses["PyFunction_Type"]}, ranSinceNames: true,
+		types:        types{code: addresses["PyCode_Type"], function: addresses["PyFunction_Type"]},
+		whileServing: e.whileServing, ranSinceNames: true,
 	}
 	p.loop.start = addresses["_PyEval_EvalFrameDefault"]
 	p.loop.size = exported["_PyEval_EvalFrameDefault"].Size
@@ -135,11 +142,11 @@ func (e *Extractor) Plan(process *walk.Process, notes *any) readplan.Plan {
 	if p == nil {
 		return nil
 	}
+	if len(p.states) == 0 || p.gil == 0 { // The interpreter is still starting.
+		p.refresh()
+	}
 	if t, _ := (*notes).(*thread); t != nil && t.process == p && t.plan != nil {
 		return t.plan
-	}
-	if len(p.states) == 0 {
-		p.refresh()
 	}
 	return p.anyThreadsPlan
 }
@@ -223,7 +230,7 @@ func (t *thread) found(state, own, threadPointer uint64) {
 	t.misses = 0
 	t.sure = true
 	if p.slot == 0 && threadPointer != 0 {
-		p.slotSearch.run(func() { p.findSlot(threadPointer, state) })
+		p.runThrottled(&p.slotSearch, func() { p.findSlot(threadPointer, state) })
 	}
 	t.lacksPointer = t.lacksPointer || threadPointer == 0
 	switch {

@@ -7,15 +7,22 @@ import (
 	"pmprof/driver/internal/walk"
 )
 
+var noNames = map[int]string{}
+
 // ThreadNames implements threads.NameSource, with the names that the threading module has. A thread may be renamed at any
 // time, so they are read once a second while the process runs.
 func (e *Extractor) ThreadNames(process *walk.Process, urgent bool) (names map[int]string) {
 	p := e.interpreterIn(process)
-	if p == nil || !urgent && !(p.ranSinceNames && time.Since(p.namesRead) > time.Second) {
+	if p == nil {
+		return noNames
+	}
+	if due := p.ranSinceNames && time.Since(p.namesRead) > time.Second; !due && !urgent {
 		return nil
 	}
-	p.naming.run(func() {
-		names = p.threadNames()
+	p.runThrottled(&p.naming, func() {
+		if found := p.threadNames(); len(found) > 0 { // Otherwise the process may have ended.
+			names = found
+		}
 		p.namesRead = time.Now()
 		p.ranSinceNames = false
 	})

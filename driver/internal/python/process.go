@@ -15,6 +15,8 @@ import (
 type Process struct {
 	*layout
 	live objects
+	// whileServing runs all work that takes more than a few reads.
+	whileServing func(work func())
 	// module holds the interpreter. runtimeState is the address of its _PyRuntime, and loop spans its evaluation loop.
 	module       *module.Module
 	runtimeState uint64
@@ -49,16 +51,15 @@ type types struct{ code, function uint64 }
 // throttle keeps work that is repeated to a small share of the time.
 type throttle struct{ next time.Time }
 
-// run does the work unless it was done too recently, and says whether it did.
-func (t *throttle) run(work func()) bool {
+// runThrottled does the work, unless it was done too recently.
+func (p *Process) runThrottled(t *throttle, work func()) {
 	const share, longestPause = 50, time.Second
 	start := time.Now()
 	if start.Before(t.next) {
-		return false
+		return
 	}
-	work()
+	p.whileServing(work)
 	t.next = start.Add(min(share*time.Since(start), longestPause))
-	return true
 }
 
 func (p *Process) mainInterpreter() uint64 {
@@ -78,30 +79,39 @@ func (p *Process) mainInterpreter() uint64 {
 // threadState is a PyThreadState. threadID is the pthread_t of its thread.
 type threadState struct{ address, threadID uint64 }
 
-// refresh lists the threads' states of all interpreters, the oldest last, and learns what it can from them.
+// refresh lists the threads' states, and learns what it can from them.
 func (p *Process) refresh() {
-	p.listed.run(func() {
-		p.states = p.states[:0]
-		seen := map[uint64]bool{0: true}
-		for interpreter := p.live.word(p.runtimeState + p.runtime.interpreters); !seen[interpreter]; {
-			seen[interpreter] = true
-			for state := p.live.word(interpreter + p.interpreter.threads); !seen[state] && len(seen) < maxItems; {
-				seen[state] = true
-				data := p.live.read(state, max(p.thread.next, p.thread.threadID)+8)
-				p.states = append(p.states, threadState{state, wordAt(data, p.thread.threadID)})
-				state = wordAt(data, p.thread.next)
-			}
-			p.gil = p.runtimeState + p.runtime.gil
-			if p.minor >= 12 {
-				p.gil = p.live.word(interpreter + p.interpreter.gil)
-			}
-			interpreter = p.live.word(interpreter + p.interpreter.next)
+	p.runThrottled(&p.listed, func() {
+		p.states = p.listStates()
+		if len(p.states) == 0 {
+			return
 		}
-		if len(p.states) > 0 && p.slot == 0 && runtime.GOARCH == "amd64" { // There the pthread_t is the thread pointer.
-			oldest := p.states[len(p.states)-1]
+		p.gil = p.runtimeState + p.runtime.gil
+		if p.minor >= 12 {
+			p.gil = p.live.word(p.mainInterpreter() + p.interpreter.gil)
+		}
+		if p.slot != 0 {
+			p.anyThreadsPlan = p.plan(0)
+		} else if oldest := p.states[len(p.states)-1]; runtime.GOARCH == "amd64" { // There a pthread_t is the thread pointer.
 			p.findSlot(oldest.threadID, oldest.address)
 		}
 	})
+}
+
+// listStates returns the states of all interpreters, the oldest last.
+func (p *Process) listStates() (states []threadState) {
+	seen := map[uint64]bool{0: true}
+	for interpreter := p.live.word(p.runtimeState + p.runtime.interpreters); !seen[interpreter] && len(seen) < maxItems; {
+		seen[interpreter] = true
+		for state := p.live.word(interpreter + p.interpreter.threads); !seen[state] && len(seen) < maxItems; {
+			seen[state] = true
+			data := p.live.read(state, max(p.thread.next, p.thread.threadID)+8)
+			states = append(states, threadState{state, wordAt(data, p.thread.threadID)})
+			state = wordAt(data, p.thread.next)
+		}
+		interpreter = p.live.word(interpreter + p.interpreter.next)
+	}
+	return states
 }
 
 // findSlot learns from one thread where all threads have their states. CPython gives each state to pthread_setspecific,

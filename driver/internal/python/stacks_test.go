@@ -194,3 +194,45 @@ int main(void) { puts("ready"); fflush(stdout); for (;;) pause(); }`
 func TestLinesAgreeWithTheInterpreters(t *testing.T) { everyPython(t, python.CheckLines) }
 
 func TestOffsetsAgreeWithTheHeaders(t *testing.T) { everyPython(t, python.CheckOffsets) }
+
+// Under a launched command nothing is known beforehand: not the interpreter, nor its child, nor threads that live for one request.
+func TestCommandWithAChildAndShortThreads(t *testing.T) {
+	testproc.SkipIfShort(t, "Python")
+	const script = `
+import os, threading, time
+def request():
+    time.sleep(0.02)
+time.sleep(1)
+os.fork()
+while True:
+    thread = threading.Thread(target=request)
+    thread.start()
+    thread.join()`
+	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+		cmd := exec.Command(debianPython, "-c", script)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+		t.Cleanup(func() {
+			if cmd.Process != nil {
+				_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+				_ = cmd.Wait()
+			}
+		})
+		sleeping, named := map[int]int{}, 0
+		runUntil(t, driver.Options{Command: cmd, Children: true, Engine: engine}, stacks.Labeler{}, func(round stacks.Round) (done bool) {
+			for _, s := range round.Samples {
+				if stack := folded(s.Stack); s.Thread.TID != s.Thread.PID && strings.Contains(stack, "sleep") {
+					sleeping[s.Thread.PID]++
+					named += strings.Count(stack, ";Thread.run;request;")
+				}
+			}
+			return sleeping[cmd.Process.Pid] >= 100
+		})
+		total := 0
+		for _, count := range sleeping {
+			total += count
+		}
+		if len(sleeping) != 2 || named < total*9/10 {
+			t.Errorf("%d samples have Python frames, of these by process: %v", named, sleeping)
+		}
+	})
+}

@@ -147,7 +147,7 @@ func FuzzGarbage(f *testing.F) {
 		}
 		planned := readplan.NewResult()
 		for _, l := range layouts {
-			p := &Process{layout: l, live: objects{l, garbage(memory)}, runtimeState: 8}
+			p := &Process{layout: l, live: objects{l, garbage(memory)}, runtimeState: 8, whileServing: func(work func()) { work() }}
 			p.refresh()
 			p.threadNames()
 			planned.Run(p.plan(8), new(arch.Registers), 8, garbage(memory))

@@ -25,6 +25,12 @@ type Extractor interface {
 	Forget(process *walk.Process)
 }
 
+// SlowExtractor is an Extractor that at times reads files, or much of the live process.
+type SlowExtractor interface {
+	// SetWhileServing gives it the engine's Step.WhileServing, to run such work through.
+	SetWhileServing(run func(work func()))
+}
+
 // Request says whether an extractor wants another copy of the thread.
 type Request struct {
 	// Short says that this copy lacked memory which the next plan reads. A sleeping thread is copied again at once.

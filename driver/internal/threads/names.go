@@ -11,14 +11,17 @@ import (
 // NameSource knows the names that a runtime such as Python has for threads, which the kernel does not know.
 type NameSource interface {
 	// ThreadNames returns the names by thread id, as the process itself sees those, with the main thread under 0.
-	// It returns nil if it has no news. urgent says that a thread has started of late.
+	// It returns nil if it has no news, and an empty map if the process has no such runtime. urgent says that a
+	// thread has started of late.
 	ThreadNames(process *walk.Process, urgent bool) map[int]string
 }
 
 // runtimeNames is what a NameSource has said of a process.
 type runtimeNames struct {
 	byID map[int]string
-	// unnamedSince is when a thread last started, until all have names or a while has passed.
+	// asked says that the source was asked before.
+	asked bool
+	// unnamedSince is when a thread last started. It is zero once all have names.
 	unnamedSince time.Time
 }
 
@@ -28,9 +31,9 @@ func (r *Roster) refreshNames(p *Process) {
 	if r.Names == nil {
 		return
 	}
-	urgent := p.names.byID == nil || time.Since(p.names.unnamedSince) < patience
-	names := r.Names.ThreadNames(p.Code, urgent)
-	if names == nil {
+	names := r.Names.ThreadNames(p.Code, !p.names.asked || time.Since(p.names.unnamedSince) < patience)
+	p.names.asked = true
+	if names == nil || len(names) == 0 && len(p.names.byID) == 0 {
 		return
 	}
 	p.names.byID = names
@@ -40,17 +43,21 @@ func (r *Roster) refreshNames(p *Process) {
 	r.showAgain(p)
 }
 
-// shownName returns the runtime's name for the thread, or else the kernel's.
+// shownName returns the runtime's name for the thread, or else the kernel's. A thread keeps that name when the runtime
+// forgets it, since samples may be of a time before it ended.
 func (t *Thread) shownName() string {
 	names := t.Process.names.byID
 	switch {
 	case len(names) == 0:
-		return t.Name
+		t.runtimeName = ""
 	case t.TID == t.Process.PID:
-		return cmp.Or(names[0], t.Name)
-	case t.innerTID == 0:
-		status, _ := proc.ReadStatus(t.TID)
-		t.innerTID = cmp.Or(int(status.InnerTID), -1)
+		t.runtimeName = cmp.Or(names[0], t.runtimeName)
+	default:
+		if t.innerTID == 0 {
+			status, _ := proc.ReadStatus(t.TID)
+			t.innerTID = cmp.Or(int(status.InnerTID), -1)
+		}
+		t.runtimeName = cmp.Or(names[t.innerTID], t.runtimeName)
 	}
-	return cmp.Or(names[t.innerTID], t.Name)
+	return cmp.Or(t.runtimeName, t.Name)
 }

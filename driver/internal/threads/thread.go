@@ -21,6 +21,8 @@ type Thread struct {
 	key int
 	// innerTID is its id in its own pid namespace, once that was needed.
 	innerTID int
+	// runtimeName is the name that a NameSource has given it, or "".
+	runtimeName string
 	// shown is its sample in the rounds at present, and identity says there whose sample that is.
 	shown    Sample
 	identity *stacks.Thread

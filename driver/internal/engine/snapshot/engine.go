@@ -71,6 +71,11 @@ type thread struct {
 func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	e := &Engine{Shared: shared, threads: map[*threads.Thread]*thread{}, stopping: map[*thread]struct{}{}}
 	e.step = read.Step{Extractors: shared.Extractors, WhileServing: e.whileServing, Wait: e.whileServing}
+	for _, extractor := range shared.Extractors {
+		if slow, ok := extractor.(read.SlowExtractor); ok {
+			slow.SetWhileServing(e.whileServing)
+		}
+	}
 	e.transfers = map[*threads.Process]*transfers.Process{}
 	e.poller = poll.New(roster, e, shared.Meter)
 	return e, cmp.Or(ptrace.Check(), proc.CheckSyscallFile(), proc.CheckMemoryAccess())
