@@ -198,6 +198,7 @@ func (c *cache) addWait(wait *stacks.Wait) {
 	c.addText(wait.OwnerName)
 	c.addNumber(uint64(wait.Waker))
 	c.addText(wait.WakerName)
+	c.addNumber(uint64(wait.Peer))
 	c.addFlag(wait.Deadlocked)
 }
 

@@ -155,6 +155,9 @@ func (m *moment) wait(ls *lua.LState) lua.LValue {
 			t.RawSetString("owner", lua.LNumber(m.Wait.Owner))
 			t.RawSetString("owner_name", lua.LString(m.Wait.OwnerName))
 		}
+		if m.Wait.Peer != 0 {
+			t.RawSetString("peer", lua.LNumber(m.Wait.Peer))
+		}
 		if m.Wait.Waker != 0 {
 			t.RawSetString("waker", lua.LNumber(m.Wait.Waker))
 			t.RawSetString("waker_name", lua.LString(m.Wait.WakerName))

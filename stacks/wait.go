@@ -21,6 +21,8 @@ type Wait struct {
 	// unless it is proven.
 	Peer     int
 	PeerName string
+	// Awaits tells a wait for work on a pipe, on a socket or in a poll from one that holds the thread up.
+	Awaits Awaits
 
 	// The fields below are set by waiting.Resolver, from later rounds. Recordings do not store them.
 
@@ -33,6 +35,24 @@ type Wait struct {
 	// Standing says that the thread has done nothing since the run began but wait for a thread or a child to end.
 	Standing bool
 }
+
+// Awaits is what a thread wants of the descriptors that it waits for.
+type Awaits uint8
+
+// Recordings store these numbers.
+const (
+	// AwaitsInput is input that the thread has not asked for, as far as is known. All other kinds of wait have it too.
+	AwaitsInput Awaits = iota
+	// AwaitsUnknown is input that may or may not be an answer.
+	AwaitsUnknown
+	// AwaitsAnswer is input on a connection that the process opened, and on which it sent last.
+	AwaitsAnswer
+	// AwaitsRoom is the room to write.
+	AwaitsRoom
+)
+
+// IsBlocked says that the thread is known to be held up by whoever is at the other end.
+func (a Awaits) IsBlocked() bool { return a == AwaitsAnswer || a == AwaitsRoom }
 
 // WaitKind is the sort of thing that a thread waits for.
 type WaitKind string

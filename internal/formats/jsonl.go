@@ -37,6 +37,7 @@ type jsonWait struct {
 	Owner      *int    `json:"owner"`
 	OwnerName  *string `json:"owner_name"`
 	Deadlocked bool    `json:"deadlocked"`
+	Peer       int     `json:"peer,omitempty"`
 }
 
 // jsonCall holds the keys that only a traced call has.
@@ -80,7 +81,7 @@ func newJSONSample(s *stacks.Sample) *jsonSample {
 	}
 	if wait := s.Wait; wait != nil {
 		line.Wait = &jsonWait{
-			Kind: string(wait.Kind), Call: wait.Call, Object: wait.Object, Deadlocked: wait.Deadlocked,
+			Kind: string(wait.Kind), Call: wait.Call, Object: wait.Object, Deadlocked: wait.Deadlocked, Peer: wait.Peer,
 			Owner: nullUnless(wait.Owner != 0, wait.Owner), OwnerName: nullUnless(wait.Owner != 0, wait.OwnerName),
 		}
 	}

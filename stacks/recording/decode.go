@@ -123,6 +123,7 @@ func (d *definitions) decodeWait(f *fields) *stacks.Wait {
 	if f.more() {
 		wait.Peer = int(f.int())
 		wait.PeerName = d.text(f)
+		wait.Awaits = stacks.Awaits(f.uint())
 	}
 	return wait
 }

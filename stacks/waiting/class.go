@@ -47,10 +47,28 @@ type evidence struct {
 	// innermost is the role of the last function that is no wrapper.
 	innermost role
 	python    pythonEvidence
+	// parked says that Java code has called LockSupport.park, which serves for locks, futures and idle pools alike.
+	parked bool
 }
 
 // Class classifies a sample by its whole stack, so that no filter or rule changes the answer.
 func (c *Classifier) Class(s *stacks.Sample) Class {
+	class, wait := c.classByFunctions(s), s.Wait
+	switch {
+	case class == Working:
+	case wait != nil && wait.Kind == stacks.WaitFrozen:
+		return Blocked
+	case class != Idle:
+	case wait != nil && wait.Awaits.IsBlocked():
+		return Blocked
+	case s.Holding, wait != nil && wait.Awaits == stacks.AwaitsUnknown, c.evidenceOf(s.WholeStack()).parked:
+		return Waiting
+	}
+	return class
+}
+
+// classByFunctions goes by the kind of the wait and the functions on the stack.
+func (c *Classifier) classByFunctions(s *stacks.Sample) Class {
 	stack, wait := c.evidenceOf(s.WholeStack()), s.Wait
 	if stack.inLock || wait != nil && wait.Kind == stacks.WaitLock {
 		return Locked
@@ -88,16 +106,17 @@ func mayBeForWork(wait *stacks.Wait, byName bool) bool {
 	case stacks.WaitCondition, stacks.WaitJoin, stacks.WaitChild, stacks.WaitPoll, stacks.WaitTimer, stacks.WaitSignal:
 		return true
 	case stacks.WaitPipe, stacks.WaitSocket:
-		return isRead(wait.Call)
+		return IsRead(wait.Call)
 	case stacks.WaitFile:
-		return isRead(wait.Call) && strings.HasPrefix(wait.Object, "/dev/") // a terminal, most often
+		return IsRead(wait.Call) && strings.HasPrefix(wait.Object, "/dev/") // a terminal, most often
 	case stacks.WaitOther:
-		return byName || isRead(wait.Call) && wait.Object != "" // such as an eventfd
+		return byName || IsRead(wait.Call) && wait.Object != "" // such as an eventfd
 	}
 	return false
 }
 
-func isRead(call string) bool {
+// IsRead says whether a system call waits for input.
+func IsRead(call string) bool {
 	switch call {
 	case "read", "readv", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4":
 		return true
@@ -125,7 +144,10 @@ func (c *Classifier) evidenceOf(stack *stacks.Stack) evidence {
 		return e
 	}
 	var e evidence
+	var caller *stacks.Frame
 	for _, f := range stack.Frames() {
+		e.parked = e.parked || parksJavaThread(caller, f)
+		caller = f
 		e.python.add(f)
 		role := c.role(f)
 		switch role {

@@ -80,3 +80,37 @@ func TestAProcessWithSeveralThreadsIsNoHolder(t *testing.T) {
 		t.Error("one of two threads was taken for the holder")
 	}
 }
+
+func TestIdleNeedsEvidence(t *testing.T) {
+	java := func(module string, frames ...stacks.Frame) func(*stacks.Sample) {
+		return func(s *stacks.Sample) {
+			var table stacks.Table
+			s.Stack = table.Push(nil, &stacks.Frame{Module: module})
+			for _, f := range append(frames, stacks.Frame{Name: "pthread_cond_wait"}) {
+				s.Stack = table.Push(s.Stack, &f)
+			}
+		}
+	}
+	const jvm = "/usr/lib/jvm/lib/server/libjvm.so"
+	for name, c := range map[string]struct {
+		wait   string
+		change func(*stacks.Sample)
+		want   Class
+	}{
+		"holds others up":     {"timer nanosleep", func(s *stacks.Sample) { s.Holding = true }, Waiting},
+		"waits to write":      {"poll poll", func(s *stacks.Sample) { s.Wait.Awaits = stacks.AwaitsRoom }, Blocked},
+		"has asked":           {"socket read", func(s *stacks.Sample) { s.Wait.Awaits = stacks.AwaitsAnswer }, Blocked},
+		"may have asked":      {"socket read", func(s *stacks.Sample) { s.Wait.Awaits = stacks.AwaitsUnknown }, Waiting},
+		"frozen":              {"frozen epoll_wait", func(*stacks.Sample) {}, Blocked},
+		"parked":              {"condition futex", java("[jit]", stacks.Frame{Name: "Unsafe_Park"}, stacks.Frame{Name: "Parker::park"}), Waiting},
+		"parked, stripped":    {"condition futex", java("[jit]", stacks.Frame{Module: jvm}), Waiting},
+		"Thread.sleep":        {"condition futex", java("[jit]", stacks.Frame{Module: jvm, Name: "JVM_Sleep"}, stacks.Frame{Module: jvm}), Idle},
+		"a garbage collector": {"condition futex", java("/lib/libc.so.6", stacks.Frame{Module: jvm}), Idle},
+	} {
+		s := sleeper("main", c.wait)
+		c.change(&s)
+		if got := new(Classifier).Class(&s); got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}

@@ -111,6 +111,13 @@ func roleOf(f *stacks.Frame) role {
 	return roleOfName(plainName(name))
 }
 
+// parksJavaThread recognises Unsafe_Park. In a stripped JVM that is a nameless function which generated code has
+// called; Thread.sleep and Object.wait keep their names there. caller is nil for the root.
+func parksJavaThread(caller, f *stacks.Frame) bool {
+	fromJava := caller != nil && caller.Module == "[jit]"
+	return strings.HasPrefix(f.Name, "Unsafe_Park") || fromJava && f.Name == "" && f.ModuleName() == "libjvm.so"
+}
+
 func roleOfName(name string) role {
 	for _, known := range knownFunctions {
 		if slices.ContainsFunc(known.names, func(pattern string) bool { return matches(pattern, name) }) {

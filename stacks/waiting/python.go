@@ -140,7 +140,7 @@ func (e *pythonEvidence) class(wait *stacks.Wait) (class Class, known bool) {
 func isWaitForInput(wait *stacks.Wait) bool {
 	switch wait.Kind {
 	case stacks.WaitPipe, stacks.WaitSocket:
-		return isRead(wait.Call)
+		return IsRead(wait.Call)
 	case stacks.WaitPoll:
 		return true
 	}

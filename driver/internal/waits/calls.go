@@ -92,6 +92,8 @@ func (s *Sleep) examineCall() {
 		s.examineWaitid()
 	case call == "flock", call == "fcntl" && (int32(args[1]) == unix.F_SETLKW || int32(args[1]) == unix.F_OFD_SETLKW):
 		s.examineFileLock()
+	case s.pending.Kind == stacks.WaitPoll:
+		s.examinePoll()
 	case note == NoteFile:
 		s.examineDescriptor()
 	case note == NotePath0:

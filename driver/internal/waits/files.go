@@ -12,6 +12,7 @@ import (
 
 	"pmprof/driver/internal/proc"
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // examinePath takes the object from a call's argument, as the process wrote it.
@@ -62,7 +63,11 @@ func (s *Sleep) examineDescriptor() {
 	}
 	link := s.link(s.descriptor())
 	kind := kindOfLink(link)
-	if kind == stacks.WaitFile && s.isNamedPipe() {
+	var fifo proc.File
+	if kind == stacks.WaitFile {
+		fifo = s.namedPipe()
+	}
+	if fifo != (proc.File{}) {
 		kind = stacks.WaitPipe
 	}
 	if s.pending.Kind != stacks.WaitOther && s.pending.Kind != kind {
@@ -71,8 +76,11 @@ func (s *Sleep) examineDescriptor() {
 	s.pending.Kind = kind
 	switch kind {
 	case stacks.WaitSocket:
-		s.followPeer(link)
-	case stacks.WaitFile, stacks.WaitPipe:
+		s.followEnd(end{link: link, writes: !waiting.IsRead(s.pending.Call)})
+	case stacks.WaitPipe:
+		s.pending.Object = link
+		s.followEnd(end{link: link, fifo: fifo, writes: !waiting.IsRead(s.pending.Call)})
+	case stacks.WaitFile:
 		s.pending.Object = link
 	case stacks.WaitOther:
 		s.pending.Object = strings.Trim(strings.TrimPrefix(link, "anon_inode:"), "[]")
@@ -95,11 +103,17 @@ func kindOfLink(link string) stacks.WaitKind {
 	return stacks.WaitOther
 }
 
-func (s *Sleep) isNamedPipe() bool {
+// namedPipe identifies the file behind the call's descriptor if that is a named pipe, and else returns zero.
+func (s *Sleep) namedPipe() (file proc.File) {
 	if s.at.Noted != nil {
-		return s.at.Noted.File.Mode&unix.S_IFMT == unix.S_IFIFO
+		file = s.at.Noted.File
+	} else if s.pending.Kind == stacks.WaitPipe {
+		file = statLink(descriptorPath(s.thread.TID, "fd", s.descriptor()))
 	}
-	return s.pending.Kind == stacks.WaitPipe && statLink(descriptorPath(s.thread.TID, "fd", s.descriptor())).Mode&unix.S_IFMT == unix.S_IFIFO
+	if file.Mode&unix.S_IFMT != unix.S_IFIFO {
+		return proc.File{}
+	}
+	return file
 }
 
 // descriptorInfo returns the text of a file in /proc/PID/fdinfo.

@@ -2,6 +2,7 @@ package waits
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"pmprof/stacks"
@@ -21,17 +22,34 @@ type answer struct {
 
 // scan answers a set of queries, in a goroutine of its own. It keeps the tables of /proc that several of them need.
 type scan struct {
-	queries map[query]time.Time
-	// sockets is by network namespace, and threads by process.
-	sockets   map[string]map[uint64]peer
-	threads   map[int][]threadID
-	nested    []threadID
-	fileLocks []fileLock
+	*scanHistory
+	// sampled lists the processes of the run.
+	sampled []int
+	// networks is by the namespace's link in /proc. descriptors and threads are by process.
+	networks     map[string]*network
+	networkByPID map[int]*network
+	descriptors  map[int]map[string][]int
+	threads      map[int][]threadID
+	nested       []threadID
+	fileLocks    []fileLock
+}
+
+// scanHistory is what one scan leaves to the next.
+type scanHistory struct {
+	// settled has the sockets that will not change, and missing those that were once in no table, by their inodes.
+	settled stacks.Cache[uint64, socket]
+	missing stacks.Cache[uint64, bool]
+	holders stacks.Cache[end, holder]
+	// recentPeers lists the processes that were last found at the other end of something.
+	recentPeers []int
 }
 
 // scanner runs one scan at a time.
 type scanner struct {
 	answers stacks.Cache[query, answer]
+	history *scanHistory
+	// sampled has the processes of the run.
+	sampled map[int]bool
 	// open holds the queries for the next scan, each with the earliest time from which an answer will do.
 	open stacks.Cache[query, time.Time]
 	// done is closed when the scan that is under way has put its answers in result. It is nil if there is none.
@@ -70,6 +88,7 @@ func (s *scanner) ask(q query, since time.Time) (last answer, known bool) {
 func (s *scanner) collect(now time.Time) {
 	if now.Sub(s.swept) > answerLifetime {
 		s.swept = now
+		s.history = new(scanHistory)
 		maps.DeleteFunc(s.answers, func(_ query, a answer) bool { return now.Sub(a.asked) > answerLifetime })
 	}
 	select {
@@ -104,7 +123,12 @@ func (s *scanner) start(batch int) (started bool) {
 	s.startedIn = batch
 	s.done = make(chan struct{})
 	s.result = new(scanResult)
-	go runScan(s.open, s.result, s.done)
+	next := &scan{
+		scanHistory: s.history, sampled: slices.Collect(maps.Keys(s.sampled)),
+		networks: map[string]*network{}, networkByPID: map[int]*network{},
+		descriptors: map[int]map[string][]int{}, threads: map[int][]threadID{},
+	}
+	go next.run(s.open, s.result, s.done)
 	s.open = nil
 	return true
 }
@@ -117,13 +141,19 @@ func (s *scanner) await(patience time.Duration) {
 	}
 }
 
-func runScan(queries map[query]time.Time, result *scanResult, done chan<- struct{}) {
+func (s *scan) run(queries map[query]time.Time, result *scanResult, done chan<- struct{}) {
+	defer close(done)
 	began := time.Now()
-	s := &scan{queries: queries, sockets: map[string]map[uint64]peer{}, threads: map[int][]threadID{}}
-	answers := map[query]answer{}
+	result.answers = map[query]answer{}
 	for q := range queries {
-		answers[q] = answer{q.resolve(s), began}
+		before := time.Now()
+		result.answers[q] = answer{q.resolve(s), began}
+		// A large program's symbols are read once, and must not hold up all other lookups for 19 times as long.
+		if _, once := q.(symbolsQuery); !once {
+			result.took += time.Since(before)
+		}
 	}
-	*result = scanResult{answers, time.Since(began)}
-	close(done)
+	for _, n := range s.networks {
+		n.close()
+	}
 }

@@ -12,7 +12,7 @@ type Sleep struct {
 	process *Process
 	thread  *proc.Thread
 	at      *proc.Sleep
-	// examined is when the sleep was first looked at.
+	// examined is a time by which the sleep had begun: when it was first looked at, or when its batch began.
 	examined time.Time
 	// published is what Wait returns, and pending is what it will return after the next Refresh.
 	published *stacks.Wait
@@ -47,7 +47,10 @@ func (p *Process) Examine(thread *proc.Thread, at *proc.Sleep, activity stacks.A
 	if is32Bit(&at.Syscall) {
 		return nil
 	}
-	s := &Sleep{process: p, thread: thread, at: at, examined: time.Now()}
+	s := &Sleep{process: p, thread: thread, at: at, examined: p.tracker.now}
+	if !p.tracker.batched {
+		s.examined = time.Now()
+	}
 	s.examineCall()
 	s.examineFreezer(activity)
 	if s.pending.Kind == stacks.WaitFault && activity == stacks.Stopped { // It was stopped in its own code.

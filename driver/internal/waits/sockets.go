@@ -1,113 +1,200 @@
 package waits
 
 import (
-	"bufio"
-	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"net/netip"
 	"os"
 	"strconv"
 	"strings"
-	"time"
 
 	"pmprof/driver/internal/proc"
 )
 
-// peer is the other end of a socket, or the socket's own address if it has no other end with a name.
-type peer struct {
+// socket is what the kernel's tables say of a socket.
+type socket struct {
+	// protocol is "unix", "tcp" or "udp", or "" for a socket that is in no table.
+	protocol string
+	state    socketState
+	// name is the address of the other end, or the socket's own if the other end has none.
 	name string
-	// lasting says that it cannot change, unlike that of a UDP socket.
-	lasting bool
+	// local and remote are the two ends of a TCP or UDP socket.
+	local, remote netip.AddrPort
+	// outgoing says that this side made the connection, rather than accepted it.
+	outgoing bool
+	// other is the inode of the other end, or 0 if that is elsewhere or has not been accepted. listener is then the
+	// inode of the TCP socket that is to accept it, if that is on this host.
+	other, listener uint64
 }
 
-// followPeer shows a socket as its link, "socket:[4711]", if it is in none of the kernel's tables.
-func (s *Sleep) followPeer(link string) {
-	inode, _ := strconv.ParseUint(strings.Trim(link, "socket:[]"), 10, 64)
-	q := peerQuery{s.process, inode}
-	s.finish = func() bool {
-		scanner := &s.process.tracker.scanner
-		since := s.examined
-		if last, _ := scanner.answers[q].value.(peer); last.lasting {
-			since = time.Time{}
-		}
-		last, known := scanner.ask(q, since)
-		if !known || last.asked.Before(since) {
-			return false
-		}
-		found := last.value.(peer)
-		if !found.lasting && s.process.tracker.batched && !s.stillAsleep() { // It may have had another peer during the sleep.
-			found.name = ""
-		}
-		s.pending.Object = cmp.Or(found.name, link)
-		return true
+type socketState uint8
+
+const (
+	unconnected socketState = iota
+	connecting
+	connected
+	listening
+)
+
+// isSettled says that the socket will keep its peer for as long as it exists.
+func (s *socket) isSettled() bool {
+	unaccepted := s.other == 0 && (s.listener != 0 || s.protocol == "unix")
+	return s.state == listening || s.state == connected && s.protocol != "udp" && !unaccepted
+}
+
+// network is a network namespace, whose tables a scan reads as it needs them.
+type network struct {
+	// tid is a thread in it.
+	tid     int
+	read    map[string]bool
+	sockets map[uint64]socket
+	// tcp has the inode of each TCP socket by its local and remote address. A listener's remote address is zero.
+	tcp map[[2]netip.AddrPort]uint64
+	// diag is a sock_diag socket in the namespace. It is 0 until it is first needed.
+	diag sockDiag
+}
+
+// networkOf returns the network namespace of a process.
+func (s *scan) networkOf(pid int) *network {
+	if n := s.networkByPID[pid]; n != nil {
+		return n
 	}
-}
-
-type peerQuery struct {
-	process *Process
-	inode   uint64
-}
-
-func (q peerQuery) resolve(s *scan) any {
-	tid, _ := proc.LiveThread(q.process.pid)
+	tid, _ := proc.LiveThread(pid)
 	namespace, _ := os.Readlink(proc.Path(tid, "ns/net"))
-	if s.sockets[namespace] == nil {
-		wanted := map[uint64]bool{}
-		for other := range s.queries {
-			if other, ok := other.(peerQuery); ok {
-				wanted[other.inode] = true
-			}
-		}
-		s.sockets[namespace] = readPeers(tid, wanted)
+	if s.networks[namespace] == nil {
+		s.networks[namespace] = &network{tid: tid, read: map[string]bool{}, sockets: map[uint64]socket{}, tcp: map[[2]netip.AddrPort]uint64{}}
 	}
-	return s.sockets[namespace][q.inode]
+	s.networkByPID[pid] = s.networks[namespace]
+	return s.networks[namespace]
 }
 
-// readPeers finds sockets in the tables of a thread's network namespace.
-func readPeers(tid int, wanted map[uint64]bool) map[uint64]peer {
-	peers := map[uint64]peer{}
-	for _, table := range []string{"unix", "tcp", "tcp6", "udp", "udp6"} {
-		file, err := os.Open(proc.Path(tid, "net/"+table))
-		if err != nil {
-			continue
-		}
-		for lines := bufio.NewScanner(file); len(peers) < len(wanted) && lines.Scan(); {
-			if inode, found := parseSocket(table, lines.Text()); wanted[inode] {
-				peers[inode] = found
-			}
-		}
-		_ = file.Close()
-		if table == "unix" && len(peers) > 0 {
-			nameUnixPeers(tid, peers)
+// socket looks up one of a process's sockets.
+func (s *scan) socket(pid int, inode uint64) socket {
+	found, known := s.settled[inode]
+	if known {
+		return found
+	}
+	n := s.networkOf(pid)
+	for _, protocol := range []string{"unix", "tcp", "udp"} {
+		if found = n.load(protocol)[inode]; found.protocol != "" {
+			break
 		}
 	}
-	return peers
+	switch {
+	case found.state == listening:
+	case found.protocol == "unix":
+		n.findUnixPeer(inode, &found)
+	case found.protocol == "udp":
+		found.outgoing = found.remote.Port() != 0
+	case found.protocol == "tcp":
+		found.outgoing = n.listenerFor(found.local) == 0
+		s.findTCPPeer(n, &found)
+	}
+	// A socket of another kind, such as netlink, will never be in a table, and nor will one that is closed.
+	if found.isSettled() || found.protocol == "" && s.missing[inode] {
+		s.settled.Put(inode, found, maxCached)
+	} else if found.protocol == "" {
+		s.missing.Put(inode, true, maxCached) // A new TCP socket is in none until it connects, so look once more.
+	}
+	return found
 }
 
-// parseSocket reads a line of the table unix, or of one such as tcp. It returns the inode 0 for any other line.
+// findTCPPeer looks for the mirror image of a connection: in its own namespace, and in those of the sampled processes.
+func (s *scan) findTCPPeer(own *network, found *socket) {
+	mirror := [2]netip.AddrPort{found.remote, found.local}
+	find := func(n *network) (here bool) {
+		n.load("tcp")
+		if found.other, here = n.tcp[mirror]; here && found.other == 0 {
+			found.listener = n.listenerFor(found.remote)
+		}
+		return here
+	}
+	if find(own) || found.remote.Addr().IsLoopback() {
+		return
+	}
+	if len(s.networkByPID) < len(s.sampled) {
+		for _, pid := range s.sampled {
+			s.networkOf(pid)
+		}
+	}
+	for _, n := range s.networks {
+		if find(n) {
+			return
+		}
+	}
+}
+
+// listenerFor returns the inode of the TCP socket that accepts connections to an address, or 0.
+func (n *network) listenerFor(address netip.AddrPort) uint64 {
+	for _, host := range []netip.Addr{address.Addr(), netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+		if inode := n.tcp[[2]netip.AddrPort{netip.AddrPortFrom(host, address.Port())}]; inode != 0 {
+			return inode
+		}
+	}
+	return 0
+}
+
+// load reads a protocol's tables, unless it has, and returns all sockets that have been read.
+func (n *network) load(protocol string) map[uint64]socket {
+	if n.read[protocol] {
+		return n.sockets
+	}
+	n.read[protocol] = true
+	for _, table := range []string{protocol, protocol + "6"} {
+		text, _ := os.ReadFile(proc.Path(n.tid, "net/"+table))
+		for line := range strings.Lines(string(text)) {
+			inode, found := parseSocket(protocol, line)
+			if inode != 0 {
+				n.sockets[inode] = found
+			}
+			if found.protocol == "tcp" && found.state != unconnected {
+				n.tcp[[2]netip.AddrPort{found.local, found.remote}] = inode
+			}
+		}
+	}
+	return n.sockets
+}
+
+// parseSocket reads a line of /proc/net/unix, or of a table such as /proc/net/tcp. The inode is 0 for a heading, and
+// for a socket that no process has.
 //
 //	0000000000000000: 00000003 00000000 00000000 0001 03 20417 /run/mysqld/mysqld.sock
 //	2: 0100007F:A3D2 0100007F:1538 01 00000000:00000000 00:00000000 00000000 0 0 20981 1 ...
-func parseSocket(table, line string) (inode uint64, found peer) {
+func parseSocket(protocol, line string) (inode uint64, found socket) {
 	fields := strings.Fields(line)
 	switch {
-	case table == "unix" && len(fields) >= 7:
-		const datagrams, unconnected, listening = "0002", "01", "00010000"
+	case protocol == "unix" && len(fields) >= 7:
+		const acceptsConnections, datagrams, hasPeer = "00010000", "0002", "03"
 		inode, _ = strconv.ParseUint(fields[6], 10, 64)
-		found.name = strings.Join(fields[7:], " ")
-		found.lasting = fields[4] != datagrams && (fields[5] != unconnected || fields[3] == listening)
-	case table != "unix" && len(fields) >= 10:
-		const connecting, closed = "02", "07"
-		inode, _ = strconv.ParseUint(fields[9], 10, 64)
-		address := parseAddress(fields[2])
-		if address.Port() == 0 {
-			address = parseAddress(fields[1])
+		found = socket{protocol: protocol, name: strings.Join(fields[7:], " ")}
+		if fields[3] == acceptsConnections {
+			found.state = listening
+		} else if fields[5] == hasPeer && fields[4] != datagrams {
+			found.state = connected
 		}
-		found.name = address.String()
-		found.lasting = strings.HasPrefix(table, "tcp") && fields[3] != connecting && fields[3] != closed
+	case protocol != "unix" && len(fields) >= 10:
+		inode, _ = strconv.ParseUint(fields[9], 10, 64)
+		found = socket{protocol: protocol, state: tcpState(fields[3]), local: parseAddress(fields[1])}
+		found.name = found.local.String()
+		if remote := parseAddress(fields[2]); remote.Port() != 0 {
+			found.remote = remote
+			found.name = remote.String()
+		}
 	}
 	return inode, found
+}
+
+// tcpState translates the numbers of the kernel's tcp_states.h, which UDP uses too.
+func tcpState(number string) socketState {
+	switch number {
+	case "02":
+		return connecting
+	case "06", "07":
+		return unconnected
+	case "0A":
+		return listening
+	}
+	return connected
 }
 
 // parseAddress reads "0100007F:1538". The kernel prints each 32 bits of the address as a number of its own.

@@ -5,23 +5,49 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"pmprof/driver/internal/proc"
+	"pmprof/stacks"
 )
 
 func TestSocketTables(t *testing.T) {
 	const rest = " 00000000:00000000 00:00000000 00000000 0 0 77 1"
 	for _, c := range []struct {
-		table, line string
-		want        peer
+		protocol, line, name string
+		state                socketState
 	}{
-		{"tcp", "2: 0100007F:A3D2 0500000A:1538 01" + rest, peer{"10.0.0.5:5432", true}},
-		{"tcp", "2: 00000000:0050 00000000:0000 0A" + rest, peer{"0.0.0.0:80", true}},
-		{"tcp6", "0: 00000000000000000000000001000000:0050 B80D0120000000000000000001000000:0051 02" + rest, peer{"[2001:db8::1]:81", false}},
-		{"udp6", "0: 00000000000000000000000000000000:0050 0000000000000000FFFF00000100007F:0035 01" + rest, peer{"127.0.0.1:53", false}},
-		{"unix", "0000000000000000: 00000003 00000000 00000000 0001 03 77 /run/my db.sock", peer{"/run/my db.sock", true}},
+		{"tcp", "2: 0100007F:A3D2 0500000A:1538 01" + rest, "10.0.0.5:5432", connected},
+		{"tcp", "2: 00000000:0050 00000000:0000 0A" + rest, "0.0.0.0:80", listening},
+		{"tcp", "0: 00000000000000000000000001000000:0050 B80D0120000000000000000001000000:0051 02" + rest, "[2001:db8::1]:81", connecting},
+		{"udp", "0: 00000000000000000000000000000000:0050 0000000000000000FFFF00000100007F:0035 01" + rest, "127.0.0.1:53", connected},
+		{"unix", "0000000000000000: 00000003 00000000 00000000 0001 03 77 /run/my db.sock", "/run/my db.sock", connected},
 	} {
-		if inode, got := parseSocket(c.table, c.line); inode != 77 || got != c.want {
-			t.Errorf("%s: got %d and %v, want %v", c.line, inode, got, c.want)
+		if inode, got := parseSocket(c.protocol, c.line); inode != 77 || got.name != c.name || got.state != c.state {
+			t.Errorf("%s: got %d and %+v", c.line, inode, got)
+		}
+	}
+}
+
+func TestWhoSentLast(t *testing.T) {
+	for name, c := range map[string]struct {
+		info unix.TCPInfo
+		want stacks.Awaits
+	}{
+		"nothing sent yet": {unix.TCPInfo{Bytes_acked: 1, Last_data_sent: 90, Last_data_recv: 90}, stacks.AwaitsInput},
+		"a first request":  {unix.TCPInfo{Bytes_acked: 9, Last_data_sent: 90, Last_data_recv: 90, Last_ack_recv: 90}, stacks.AwaitsAnswer},
+		"answered":         {unix.TCPInfo{Bytes_acked: 9, Bytes_received: 5, Last_data_sent: 90, Last_data_recv: 80}, stacks.AwaitsInput},
+		"a later request":  {unix.TCPInfo{Bytes_acked: 9, Bytes_received: 5, Last_data_sent: 80, Last_data_recv: 90}, stacks.AwaitsAnswer},
+		"one tick, acknowledged later": {
+			unix.TCPInfo{Bytes_acked: 9, Bytes_received: 5, Last_data_sent: 90, Last_data_recv: 90, Last_ack_recv: 50}, stacks.AwaitsAnswer,
+		},
+		"one tick": {unix.TCPInfo{Bytes_acked: 9, Bytes_received: 5, Last_data_sent: 90, Last_data_recv: 90, Last_ack_recv: 90}, stacks.AwaitsUnknown},
+		"one tick, then a keepalive": {
+			unix.TCPInfo{Bytes_acked: 9, Bytes_received: 5, Last_data_sent: 9000, Last_data_recv: 9000, Last_ack_recv: 50}, stacks.AwaitsUnknown,
+		},
+	} {
+		if got := tcpAwaits(&c.info); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}
 }
@@ -43,6 +69,9 @@ func FuzzTargetsData(f *testing.F) {
 		parseFileLocks(text)
 		parseSocket("tcp", text)
 		parseSocket("unix", text)
+		parseEpollInfo(text)
+		parsePollArray([]byte(text))
+		parseSelectSets(int(expected%maxWatches), []byte(text), nil)
 		parseThreadStatus([]byte(text))
 		var w window
 		copy(w[:], text)

@@ -33,7 +33,8 @@ type Tracker struct {
 	locks    map[lockKey]*lock
 	scanner  scanner
 	interned stacks.Cache[stacks.Wait, *stacks.Wait]
-	now      time.Time
+	// now is when the present batch began, and previous when the one before it did.
+	now, previous time.Time
 	// batched says that rounds come late, in batches. Otherwise each round is a batch of its own.
 	batched bool
 	// complete says that the present round waits for the scans.
@@ -64,14 +65,20 @@ func (t *Tracker) Process(pid int, mappings func() []*module.Mapping) *Process {
 	if t.followed == nil {
 		t.followed = map[int]*Sleep{}
 		t.locks = map[lockKey]*lock{}
+		t.scanner.sampled = map[int]bool{}
 		t.batch++ // An engine may examine sleeps before its first round, and the batch 0 stands for "never".
 	}
+	t.scanner.sampled[pid] = true
 	return &Process{tracker: t, pid: pid, mappings: mappings}
 }
 
 // Close frees the process, unless it is nil. End its sleeps first.
 func (p *Process) Close() {
-	if p != nil && p.memory != nil {
+	if p == nil {
+		return
+	}
+	delete(p.tracker.scanner.sampled, p.pid)
+	if p.memory != nil {
 		p.memory.Close()
 	}
 }
@@ -99,7 +106,7 @@ func (t *Tracker) BeginRound() {
 
 func (t *Tracker) nextBatch() {
 	t.batch++
-	t.now = time.Now()
+	t.previous, t.now = t.now, time.Now()
 	for key, l := range t.locks {
 		if len(l.waiters) == 0 {
 			delete(t.locks, key)
