@@ -123,6 +123,8 @@ func (d *definitions) decodeWait(f *fields) *stacks.Wait {
 	if f.more() {
 		wait.Peer = int(f.int())
 		wait.PeerName = d.text(f)
+	}
+	if f.more() {
 		wait.Awaits = stacks.Awaits(f.uint())
 	}
 	return wait

@@ -131,7 +131,7 @@ func specimenWithWakeups() (stacks.Info, []stacks.Round) {
 	info, rounds := specimen2()
 	info.Incidents[0].Exec = &stacks.ExecResult{Output: "pid | blocked by\n", Failure: "exit status 1"}
 	asking := rounds[len(rounds)-1].Samples[0]
-	asking.Wait = &stacks.Wait{Kind: stacks.WaitSocket, Object: "127.0.0.1:80", Peer: 30, PeerName: "nginx", Awaits: stacks.AwaitsAnswer}
+	asking.Wait = &stacks.Wait{Kind: stacks.WaitSocket, Object: "127.0.0.1:80", Peer: 30, PeerName: "nginx"}
 	other := stacks.Thread{PID: 30, TID: 31, Name: "worker", Process: "nginx"}
 	return info, append(rounds, stacks.Round{Time: 2 * time.Second, Samples: []stacks.Sample{asking}, Wakeups: []stacks.Wakeup{
 		{Time: 1100 * time.Millisecond, TID: 10},

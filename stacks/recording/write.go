@@ -229,7 +229,10 @@ func (w *Writer) wait(wait *stacks.Wait) uint64 {
 		p := payload{}.uint(w.string(string(wait.Kind))).uint(w.string(wait.Call)).uint(w.string(wait.Object))
 		p = p.int(int64(wait.Owner)).uint(w.string(wait.OwnerName)).bool(wait.Deadlocked)
 		if wait.Peer != 0 || wait.Awaits != stacks.AwaitsInput {
-			p = p.int(int64(wait.Peer)).uint(w.string(wait.PeerName)).uint(uint64(wait.Awaits))
+			p = p.int(int64(wait.Peer)).uint(w.string(wait.PeerName))
+		}
+		if wait.Awaits != stacks.AwaitsInput {
+			p = p.uint(uint64(wait.Awaits))
 		}
 		return p
 	})
