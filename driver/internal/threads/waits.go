@@ -1,6 +1,8 @@
 package threads
 
 import (
+	"time"
+
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/waits"
@@ -22,6 +24,9 @@ func (r *Roster) BeginBatch() {
 	r.waits.SomeThreads = len(r.targets.Selection.TIDs) > 0 || r.targets.Selection.Name != nil
 	r.waits.BeginBatch()
 }
+
+// SetInstant gives the time that the next round of a batch stands for.
+func (r *Roster) SetInstant(instant time.Time) { r.waits.Instant = instant }
 
 // Examine finds out what a sample's sleep is for, unless that is known. SetSample does so too, but by then the
 // thread may have been stopped, or have left that sleep.
@@ -46,7 +51,7 @@ func (r *Roster) followWait(t *Thread, sample Sample) {
 	if sleep != t.sleep {
 		t.sleep.End()
 		t.sleep = sleep
-		t.sleep.Follow()
+		t.sleep.Follow(sample.Reading)
 	}
 }
 

@@ -86,7 +86,7 @@ func (e *turns) note(f *foundAsleep) {
 
 func (e *turns) follow(f *foundAsleep) *Sleep {
 	s := e.process.Examine(f.thread, &f.Sleep, stacks.Sleeping)
-	s.Follow()
+	s.Follow(nil)
 	return s
 }
 

@@ -65,7 +65,7 @@ func (p *poller) round(withWaits bool) {
 		t.sleep = nil
 		if call, _ := t.Syscall(); call != nil && withWaits {
 			t.sleep = p.process.Examine(t.Thread, &proc.Sleep{Syscall: *call, Runs: runs}, stacks.Sleeping)
-			t.sleep.Follow()
+			t.sleep.Follow(nil)
 		}
 	}
 	if withWaits {

@@ -96,13 +96,13 @@ func (s *Sleep) followConnection(q query) {
 }
 
 // isCurrent says whether what a scan found at some time was true during the sleep: because the sleep lasted through
-// the scan, or because a request was unanswered from before the batch's first instant until then.
+// the scan, or because a request was unanswered from before the round's instant until then.
 func (s *Sleep) isCurrent(c connection, asked time.Time) bool {
 	t := s.process.tracker
 	switch {
 	case asked.Before(s.examined):
 		return false
-	case t.batched && c.awaits == stacks.AwaitsAnswer && !c.since.IsZero() && c.since.Before(t.previous):
+	case t.batched && c.awaits == stacks.AwaitsAnswer && !c.since.IsZero() && c.since.Before(t.Instant):
 		return true
 	case s.stillAsleep():
 		return true

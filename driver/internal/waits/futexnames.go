@@ -44,8 +44,9 @@ var libcFunction = regexp.MustCompile(`^_+(GI_+)?(lll_|futex_|pthread_|new_sem_|
 
 // futexNames caches what symbol tables tell of a process's futexes, since the same few are slept on again and again.
 type futexNames struct {
-	callers stacks.Cache[place, caller]
-	objects stacks.Cache[place, string]
+	callers   stacks.Cache[place, caller]
+	objects   stacks.Cache[place, string]
+	passesTwo stacks.Cache[*module.Site, bool]
 }
 
 // place is an address in a process, with the mapping of the module that is there, or nil.

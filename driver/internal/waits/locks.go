@@ -39,6 +39,9 @@ func (s *Sleep) examineFutex() {
 			return false
 		}
 		f := s.process.names.describe(&s.pending, &s.at.Syscall, w, mappings)
+		if f.kind == stacks.WaitOther && s.isRustMutex() {
+			s.pending.Kind = stacks.WaitLock
+		}
 		s.mayEndAlone = f.timed
 		if f.owner != nil && !s.over {
 			s.joinWaiters(f)

@@ -229,10 +229,11 @@ func TestAPageFault(t *testing.T) {
 	p.expectDump(t, driver.Auto, map[string]string{"fault": "fault"})
 }
 
+// The kernel engine relies on a waiter being woken at each change, so only the snapshot engine can follow relay.c.
 func TestTheOwnerChangesWhileAWaiterSleeps(t *testing.T) {
 	p := testproc.Start(t, testproc.Build(t, "testdata/relay.c"))
 	owners := map[string]bool{}
-	eachRound(t, driver.Options{PIDs: []int{p.PID}, Rounds: 60, Rate: 200}, func(round stacks.Round) {
+	eachRound(t, driver.Options{PIDs: []int{p.PID}, Engine: driver.Snapshot, Rounds: 60, Rate: 200}, func(round stacks.Round) {
 		for _, s := range round.Samples {
 			if s.Thread.Name == "starved" && s.Wait != nil && s.Wait.Owner != 0 {
 				owners[s.Wait.OwnerName] = true
@@ -241,5 +242,13 @@ func TestTheOwnerChangesWhileAWaiterSleeps(t *testing.T) {
 	})
 	if !maps.Equal(owners, map[string]bool{"one": true, "two": true}) {
 		t.Errorf("the owners were %v", owners)
+	}
+}
+
+func TestAStrippedRustMutexIsALockAndACondvarIsNot(t *testing.T) {
+	p := target{pid: testproc.Start(t, testproc.Build(t, "testdata/rustlocks.rs", "-Cstrip=symbols")).PID}
+	awaitSleep(t, p.pid)
+	for _, engine := range []driver.Engine{driver.Auto, driver.Snapshot} {
+		p.expectDump(t, engine, map[string]string{"mutex": `lock futex 0x\w+`, "condvar": `other futex 0x\w+`})
 	}
 }

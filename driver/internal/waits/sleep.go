@@ -12,6 +12,8 @@ type Sleep struct {
 	process *Process
 	thread  *proc.Thread
 	at      *proc.Sleep
+	// stack is nil until the sleep is followed.
+	stack Stack
 	// examined is a time by which the sleep had begun: when it was first looked at, or when its batch began.
 	examined time.Time
 	// published is what Wait returns, and pending is what it will return after the next Refresh.
@@ -72,8 +74,9 @@ func (s *Sleep) Wait() *stacks.Wait {
 }
 
 // Follow has Refresh keep the sleep up to date until End. Both do nothing for a nil sleep.
-func (s *Sleep) Follow() {
+func (s *Sleep) Follow(stack Stack) {
 	if s != nil && !s.isSettled() {
+		s.stack = stack
 		s.process.tracker.followed[s.thread.TID] = s
 	}
 }

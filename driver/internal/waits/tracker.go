@@ -27,14 +27,16 @@ type Tracker struct {
 	Serve func()
 	// SomeThreads says that not every thread of a process is sampled, so a lock may have waiters that are not seen.
 	SomeThreads bool
+	// Instant is the time of the present round, if that comes in a batch.
+	Instant time.Time
 
 	// followed holds the sleeps whose wait can still change, by thread.
 	followed map[int]*Sleep
 	locks    map[lockKey]*lock
 	scanner  scanner
 	interned stacks.Cache[stacks.Wait, *stacks.Wait]
-	// now is when the present batch began, and previous when the one before it did.
-	now, previous time.Time
+	// now is when the present batch began.
+	now time.Time
 	// batched says that rounds come late, in batches. Otherwise each round is a batch of its own.
 	batched bool
 	// complete says that the present round waits for the scans.
@@ -106,7 +108,7 @@ func (t *Tracker) BeginRound() {
 
 func (t *Tracker) nextBatch() {
 	t.batch++
-	t.previous, t.now = t.now, time.Now()
+	t.now = time.Now()
 	for key, l := range t.locks {
 		if len(l.waiters) == 0 {
 			delete(t.locks, key)

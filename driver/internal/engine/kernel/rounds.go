@@ -19,6 +19,7 @@ func (e *Engine) takeRounds(start time.Time) (taken []rounds.Taken, err error) {
 	for len(e.due) > 0 && e.isReady(e.due[0]) {
 		instant := e.due[0]
 		round := rounds.Taken{Time: e.probes.Time(instant).Sub(start)}
+		e.roster.SetInstant(e.probes.Time(instant))
 		e.roster.BeginRound()
 		round.Wakeups = e.takeWakeups(instant, start)
 		for _, t := range e.active {

@@ -1,4 +1,4 @@
-package waits_test
+package main
 
 import (
 	"context"
@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"pmprof/internal/testproc"
 )
@@ -43,22 +42,15 @@ func startProxy(t *testing.T, upstreamPort string) (pid int) {
 
 func TestNginxLeadsToItsUpstream(t *testing.T) {
 	testproc.SkipIfShort(t, "nginx")
-	const seconds, rate = 3, 20
-	upstream := testproc.StartCommand(t, exec.Command(testproc.Build(t, "testdata/upstream.c"), "1500"))
+	const seconds, rate = 2, 20
+	upstream := testproc.StartCommand(t, exec.Command(testproc.Build(t, "testdata/upstream.c"), "700"))
 	port := upstream.Line()
 	pids := fmt.Sprint(startProxy(t, port), ",", upstream.PID)
-	pmprof := func(arguments ...string) string {
-		out, err := exec.Command(testproc.Pmprof(t), arguments...).Output()
-		if err != nil {
-			t.Fatalf("pmprof %v: %v", arguments, err)
-		}
-		return string(out)
-	}
 	saved := filepath.Join(t.TempDir(), "run.pmprof")
-	pmprof("record", "-p", pids, "-d", (seconds * time.Second).String(), "-F", strconv.Itoa(rate), "--save", saved)
+	expectRun(t, run(t, "record", "-p", pids, "-d", strconv.Itoa(seconds), "-F", strconv.Itoa(rate), "--save", saved), 0, ``, ``)
 
 	blamed := 0
-	for line := range strings.Lines(pmprof("report", saved, "-s", "blame")) {
+	for line := range strings.Lines(run(t, "report", saved, "-s", "blame").stdout) {
 		if !strings.Contains(line, ";main;") {
 			t.Errorf("the blame goes elsewhere than to the upstream: %s", line)
 		}
@@ -67,11 +59,10 @@ func TestNginxLeadsToItsUpstream(t *testing.T) {
 		}
 	}
 	t.Logf("%d of nginx's %d samples lead to the upstream's slow function", blamed, seconds*rate)
-	report := pmprof("report", saved, "-f", "blockers")
+	report := run(t, "report", saved, "-f", "blockers").stdout
 	for _, want := range []string{fmt.Sprintf("== upstream (%d)", upstream.PID), "query_inventory", "127.0.0.1:" + port, "ngx_"} {
 		if !strings.Contains(report, want) || blamed == 0 {
 			t.Fatalf("%d samples are blamed, and the report should have %q:\n%s", blamed, want, report)
 		}
 	}
-	t.Log(report)
 }
