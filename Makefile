@@ -3,7 +3,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH
 GO_TEST := go test -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 export CGO_ENABLED := 0
 
-.PHONY: build demo dist test test-race test-arm64 lint bench proof soak
+.PHONY: build demo dist test test-race test-arm64 test-kernels generate lint bench proof soak
 
 build:
 	go build -o build/pmprof ./cmd/pmprof
@@ -40,16 +40,26 @@ test-race:
 	CGO_ENABLED=1 $(GO_TEST) -race -short $(RACY)
 	CGO_ENABLED=1 $(GO_TEST) -race -run '$(RACY_DRIVER)' ./driver
 
-# The engines on Debian's arm64 kernel, in qemu. CI runs the batch named short.
-ARM64_BATCH := all
+# The engines on Debian's kernels, in qemu. CI runs the batches named short, on arm64 and on Linux 5.10.
+BATCH := all
+KERNELS := 5.10 6.1 6.12
 test-arm64:
 	@.ci/install arm64
-	.ci/guest/run arm64 .ci/guest/arm64-$(ARM64_BATCH)
+	.ci/guest/run arm64 .ci/guest/arm64-$(BATCH)
+
+test-kernels:
+	@.ci/install kernels
+	for kernel in $(KERNELS); do .ci/guest/run $$kernel .ci/guest/kernel-$(BATCH) || exit; done
+
+# Compiles the BPF programs, whose objects are committed.
+generate:
+	@.ci/install bpf
+	go generate ./driver/...
 
 lint:
 	@.ci/install test
 	go build ./... && GOARCH=arm64 go build ./cmd/pmprof-bench ./driver/... && GOARCH=arm64 go build -o /dev/null ./cmd/pmprof
-	go vet ./...
+	go vet -tags guest ./...
 	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run
 	npx --yes --package typescript@5.9.3 tsc -p stacks/page/assets
 
@@ -57,6 +67,7 @@ lint:
 bench:
 	@.ci/install demo test bench
 	$(AS_ROOT) go run ./cmd/pmprof-bench
+	$(GO_TEST) -v -timeout 1h -run 'TestKernel(Shares|Samples)' ./driver -share-samples 5000
 	$(GO_TEST) -p 1 -run '^$$' -bench 'Report|Trace|Cover|LargePage' -benchtime 1x -timeout 1h ./cmd/pmprof ./stacks/page
 	$(GO_TEST) -run '^$$' -bench Cost -benchtime 1x ./driver/internal/python
 
