@@ -1,5 +1,8 @@
 // Package mi speaks gdb's machine interface over a reader and a writer. It puts no limit on the
 // length of a reply, gives every command a deadline, and reports the end of gdb as an error.
+//
+// The usual client, github.com/cyrus-and/gdb, panics on a reply over 64 KiB and on any line that it cannot parse, hangs
+// when gdb dies, garbles text that is not ASCII, and drops repeated keys. Each of those is a test here.
 package mi
 
 import (

@@ -1,5 +1,7 @@
 // Package cfi reads DWARF call frame information, from .eh_frame and .debug_frame, and tells for an
 // address how to find the caller's registers. Corrupt input gives no row; it cannot panic or hang.
+//
+// Delve's reader would not do: it misreads DW_CFA_restore and version 4 CIEs, ignores signal frames, and panics on bad input.
 package cfi
 
 import (
