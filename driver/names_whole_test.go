@@ -54,6 +54,7 @@ func TestGoStacksLoseNoFrames(t *testing.T) {
 	for mode, c := range map[string]struct{ frame, whole string }{
 		"callback": {";main.spin", root + `runtime.main;main.main;.*runtime.asmcgocall;.*c_loop` + intoGo},
 		"thread":   {";main.spin", `: [^;]*clone3?;start_thread;c_thread;c_loop` + intoGo},
+		"grow":     {"runtime.copystack", root + `main.grower;(main.grow;)*runtime.morestack;runtime.newstack;runtime.copystack`},
 		"clock":    {"time.now", root + `runtime.main;main.main;main.clock;time.Now;(time.runtimeNow;)?time.now`},
 	} {
 		t.Run(mode, func(t *testing.T) {

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"os/exec"
 	"regexp"
 	"time"
 
+	"pmprof/driver/internal/debugfile"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/proc"
 	"pmprof/stacks"
@@ -119,7 +119,7 @@ func (o *Options) check() error {
 		return errors.New("goroutines are read only for a single round")
 	case o.Engine != Auto && o.Engine != Kernel && o.Engine != Snapshot && o.Engine != GDB:
 		return fmt.Errorf("there is no engine %q; choose auto, kernel, snapshot or gdb", o.Engine)
-	case o.Debuginfod && os.Getenv("DEBUGINFOD_URLS") == "":
+	case o.Debuginfod && len(debugfile.Servers()) == 0:
 		return errors.New("debuginfod needs a server; set DEBUGINFOD_URLS")
 	}
 	for _, capture := range o.Captures {

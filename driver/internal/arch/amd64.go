@@ -84,10 +84,12 @@ var Host = Machine{
 	CloneCall:           []byte{0x0f, 0x05, 0x48, 0x85, 0xc0, 0x7c}, // syscall; test %rax, %rax; jl
 	AfterCloneCall:      []uint64{2, 5, 7},
 	// mov %rsp, %rbp has two forms, and so has lea n(%rsp), %rbp.
-	SetFramePointer: [][]byte{{0x48, 0x89, 0xe5}, {0x48, 0x8b, 0xec}, {0x48, 0x8d, 0x6c, 0x24}, {0x48, 0x8d, 0xac, 0x24}},
-	CallBefore:      callBefore,
-	PLTSlot:         pltSlot,
-	CallSize:        7,
+	SetFramePointer:  [][]byte{{0x48, 0x89, 0xe5}, {0x48, 0x8b, 0xec}, {0x48, 0x8d, 0x6c, 0x24}, {0x48, 0x8d, 0xac, 0x24}},
+	CallBefore:       callBefore,
+	ProbeSlotSize:    128,
+	TrampolineFrames: map[uint64]int64{13: 24, 15: 16, 16: 8}, // pop %r11; pop %rcx; ret
+	PLTSlot:          pltSlot,
+	CallSize:         7,
 
 	ThreadPointer: func(_ int, c *Context) uint64 { return c[fsBaseWord] },
 	// The variables end at the thread pointer, but for padding.

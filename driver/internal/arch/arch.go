@@ -85,6 +85,10 @@ type Machine struct {
 	// the offsets in it at which the new thread can be.
 	CloneCall      []byte
 	AfterCloneCall []uint64
+	// ProbeSlotSize is the size and alignment of the places where the kernel runs an instruction that a uprobe covers.
+	ProbeSlotSize uint64
+	// TrampolineFrames gives the size of the frame of a return probe's trampoline, at the offsets after its system call.
+	TrampolineFrames map[uint64]int64
 	// SetFramePointer lists the starts of the instructions with which a prologue sets the frame pointer.
 	SetFramePointer [][]byte
 	// CallBefore says whether code ends with a call, and how far from that end a direct call leads. It

@@ -67,6 +67,7 @@ var Host = Machine{
 	BranchTarget:        []byte{0x5f, 0x24, 0x03, 0xd5}, // bti c
 	CoroutineEntry:      []byte{0xe0, 0x03, 0x13, 0xaa}, // mov x0, x19
 	CallBefore:          callBefore,
+	ProbeSlotSize:       4,
 	PLTSlot:             pltSlot,
 	CallSize:            4,
 

@@ -5,6 +5,7 @@ package bpf
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 	"unsafe"
 
 	"pmprof/driver/internal/arch"
@@ -84,6 +85,13 @@ func (c *Copy) ForWalk() walk.Copy {
 	copied := walk.Copy{Registers: c.Context.Registers(), Memory: c.Stack, Planned: c.Planned, ThreadPointer: c.ThreadPointer, Exact: true}
 	if len(copied.Memory) == 0 {
 		copied.Memory = unwind.Memory{{Address: copied.Registers.SP()}}
+	}
+	for pair := range slices.Chunk(c.ProbedReturns, 2) {
+		copied.Probed = append(copied.Probed, unwind.ProbedReturn{SP: pair[0], Address: pair[1]})
+	}
+	// The thread is before or just behind the kernel's copy of an instruction, unless it has been moved back already.
+	if pc := copied.Registers.PC(); c.SteppingAt != 0 && pc-c.SteppingAt >= arch.Host.ProbeSlotSize {
+		copied.Registers.Set(arch.PC, c.SteppingAt+pc%arch.Host.ProbeSlotSize)
 	}
 	return copied
 }

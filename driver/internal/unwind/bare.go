@@ -14,7 +14,7 @@ const maxFirstFrameSize = 512
 func (w *Walk) rowWithoutCFI(pc PC, place *Place) *cfi.Row {
 	w.End = LacksRules
 	if place.Probe {
-		return w.trampolineRow()
+		return w.trampolineRow(pc)
 	}
 	inferred := place.Inferred
 	doubtful := place.Generated && w.mayBeFrameless(pc, place)

@@ -42,14 +42,24 @@ func (w *Walk) isProbeTrampoline(address uint64) bool {
 	return place != nil && place.Probe
 }
 
-// trampolineRow serves a thread that has just returned into the trampoline, which pushes up to three registers.
-func (w *Walk) trampolineRow() *cfi.Row {
-	if len(w.Probed) == 0 || w.Probed[0].cfa()-w.registers.SP() > 3*8 {
-		return nil
+// trampolineRow serves a thread that has just returned into the trampoline. It returns nil if the caller is not known.
+func (w *Walk) trampolineRow(pc PC) *cfi.Row {
+	const maxPushed = 3 * 8
+	if len(w.Probed) > 0 && w.Probed[0].cfa()-w.registers.SP() <= maxPushed {
+		const constant = 0x0e // DW_OP_const8u
+		address := binary.LittleEndian.AppendUint64([]byte{constant}, w.Probed[0].Address)
+		rule := cfi.Rule{Kind: cfi.IsExpression, Column: arch.PC, Expression: address}
+		return pointerRow(arch.Host.SP, int64(w.Probed[0].cfa()-w.registers.SP()), rule)
 	}
-	const constant = 0x0e // DW_OP_const8u
-	address := binary.LittleEndian.AppendUint64([]byte{constant}, w.Probed[0].Address)
-	return pointerRow(arch.Host.SP, int64(w.Probed[0].cfa()-w.registers.SP()), cfi.Rule{Kind: cfi.IsExpression, Column: arch.PC, Expression: address})
+	// The kernel may have put the return address back on the stack by now.
+	if size, known := arch.Host.TrampolineFrames[pc.Address%4096]; known {
+		row := pointerRow(arch.Host.SP, size, returnRule)
+		if _, ok := w.leadsToCaller(row); ok {
+			return row
+		}
+	}
+	w.End = LacksRules
+	return nil
 }
 
 // Calls is Code that can also search for calls. Functions are given by their start, and calls by their return addresses.

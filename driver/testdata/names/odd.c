@@ -89,6 +89,17 @@ FUNCTION probed_hook(void) { leaf(); NO_TAIL_CALL; }
 static void (*volatile hook)(void) = probed_hook;
 FUNCTION through_pointer(void) { hook(); NO_TAIL_CALL; }
 
+FUNCTION probed_short(void) {
+  for (volatile int i = 0; i < 3000; i++) continue;
+}
+static void (*volatile short_hook)(void) = probed_short;
+FUNCTION repeat(void) {
+  puts("ready");
+  fflush(stdout);
+  for (;;) short_hook();
+}
+static void (*volatile repeat_hook)(void) = repeat;
+
 int main(int argc, char **argv) {
   asleep = argc > 2;
   if (strcmp(argv[1], "glue") == 0) through_glue();
@@ -96,6 +107,8 @@ int main(int argc, char **argv) {
   probe(probed_inner);
   probe(probed_outer);
   probe(probed_hook);
+  probe(probed_short);
+  if (strcmp(argv[1], "hot") == 0) repeat_hook();
   if (strcmp(argv[1], "probes") == 0) probed_outer();
   if (strcmp(argv[1], "hook") == 0) through_pointer();
   bystander();

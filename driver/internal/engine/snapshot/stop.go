@@ -37,7 +37,7 @@ func (e *Engine) request(th *thread, hold bool) (*ptrace.Stop, error) {
 		TID: th.TID, Plan: e.step.Walker.Plan(th.Process.Code, &th.copies.Extent),
 		Spin: th.skipSpins == 0, Hold: hold, Sandboxed: th.sandboxed, Owner: th,
 	}
-	if len(e.Extractors) > 0 {
+	if len(e.Extractors) > 0 || th.Process.Code.GoroutinePlan != nil {
 		e.copyExtrasDuring(stop, th)
 	}
 	if err := e.tracer.Start(stop); err != nil {
