@@ -97,7 +97,7 @@ func TestAnOpenTransactionInMariaDB(t *testing.T) {
 	if first := groups[1] + groups[2]; !strings.Contains(first, "mysql_update") || !strings.Contains(first, "mysql_alter_table") {
 		t.Errorf("the dump does not start with the two statements:\n%s", dump)
 	}
-	if !regexp.MustCompile(`, idle: .*\n  waits in p?poll\n(    .*\n)+    my_net_read_packet `).MatchString(dump) {
+	if !regexp.MustCompile(`, idle: .*\n  waits in p?poll, with mariadb \(\d+\) at the other end\n(    .*\n)+    my_net_read_packet `).MatchString(dump) {
 		t.Errorf("the open connection is not idle:\n%s", dump)
 	}
 	expectRun(t, run(t, "dump", "-p", pid, "-s", "locks", "-f", "folded"), 0, `(?m);mysql_alter_table;.* 1\n(.*\n)*.*;mysql_update;.* 1\n`, ``)

@@ -2,9 +2,11 @@ package waits
 
 import (
 	"maps"
+	"runtime"
 	"slices"
 	"time"
 
+	"pmprof/driver/internal/osthread"
 	"pmprof/stacks"
 )
 
@@ -71,7 +73,7 @@ const (
 
 type scanResult struct {
 	answers map[query]answer
-	took    time.Duration
+	cost    time.Duration
 }
 
 // ask returns the last answer to a query, if there is one. Unless that was asked at or after since,
@@ -104,7 +106,7 @@ func (s *scanner) collect(now time.Time) {
 	}
 	s.done = nil
 	s.finished++
-	s.restUntil = time.Now().Add((scanShare - 1) * s.result.took)
+	s.restUntil = time.Now().Add((scanShare - 1) * s.result.cost)
 }
 
 // isBusy says that some query has no answer yet.
@@ -143,16 +145,23 @@ func (s *scanner) await(patience time.Duration) {
 
 func (s *scan) run(queries map[query]time.Time, result *scanResult, done chan<- struct{}) {
 	defer close(done)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	began := time.Now()
 	result.answers = map[query]answer{}
+	// Going by CPU time, a crowded host does not get fewer scans.
+	cpuBefore := osthread.CPUTime()
 	for q := range queries {
 		before := time.Now()
 		result.answers[q] = answer{q.resolve(s), began}
-		// A large program's symbols are read once, and must not hold up all other lookups for 19 times as long.
-		if _, once := q.(symbolsQuery); !once {
-			result.took += time.Since(before)
+		switch q.(type) {
+		case symbolsQuery: // A large program's symbols are read once, and must not delay all other lookups for long.
+			result.cost -= time.Since(before)
+		case contendersQuery: // Reading /proc/locks takes little CPU, but holds up everybody who locks a file.
+			result.cost += time.Since(before)
 		}
 	}
+	result.cost += osthread.CPUTime() - cpuBefore
 	for _, n := range s.networks {
 		n.close()
 	}

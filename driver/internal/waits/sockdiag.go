@@ -2,9 +2,11 @@ package waits
 
 import (
 	"encoding/binary"
+	"net/netip"
 	"os"
 	"runtime"
 	"strings"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,7 +14,7 @@ import (
 	"pmprof/driver/internal/proc"
 )
 
-// sockDiag is a netlink socket that answers queries about single sockets, as sock_diag(7) describes. It is -1 if it
+// sockDiag is a netlink socket that answers questions about sockets, as sock_diag(7) describes. It is -1 if it
 // could not be opened.
 type sockDiag int
 
@@ -91,26 +93,76 @@ func (n *network) askTCP(s *socket) (info unix.TCPInfo, answered bool) {
 	return info, reply != nil
 }
 
-// ask sends a request, and returns the attributes that follow the reply's fixed part, or nil.
-func (n *network) ask(request any, fixedSize int) map[uint16][]byte {
+// tcpReply is the start of a struct inet_diag_msg.
+type tcpReply struct {
+	Family, State         uint8
+	_                     [2]byte
+	LocalPort, RemotePort [2]byte
+	Local, Remote         [16]byte
+	_                     [7]uint32
+	Inode                 uint32
+}
+
+// listTCP adds the TCP sockets of an address family. That costs a twentieth of reading /proc/net/tcp, which takes
+// milliseconds even when it is empty. It says false if the kernel does not answer.
+func (n *network) listTCP(family uint8) (answered bool) {
+	const allButTimeWait = ^uint32(1 << 6)
+	replies, answered := n.exchange(tcpRequest{Family: family, Protocol: unix.IPPROTO_TCP, States: allButTimeWait}, unix.NLM_F_DUMP)
+	address := func(host [16]byte, port [2]byte) netip.AddrPort {
+		ip := netip.AddrFrom16(host).Unmap()
+		if family == unix.AF_INET {
+			ip = netip.AddrFrom4([4]byte(host[:]))
+		}
+		return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(port[:]))
+	}
+	for _, data := range replies {
+		var r tcpReply
+		if _, err := binary.Decode(data, binary.NativeEndian, &r); err == nil {
+			n.add(uint64(r.Inode), inetSocket("tcp", r.State, address(r.Local, r.LocalPort), address(r.Remote, r.RemotePort)))
+		}
+	}
+	return answered
+}
+
+// exchange sends a request and returns the replies. Without NLM_F_DUMP there is one.
+func (n *network) exchange(request any, flags uint16) (replies [][]byte, answered bool) {
 	if n.diag == 0 {
 		n.diag = openSockDiag(n.tid)
 	}
-	order := binary.NativeEndian
-	header := unix.NlMsghdr{Len: uint32(unix.SizeofNlMsghdr + binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
-	message, _ := binary.Append(nil, order, header)
-	message, _ = binary.Append(message, order, request)
+	size := uint32(unix.SizeofNlMsghdr + binary.Size(request))
+	message, _ := binary.Append(nil, binary.NativeEndian, unix.NlMsghdr{Len: size, Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST | flags})
+	message, _ = binary.Append(message, binary.NativeEndian, request)
 	if _, err := unix.Write(int(n.diag), message); err != nil {
+		return nil, false
+	}
+	for {
+		buffer := make([]byte, 8<<10) // The kernel sends no more at a time, unless it has been offered more.
+		length, err := unix.Read(int(n.diag), buffer)
+		if err != nil {
+			return nil, false
+		}
+		messages, _ := syscall.ParseNetlinkMessage(buffer[:length])
+		for _, m := range messages {
+			if m.Header.Type != unix.SOCK_DIAG_BY_FAMILY { // The end of a dump, like an error, starts with an error number.
+				return replies, len(m.Data) >= 4 && binary.NativeEndian.Uint32(m.Data) == 0
+			}
+			replies = append(replies, m.Data)
+		}
+		if flags&unix.NLM_F_DUMP == 0 {
+			return replies, true
+		}
+	}
+}
+
+// ask asks about one socket, and returns the attributes that follow the reply's fixed part, or nil.
+func (n *network) ask(request any, fixedSize int) map[uint16][]byte {
+	replies, _ := n.exchange(request, 0)
+	if len(replies) == 0 || len(replies[0]) < fixedSize {
 		return nil
 	}
-	reply := make([]byte, 1024)
-	length, err := unix.Read(int(n.diag), reply)
-	start := unix.SizeofNlMsghdr + fixedSize
-	if err != nil || length < start || order.Uint16(reply[4:]) != unix.SOCK_DIAG_BY_FAMILY {
-		return nil
-	}
+	order := binary.NativeEndian
 	attributes := map[uint16][]byte{}
-	for rest := reply[start:length]; len(rest) >= unix.SizeofNlAttr; {
+	for rest := replies[0][fixedSize:]; len(rest) >= unix.SizeofNlAttr; {
 		size := int(order.Uint16(rest))
 		if size < unix.SizeofNlAttr || size > len(rest) {
 			break

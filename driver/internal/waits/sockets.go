@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"pmprof/driver/internal/proc"
 )
 
@@ -140,19 +142,26 @@ func (n *network) load(protocol string) map[uint64]socket {
 		return n.sockets
 	}
 	n.read[protocol] = true
+	if protocol == "tcp" && n.listTCP(unix.AF_INET) {
+		n.listTCP(unix.AF_INET6)
+		return n.sockets
+	}
 	for _, table := range []string{protocol, protocol + "6"} {
 		text, _ := os.ReadFile(proc.Path(n.tid, "net/"+table))
 		for line := range strings.Lines(string(text)) {
-			inode, found := parseSocket(protocol, line)
-			if inode != 0 {
-				n.sockets[inode] = found
-			}
-			if found.protocol == "tcp" && found.state != unconnected {
-				n.tcp[[2]netip.AddrPort{found.local, found.remote}] = inode
-			}
+			n.add(parseSocket(protocol, line))
 		}
 	}
 	return n.sockets
+}
+
+func (n *network) add(inode uint64, found socket) {
+	if inode != 0 {
+		n.sockets[inode] = found
+	}
+	if found.protocol == "tcp" && found.state != unconnected {
+		n.tcp[[2]netip.AddrPort{found.local, found.remote}] = inode
+	}
 }
 
 // parseSocket reads a line of /proc/net/unix, or of a table such as /proc/net/tcp. The inode is 0 for a heading, and
@@ -174,27 +183,29 @@ func parseSocket(protocol, line string) (inode uint64, found socket) {
 		}
 	case protocol != "unix" && len(fields) >= 10:
 		inode, _ = strconv.ParseUint(fields[9], 10, 64)
-		found = socket{protocol: protocol, state: tcpState(fields[3]), local: parseAddress(fields[1])}
-		found.name = found.local.String()
-		if remote := parseAddress(fields[2]); remote.Port() != 0 {
-			found.remote = remote
-			found.name = remote.String()
-		}
+		state, _ := strconv.ParseUint(fields[3], 16, 8)
+		found = inetSocket(protocol, uint8(state), parseAddress(fields[1]), parseAddress(fields[2]))
 	}
 	return inode, found
 }
 
-// tcpState translates the numbers of the kernel's tcp_states.h, which UDP uses too.
-func tcpState(number string) socketState {
-	switch number {
-	case "02":
-		return connecting
-	case "06", "07":
-		return unconnected
-	case "0A":
-		return listening
+// inetSocket takes a state by its number in the kernel's tcp_states.h, which UDP uses too.
+func inetSocket(protocol string, state uint8, local, remote netip.AddrPort) socket {
+	const synSent, timeWait, closed, listen = 2, 6, 7, 10
+	found := socket{protocol: protocol, state: connected, name: local.String(), local: local}
+	switch state {
+	case synSent:
+		found.state = connecting
+	case timeWait, closed:
+		found.state = unconnected
+	case listen:
+		found.state = listening
 	}
-	return connected
+	if remote.Port() != 0 {
+		found.remote = remote
+		found.name = remote.String()
+	}
+	return found
 }
 
 // parseAddress reads "0100007F:1538". The kernel prints each 32 bits of the address as a number of its own.
