@@ -199,6 +199,7 @@ func (c *cache) addWait(wait *stacks.Wait) {
 	c.addNumber(uint64(wait.Waker))
 	c.addText(wait.WakerName)
 	c.addNumber(uint64(wait.Peer))
+	c.addFlag(wait.Handover)
 	c.addFlag(wait.Deadlocked)
 }
 

@@ -158,6 +158,7 @@ func (m *moment) wait(ls *lua.LState) lua.LValue {
 		if m.Wait.Peer != 0 {
 			t.RawSetString("peer", lua.LNumber(m.Wait.Peer))
 		}
+		t.RawSetString("handover", lua.LBool(m.Wait.Handover))
 		if m.Wait.Waker != 0 {
 			t.RawSetString("waker", lua.LNumber(m.Wait.Waker))
 			t.RawSetString("waker_name", lua.LString(m.Wait.WakerName))

@@ -80,6 +80,13 @@ func TestBlameFollowsWakers(t *testing.T) {
 		"keep;recv | keep;recv | [owner not seen];far | [owner unknown];e;ProcSleep | [owner unknown];e;ProcSleep | [handover];g;Mutex::lock")
 }
 
+func TestBlameMarksAHandover(t *testing.T) {
+	round := threadsOf("a;lock", "b;lock")
+	round.Samples[0].Wait = &stacks.Wait{Kind: stacks.WaitLock, Handover: true}
+	round.Samples[1].Wait = &stacks.Wait{Kind: stacks.WaitLock}
+	expect(t, "blame", apply(t, load(t, "blame"), round), "[handover];a;lock | [owner unknown];b;lock")
+}
+
 func TestARuleSeesTheWaker(t *testing.T) {
 	rules := load(t, `pure = true
 		function stack(s) return s.wait and table.concat({tostring(s.wait.waker), tostring(s.wait.waker_name), s.holder and s.holder[1]}, " ") end`)

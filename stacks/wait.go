@@ -32,6 +32,8 @@ type Wait struct {
 	WakerName string
 	// Unended says that the wait still went on in the last round that could be looked at, so it has no waker yet.
 	Unended bool
+	// Handover says that the lock was changing hands, so that the thread which ended the wait is not given as its Waker.
+	Handover bool
 	// Standing says that the thread has done nothing since the run began but wait for a thread or a child to end.
 	Standing bool
 }
@@ -74,7 +76,8 @@ const (
 	WaitOther     WaitKind = "other"
 )
 
-// Wakeup is the end of a sleep that a round has shown. Shorter sleeps between two rounds have none.
+// Wakeup is the end of a sleep that a round has shown. Shorter sleeps between two rounds have none,
+// but for one in the same place that follows such a sleep's timeout.
 type Wakeup struct {
 	// Time counts from Info.Start.
 	Time time.Duration
@@ -85,6 +88,8 @@ type Wakeup struct {
 	Waker *Thread
 	// WakerAge is how long the waker had existed by then, or 0 if that is not known.
 	WakerAge time.Duration
+	// WakerAwake is how long ago a thread of the waker's own process had last woken it from a futex, or 0 if none had.
+	WakerAwake time.Duration
 	// Signal is the number of the signal that the waker was sending, or 0 if it sent none.
 	Signal int
 	// Bystander is the thread that was on the CPU if a software interrupt ended the sleep, and nil otherwise.

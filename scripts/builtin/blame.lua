@@ -7,6 +7,7 @@ function stack(s)
   local wait = (last or s).wait
   if wait and wait.deadlocked then return "[deadlock]", last or s end
   if (last or s).holder_name then return "[owner not seen]", (last or s).holder_name end
+  if wait and wait.handover and (not last or not s.wait.owner) then return "[handover]", last or s end
   if not last then return "[owner unknown]", s end
   -- A waker that had no lock yet was only ahead in the queue.
   if last.class == "locked" and not s.wait.owner then return last.running and "[handover]" or "[owner unknown]", last end

@@ -142,6 +142,9 @@ func (d *definitions) decodeWakeup(f *fields, previous time.Duration) stacks.Wak
 	if f.bool() {
 		wakeup.WakerAge = wakeup.Time - time.Duration(f.int())
 	}
+	if f.more() {
+		wakeup.WakerAwake = time.Duration(f.int())
+	}
 	return wakeup
 }
 

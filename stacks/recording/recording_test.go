@@ -28,7 +28,7 @@ func describe(round stacks.Round) string {
 		text += "\n"
 	}
 	for _, w := range round.Wakeups {
-		text += fmt.Sprintf("%v %d %+v %+v %v %d\n", w.Time, w.TID, w.Waker, w.Bystander, w.WakerAge, w.Signal)
+		text += fmt.Sprintf("%v %d %+v %+v %v %v %d\n", w.Time, w.TID, w.Waker, w.Bystander, w.WakerAge, w.WakerAwake, w.Signal)
 	}
 	return text
 }
@@ -153,6 +153,20 @@ func TestEveryVersionStillOpens(t *testing.T) {
 		if err != nil || !slices.Equal(got, describeAll(want)) || asJSON(info) != asJSON(wantInfo) {
 			t.Errorf("%s: got %q\n%s, %v", name, got, asJSON(info), err)
 		}
+	}
+}
+
+func TestHowLongAWakerWasAwakeIsKeptOnlyWithinItsRound(t *testing.T) {
+	wakeups := func(awake ...time.Duration) (round stacks.Round) {
+		for _, each := range awake {
+			round.Wakeups = append(round.Wakeups, stacks.Wakeup{Time: 19, WakerAwake: each})
+		}
+		round.Time = 20
+		return round
+	}
+	file, _ := write(t, stacks.Info{}, []stacks.Round{{Time: 10}, wakeups(8, 12)})
+	if got, _, err := read(file); err != nil || got[1] != describe(wakeups(8, 0)) {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

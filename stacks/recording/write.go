@@ -246,6 +246,10 @@ func (w *Writer) emitWakeup(wakeup stacks.Wakeup) {
 	if wakeup.WakerAge != 0 { // A thread's start packs better than its age, since it stays the same.
 		p = p.int(int64(wakeup.Time - wakeup.WakerAge))
 	}
+	// Only the time since the round before matters, and leaving out the rest keeps recordings small.
+	if wakeup.WakerAwake > 0 && wakeup.Time-wakeup.WakerAwake > w.time {
+		p = p.int(int64(wakeup.WakerAwake))
+	}
 	w.emit(kindWakeup, p)
 }
 

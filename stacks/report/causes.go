@@ -97,6 +97,8 @@ func causeName(c *stall.Cause) string {
 		return "A deadlock"
 	case c.Kind == stall.Held:
 		return stacks.Printable(waiting.Holder{ID: c.HolderID, Name: c.HolderName}.String())
+	case c.Kind == stall.Handover:
+		return "The handover of " + cmp.Or(optional("lock ", stacks.Printable(c.Lock)), "a lock")
 	case c.Lock != "":
 		return "The unknown holder of lock " + stacks.Printable(c.Lock)
 	}
@@ -125,10 +127,12 @@ func (s summary) whyUnknown(c *stall.Cause) string {
 		return "Go's locks store no owner."
 	case c.Kind == stall.Unended:
 		return "No owner is stored, and the waits have not ended, so there is no waker yet."
+	case c.Kind == stall.Handover:
+		return "The lock may have changed hands before its waiters were woken, so the waker proves nothing."
 	case s.engine != "kernel":
 		return "No owner is stored, and only the kernel engine sees who ends a wait."
 	}
-	return "No owner is stored, and no thread was seen to end the waits. They may have timed out."
+	return "No owner is stored, and no thread was seen to end the waits, as when they time out."
 }
 
 var evidenceTexts = map[waiting.Evidence]string{

@@ -93,7 +93,7 @@ Suspects These sessions have a transaction open. That proves nothing.
 
 func TestAWakerThatGaveUpWaitingIsNoHolder(t *testing.T) {
 	got := tell(t, new(Blockers), stacks.Info{Engine: "kernel"}, "a:latch b:latch h:open", "a< b<a")
-	if !strings.HasPrefix(got, "== A lock with no known holder holds up 1.0 threads") || !strings.Contains(got, "timed out") {
+	if !strings.HasPrefix(got, "== A lock with no known holder holds up 1.0 threads") || !strings.Contains(got, "no thread was seen to end") {
 		t.Error(got)
 	}
 }

@@ -23,6 +23,8 @@ const (
 	Held
 	// Unended is waits that had not ended when they were last seen, so that they have no waker yet.
 	Unended
+	// Handover is waits for a mutex that was changing hands, so that its waker may not have been its holder.
+	Handover
 	// Unknown is waits that ended without showing who was in the way.
 	Unknown
 )
@@ -34,7 +36,7 @@ type Cause struct {
 	HolderID   int
 	HolderName string
 	Evidence   []waiting.Evidence
-	// Lock is the name of the lock for Unended and Unknown, if it has one.
+	// Lock is the name of the lock for the kinds without a holder, if it has one.
 	Lock string
 
 	// Count is the samples of the waiters, and MostWaiters the most of those in one round.
@@ -140,6 +142,8 @@ func (t *Tally) blameFor(s *stacks.Sample, holders waiting.Holders) blame {
 		b.key = causeKey{kind: Unknown}
 		if wait := last.Wait; wait != nil && wait.Unended {
 			b.key.kind = Unended
+		} else if wait != nil && wait.Handover {
+			b.key.kind = Handover
 		}
 		if wait := last.Wait; wait != nil && wait.Kind == stacks.WaitLock && !waiting.IsAddress(wait.Object) {
 			b.key.lock = wait.Object

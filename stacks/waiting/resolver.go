@@ -1,6 +1,7 @@
 package waiting
 
 import (
+	"math"
 	"slices"
 	"time"
 	"unsafe"
@@ -25,7 +26,7 @@ type Resolver struct {
 	Patience time.Duration
 
 	tracker wakerTracker
-	holds   []*hold
+	holds   []behind
 	// previous is the last round that was added, and interval is the time between it and the one before.
 	previous stacks.Round
 	interval time.Duration
@@ -49,8 +50,7 @@ type heldRound struct {
 
 type heldSample struct {
 	stacks.Sample
-	// hold is nil if the sample waits for no waker.
-	hold *hold
+	behind
 }
 
 type change struct {
@@ -114,7 +114,7 @@ func (r *Resolver) push(round stacks.Round) {
 	held := heldRound{time: round.Time, source: round.Source, samples: len(round.Samples)}
 	for i := range round.Samples {
 		s := &round.Samples[i]
-		if i < len(r.newest) && r.newest[i].hold == r.holds[i] && r.newest[i].Equal(s) {
+		if i < len(r.newest) && r.newest[i].behind == r.holds[i] && r.newest[i].Equal(s) {
 			continue
 		}
 		held.changes = append(held.changes, change{i, heldSample{*s, r.holds[i]}})
@@ -144,9 +144,18 @@ func (h *heldRound) applyTo(samples []heldSample) []heldSample {
 func (r *Resolver) pop() stacks.Round {
 	held := r.queue[0]
 	r.released = r.released[:0]
+	at := instant{time: held.time, next: math.MaxInt64}
+	if len(r.queue) > 1 {
+		at.next = r.queue[1].time
+	}
+	for _, s := range r.oldest {
+		if s.placeHold != nil {
+			at.parked.Put(s.Thread.TID, s.placeHold, len(r.oldest))
+		}
+	}
 	for _, s := range r.oldest {
 		if s.hold != nil {
-			s.Wait = r.waits.Load(resolve(&s, held.time), func(w stacks.Wait) *stacks.Wait { return &w }, maxRemembered)
+			s.Wait = r.waits.Load(at.resolve(&s), func(w stacks.Wait) *stacks.Wait { return &w }, maxRemembered)
 		}
 		r.released = append(r.released, s.Sample)
 	}
@@ -159,11 +168,23 @@ func (r *Resolver) pop() stacks.Round {
 	return stacks.Round{Time: held.time, Source: held.source, Samples: r.released}
 }
 
-// resolve returns the wait of a sample that was taken at a time, with what its hold tells.
-func resolve(s *heldSample, at time.Duration) stacks.Wait {
+// instant is a round that is being resolved.
+type instant struct {
+	// time is that of the round, and next that of the one after it.
+	time, next time.Duration
+	// parked has the placeHold of each thread that waits for a parking lock.
+	parked stacks.Cache[int, *hold]
+}
+
+// resolve returns the wait of a sample, with what its hold tells.
+func (at *instant) resolve(s *heldSample) stacks.Wait {
 	wait, waker := *s.Wait, s.hold.waker
 	wait.Unended = !s.hold.over
-	if waker == nil || at <= s.hold.after || waker.TID == s.Thread.TID {
+	if waker == nil || at.time <= s.hold.after || waker.TID == s.Thread.TID {
+		return wait
+	}
+	if s.handover || s.placeHold != nil && at.wasOvertaken(s) {
+		wait.Handover = true
 		return wait
 	}
 	wait.Waker, wait.WakerName = waker.TID, waker.Name
@@ -172,4 +193,14 @@ func resolve(s *heldSample, at time.Duration) stacks.Wait {
 		wait.Owner, wait.OwnerName = 0, ""
 	}
 	return wait
+}
+
+// wasOvertaken says whether the waker of a thread at a parking lock may have got that lock only after this instant.
+func (at *instant) wasOvertaken(s *heldSample) bool {
+	waker, first := s.hold.waker, s.placeHold
+	if at.parked[waker.TID] == first { // It was waiting too, so the chain goes on.
+		return false
+	}
+	// Another thread was the first to let go, or the waker itself had to wait in between, too briefly for a round to show it.
+	return first.waker == nil || first.waker.TID != waker.TID || at.time < first.wakerWoken && first.wakerWoken < at.next
 }

@@ -26,7 +26,7 @@ func resolveAll(r *Resolver, rounds []stacks.Round) (resolved []stacks.Round) {
 }
 
 // holdersIn writes "a>b" for a thread whose chain ends at b, "a>?" for one that is held up by nobody known,
-// and "a>..." if that is because its wait has not ended. Bars part the rounds.
+// "a>..." if that is because its wait has not ended, and "a>~" if because the lock changed hands. Bars part the rounds.
 func holdersIn(rounds []stacks.Round) string {
 	var classifier Classifier
 	var lines []string
@@ -44,6 +44,8 @@ func holdersIn(rounds []stacks.Round) string {
 				end = "(" + unsampled.Name + ")"
 			case chain.Steps > 0:
 				end = chain.Last.Thread.Name
+			case s.Wait.Handover:
+				end = "~"
 			case s.Wait.Unended:
 				end = "..."
 			}
@@ -88,6 +90,19 @@ func TestWhoIsTheHolder(t *testing.T) {
 			script: "a:lock@m b:lock@m h:nap | a< a:retry b:lock@m h:nap | b<h", want: "a>h b>h | b>h"},
 		{name: "a missing wakeup may have been the first",
 			script: "a:lock@m b:lock@m h:nap x:think | a:pay b:lock@m x:pay | b<x", want: "a>? b>? | b>x"},
+		{name: "while a woken thread waits for a CPU, others take a mutex without waking anybody",
+			script: "a:lock@m w:pay;Mutex::lock x:think | a:lock@m w:lock@m x:pay | a<x", want: "a>~ | a>x w>x"},
+		{name: "a mutex that was seen at rest stays so until the next wakeup",
+			script: "a:lock@m h:nap | a:lock@m w:pay;Mutex::lock h:nap | a<h", want: "a>h | a>h"},
+		{name: "a row is never overtaken", script: "a:row w:mysql_parse;lock_wait h:open | a<h", want: "a>h"},
+		{name: "a monitor's waiters lead to one holder", script: "a:monitor b:monitor h:nap | b<h a<b", want: "a>h b>h"},
+		{name: "a newcomer overtook a monitor's waiter", script: "a:monitor b:monitor h:nap x:think | b<h a<x", want: "a>~ b>h"},
+		{name: "a thread spins for the monitor", script: "a:monitor h:pay x:pay;ObjectMonitor::enter;TrySpin | a<x", want: "a>~"},
+		{name: "the waker had to wait for the monitor itself", script: "a:monitor h:pay x:think | a<x", want: "a>~",
+			change: func(r []stacks.Round) { last(r).WakerAwake = time.Millisecond }},
+		{name: "a long hold loses only the instant before that", script: "a:monitor h:pay | a:monitor h:pay | a<h", want: "a>h | a>~",
+			change: func(r []stacks.Round) { last(r).WakerAwake = time.Millisecond }},
+		{name: "a holder lets go just after a timeout", script: "a:row h:open | a:row h:open | a< a<h", want: "a>h | a>h"},
 		{name: "a pool is handed work", script: "a:pool b:pool h:accept | a<h b<h", want: ""},
 		{name: "a wait that has not ended", script: "a:row h:open | a:row h:open", want: "a>... | a>..."},
 		{name: "a goroutine has no waker to wait for", script: "a:lock@m | a:lock@m", want: "a>? | a>?",
@@ -197,13 +212,35 @@ func TestTheResolverChangesNothingButTheWaits(t *testing.T) {
 			return a.Time == b.Time && slices.EqualFunc(a.Samples, b.Samples, func(before, after stacks.Sample) bool {
 				if after.Wait != nil {
 					after.Wait = new(*after.Wait)
-					after.Wait.Waker, after.Wait.WakerName, after.Wait.Unended = 0, "", false
+					after.Wait.Waker, after.Wait.WakerName, after.Wait.Unended, after.Wait.Handover = 0, "", false, false
 				}
 				return before.Equal(&after)
 			})
 		}) {
 			t.Errorf("seed %d changes the rounds", seed)
 		}
+	}
+}
+
+func TestAHolderIsNeverIdleAndAStandingJoinIsNoVictim(t *testing.T) {
+	rounds := resolveAll(&Resolver{Patience: FullPatience}, stacktest.Script("a:row h:open x:open m:join z:pool", "a<h n:join z:pool"))
+	rounds[1].Time = startUp
+	var (
+		marker     Marker
+		classifier Classifier
+		idle       string
+	)
+	for i := range rounds {
+		marker.Apply(&rounds[i])
+		for _, s := range rounds[i].Samples {
+			if classifier.Class(&s) == Idle {
+				idle += s.Thread.Name
+			}
+		}
+		idle += " "
+	}
+	if got := idle + holdersIn(rounds); got != "xmz n a>h | n>z" {
+		t.Error(got)
 	}
 }
 

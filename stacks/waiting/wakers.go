@@ -17,6 +17,18 @@ type hold struct {
 	waker *stacks.Thread
 	// after is a moment at which the waker cannot have been in the way yet.
 	after time.Duration
+	// wakerWoken is when another thread last woke the waker, or 0 if that is not known.
+	wakerWoken time.Duration
+	// steady says that a round has shown the lock at rest with its holder.
+	steady bool
+}
+
+// behind is what a sample waits behind. Its zero value is for a sample that can have no waker.
+type behind struct {
+	hold *hold
+	// placeHold is set for a parking lock. It ends with the first wakeup of any thread that waits in the same place.
+	placeHold *hold
+	handover  bool
 }
 
 // object is something that threads wait for.
@@ -31,12 +43,15 @@ type object struct {
 type objectKey struct {
 	pid  int
 	name string
+	// place is set for the object that stands for all waiters who have called a parking lock in one place.
+	place *stacks.Stack
 }
 
 // waiter is a thread in one wait, which can be several sleeps in the same place.
 type waiter struct {
 	sample stacks.Sample
-	object *object
+	// place is nil unless the wait is for a parking lock.
+	object, place *object
 	// forPeer says that only a thread of the wait's peer can be its waker.
 	forPeer bool
 	// sightings counts the rounds that have shown the present sleep. It is 0 after a timeout.
@@ -50,12 +65,14 @@ type wakerTracker struct {
 	waiters    map[int]*waiter
 	objects    map[objectKey]*object
 	// lastFree has the last time at which each thread of a database server was idle with no transaction open.
-	lastFree stacks.Cache[int, time.Duration]
-	rounds   int
+	lastFree      stacks.Cache[int, time.Duration]
+	rounds        int
+	parkingPlaces stacks.Cache[*stacks.Stack, *stacks.Stack]
+	running       []*stacks.Sample
 }
 
-// add takes the next round, and appends to holds the hold behind each of its samples, or nil.
-func (t *wakerTracker) add(round stacks.Round, holds []*hold) []*hold {
+// add takes the next round, and appends to holds what each of its samples waits behind.
+func (t *wakerTracker) add(round stacks.Round, holds []behind) []behind {
 	if t.waiters == nil {
 		t.waiters, t.objects = map[int]*waiter{}, map[objectKey]*object{}
 	}
@@ -65,12 +82,18 @@ func (t *wakerTracker) add(round stacks.Round, holds []*hold) []*hold {
 	}
 	t.endWaitsNotIn(round)
 
+	t.running = t.running[:0]
+	for i := range round.Samples {
+		if s := &round.Samples[i]; s.State() == stacks.Running {
+			t.running = append(t.running, s)
+		}
+	}
 	sessionWaits := false
 	for i := range round.Samples {
 		s := &round.Samples[i]
 		current := t.follow(s)
 		holds = append(holds, current)
-		sessionWaits = sessionWaits || current != nil && s.Vars[transaction] != ""
+		sessionWaits = sessionWaits || current.hold != nil && s.Vars[transaction] != ""
 	}
 	if sessionWaits {
 		t.noteFreeThreads(round)
@@ -90,7 +113,12 @@ func (t *wakerTracker) wake(wakeup stacks.Wakeup, next []stacks.Sample) {
 	}
 	switch {
 	case waker != nil:
-		w.object.endHold(waker, t.inTheWayAfter(w, waker, wakeup))
+		end := hold{waker: waker, after: t.inTheWayAfter(w, waker, wakeup)}
+		if wakeup.WakerAwake > 0 {
+			end.wakerWoken = wakeup.Time - wakeup.WakerAwake
+		}
+		w.object.endHold(end)
+		w.place.endHold(end)
 		t.remove(w)
 	case w.sightings > 1:
 		w.sightings = 0
@@ -166,7 +194,8 @@ func (t *wakerTracker) endWaitsNotIn(round stacks.Round) {
 			continue
 		}
 		if w.sightings > 0 { // Its wakeup is missing, and may have been the one that ended the hold.
-			w.object.endHold(nil, 0)
+			w.object.endHold(hold{})
+			w.place.endHold(hold{})
 		}
 		t.remove(w)
 	}
@@ -193,18 +222,21 @@ func samePlace(a, b *stacks.Stack) bool {
 		return false
 	}
 	for ; a != b; a, b = a.Parent(), b.Parent() {
-		x, y := a.Leaf(), b.Leaf()
-		if x.Module != y.Module || x.Address != y.Address || x.Address == 0 && *x != *y {
+		if !sameCode(a.Leaf(), b.Leaf()) {
 			return false
 		}
 	}
 	return true
 }
 
-// follow returns the hold that a sample waits behind, or nil if its wait can have no waker.
-func (t *wakerTracker) follow(s *stacks.Sample) *hold {
+func sameCode(a, b *stacks.Frame) bool {
+	return a.Module == b.Module && a.Address == b.Address && (a.Address != 0 || *a == *b)
+}
+
+// follow returns what a sample waits behind.
+func (t *wakerTracker) follow(s *stacks.Sample) behind {
 	if s.Wait == nil || s.State() == stacks.Running || s.Thread.TID == 0 { // The kernel never sees a goroutine woken.
-		return nil
+		return behind{}
 	}
 	class := t.classifier.Class(s)
 	w := t.waiters[s.Thread.TID]
@@ -212,19 +244,17 @@ func (t *wakerTracker) follow(s *stacks.Sample) *hold {
 		if w != nil {
 			t.remove(w)
 		}
-		return nil
+		return behind{}
 	}
 	if w == nil {
-		w = &waiter{object: t.objectOf(s)}
-		w.object.waiters++
+		w = t.newWaiter(s)
 		t.waiters[s.Thread.TID] = w
 	}
 	w.sample, w.forPeer = *s, class == Blocked && s.Wait.Peer != 0
 	w.sightings++
-	if w.object.hold == nil {
-		w.object.hold = new(hold)
-	}
-	return w.object.hold
+	current := behind{hold: w.object.currentHold(), placeHold: w.place.currentHold()}
+	current.handover = class == Locked && t.inHandover(w, t.running)
+	return current
 }
 
 // canHaveWaker says whether the thread that ends such a wait was in its way. That is not so for a wait that
@@ -239,29 +269,55 @@ func canHaveWaker(wait *stacks.Wait, class Class) bool {
 	return class == Locked
 }
 
-func (t *wakerTracker) objectOf(s *stacks.Sample) *object {
-	if s.Wait.Call != "futex" || s.Wait.Object == "" {
-		return new(object)
+func (t *wakerTracker) newWaiter(s *stacks.Sample) *waiter {
+	w := &waiter{object: &object{waiters: 1}}
+	if s.Wait.Call == "futex" && s.Wait.Object != "" {
+		w.object = t.join(objectKey{pid: s.Thread.PID, name: s.Wait.Object})
 	}
-	key := objectKey{s.Thread.PID, s.Wait.Object}
+	if lock := t.parkingLockOf(s); lock != nil {
+		w.place = t.join(objectKey{name: s.Thread.Process, place: lock}) // The waiters may be processes of one server.
+	}
+	return w
+}
+
+// join returns the object with a key, and counts one more waiter for it.
+func (t *wakerTracker) join(key objectKey) *object {
 	if t.objects[key] == nil {
 		t.objects[key] = &object{key: key}
 	}
+	t.objects[key].waiters++
 	return t.objects[key]
 }
 
 func (t *wakerTracker) remove(w *waiter) {
 	delete(t.waiters, w.sample.Thread.TID)
-	w.object.waiters--
-	if w.object.waiters == 0 {
-		w.object.endHold(nil, 0)
-		delete(t.objects, w.object.key)
+	for _, o := range []*object{w.object, w.place} {
+		if o == nil {
+			continue
+		}
+		o.waiters--
+		if o.waiters == 0 {
+			o.endHold(hold{})
+			delete(t.objects, o.key)
+		}
 	}
 }
 
-func (o *object) endHold(waker *stacks.Thread, after time.Duration) {
-	if o.hold != nil {
-		*o.hold = hold{over: true, waker: waker, after: after}
+// currentHold and endHold do nothing for a nil object.
+func (o *object) currentHold() *hold {
+	if o == nil {
+		return nil
+	}
+	if o.hold == nil {
+		o.hold = new(hold)
+	}
+	return o.hold
+}
+
+func (o *object) endHold(end hold) {
+	if o != nil && o.hold != nil {
+		end.over = true
+		*o.hold = end
 		o.hold = nil
 	}
 }
@@ -270,7 +326,7 @@ func (o *object) endHold(waker *stacks.Thread, after time.Duration) {
 type Stall struct {
 	tracker wakerTracker
 	waiters []*waiter
-	holds   []*hold
+	holds   []behind
 }
 
 // StallOf starts to follow the waits of a round, as it was sampled.

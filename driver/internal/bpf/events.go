@@ -102,6 +102,8 @@ type Wakeup struct {
 	Age       time.Duration
 	Call      int64
 	Arguments [2]uint32
+	// Handed is when a thread of Current's own process last woke it through a futex, or 0.
+	Handed uint64
 }
 
 // reader is the state of Drain.
@@ -158,7 +160,7 @@ func (r *reader) tell(listener Listener, record []byte) {
 		w := view[samplerWakeup](record)
 		listener.Wakeup(Wakeup{
 			Task: Task(w.Task), Time: header.Time, Current: identityOf(&w.Waker), Interrupted: w.Interrupted != 0,
-			Age: time.Duration(header.Time - w.WakerStarted), Call: int64(w.Call), Arguments: w.Arguments,
+			Age: time.Duration(header.Time - w.WakerStarted), Call: int64(w.Call), Arguments: w.Arguments, Handed: w.WakerHanded,
 		})
 	default:
 		c := view[samplerChange](record)

@@ -228,6 +228,7 @@ type samplerWakeup struct {
 	Task         uint64
 	Waker        samplerIdentity
 	WakerStarted uint64
+	WakerHanded  uint64
 	Call         int32
 	Arguments    [2]uint32
 	Interrupted  uint32

@@ -15,6 +15,7 @@ const Tick = 100 * time.Millisecond
 //	a:work       a runs in the function work
 //	a:lock@0x10  a waits for the mutex at 0x10, which stores no owner
 //	a:row        a waits for a row, on a condition of its own; a:latch is the same in poll, as in PostgreSQL
+//	a:monitor    a waits for a Java monitor, on a condition of its own
 //	a:pool       a waits for work, on a condition that it shares
 //	a:client     a is a session that waits for its client, with no transaction open; a:open has one open
 //	a:nap        a sleeps
@@ -66,6 +67,8 @@ func (m *Maker) scripted(thread *stacks.Thread, doing string) stacks.Sample {
 	case "latch":
 		stack, s.Wait = "PortalRun;ProcSleep", &stacks.Wait{Kind: stacks.WaitPoll, Call: "epoll_wait"}
 		s.Vars = map[string]string{"sql": "update stock", "transaction": "1"}
+	case "monitor":
+		stack, s.Wait = "pay;ObjectMonitor::enter;park", &stacks.Wait{Kind: stacks.WaitCondition, Call: "futex", Object: "0x" + thread.Name}
 	case "pool":
 		stack, s.Wait = "worker;pthread_cond_wait", &stacks.Wait{Kind: stacks.WaitCondition, Call: "futex", Object: "jobs"}
 	case "client", "open":

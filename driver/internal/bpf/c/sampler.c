@@ -352,6 +352,11 @@ static __always_inline u64 saved_word(const u64 *registers, u32 word)
 	return value;
 }
 
+static __always_inline bool is_futex(u32 call)
+{
+	return call < MAX_CALLS && options.notes[call] == NOTE_MEMORY; // No other call has that note.
+}
+
 // wake runs in the thread that wakes another, or in the interrupt that does.
 SEC("tp_btf/sched_waking")
 int wake(u64 *arguments)
@@ -364,19 +369,37 @@ int wake(u64 *arguments)
 		return 0;
 	u64 now = bpf_ktime_get_ns();
 	t->woken = now;
-	if (!t->left || t->state == TASK_RUNNING || instant_at(now) <= t->switched)
+	if (!t->left || t->state == TASK_RUNNING)
+		return 0;
+	struct task_struct *waker = current_task();
+	if (bpf_get_current_pid_tgid() >> 32 == woken->tgid) {
+		s32 call = saved_word(saved_registers(waker), machine.call_word);
+		if (is_futex(call) && !in_interrupt(waker, as_number(arguments), call))
+			t->handed = now;
+	}
+	bool covered = instant_at(now) > t->switched;
+	if (!covered && !t->timed_out)
+		return 0;
+	// MariaDB wakes from a wait for a metadata lock each second. The holder may let go before the next instant.
+	u64 place = saved_word(saved_registers(woken), machine.stack_word);
+	bool goes_on = place == t->timed_out;
+	t->timed_out = 0;
+	if (!covered && !goes_on)
 		return 0;
 
-	struct task_struct *waker = current_task();
+	struct thread *waking = find_thread((u64)waker);
 	u64 *registers = saved_registers(waker);
 	struct wakeup wakeup = {
 		.header = {.kind = RECORD_WAKEUP, .time = now},
 		.task = (u64)woken,
 		.waker_started = BPF_CORE_READ(waker, start_time),
+		.waker_handed = waking ? waking->handed : 0,
 		.call = saved_word(registers, machine.call_word),
 		.arguments = {saved_word(registers, machine.argument_words[1]), saved_word(registers, machine.argument_words[2])},
 	};
 	wakeup.interrupted = in_interrupt(waker, as_number(arguments), wakeup.call);
+	if (covered && wakeup.interrupted)
+		t->timed_out = place;
 	identify(&wakeup.waker, &shared.view, waker);
 	send(&wakeup, sizeof wakeup, 0);
 	return 0;

@@ -40,8 +40,10 @@ struct thread {
 	u64 ticked, switched;
 	// left is when it left its CPU, or 0 while it has one. state is the kernel's task state at that time.
 	u64 left;
-	// woken is when it was last woken.
-	u64 woken;
+	// woken is when it was last woken, and handed when a thread of its own process last did that through a futex.
+	u64 woken, handed;
+	// timed_out is the stack pointer of its last sleep, if that was reported and an interrupt ended it. Otherwise it is 0.
+	u64 timed_out;
 	u32 state;
 	u32 host_pid;
 	struct settings settings;
@@ -88,13 +90,13 @@ struct change {
 	u64 reported;
 };
 
-// wakeup is the end of a sleep that has covered an instant.
+// wakeup is the end of a sleep that has covered an instant, or that goes on in the same place after such a sleep has timed out.
 struct wakeup {
 	struct header header;
 	u64 task;
 	// waker was on the CPU, in the system call number call or in -1. It did the waking unless interrupted is set.
 	struct identity waker;
-	u64 waker_started;
+	u64 waker_started, waker_handed;
 	s32 call;
 	u32 arguments[2];
 	u32 interrupted;

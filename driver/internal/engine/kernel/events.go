@@ -3,6 +3,7 @@ package kernel
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -103,6 +104,9 @@ func (e *Engine) describeWakeup(w *bpf.Wakeup) (described stacks.Wakeup) {
 		return stacks.Wakeup{Bystander: current}
 	}
 	described = stacks.Wakeup{Waker: current, WakerAge: w.Age}
+	if w.Handed != 0 {
+		described.WakerAwake = time.Duration(w.Time - w.Handed)
+	}
 	switch w.Call {
 	case unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_PIDFD_SEND_SIGNAL:
 		described.Signal = int(w.Arguments[0])
