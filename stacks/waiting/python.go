@@ -10,14 +10,13 @@ import (
 	"pmprof/stacks"
 )
 
-// pythonRole is what a Python function tells about a wait.
+// pythonRole is what a Python function tells about a wait. Most have none, and a futex wait right in one of those is for
+// a threading.Lock.
 type pythonRole uint8
 
 const (
-	// pythonOrdinary says nothing. A futex wait right in such a function is for a threading.Lock.
-	pythonOrdinary pythonRole = iota
-	// The next four tell what a wait is for, if only helpers lie between them and the wait.
-	pythonAwaitsWork
+	// The first four tell what a wait is for, if only helpers lie between them and the wait.
+	pythonAwaitsWork pythonRole = iota + 1
 	pythonAwaitsResult
 	pythonAwaitsThread
 	pythonTakesLock

@@ -199,7 +199,7 @@ func (e *Extractor) callsOf(t *thread, state, own uint64, c *copied, native *unw
 	e.frames = frames
 	anchor := frames[0].anchor
 	tooDeepForAnchor := anchor == 0 && end == cut
-	if state != own && c.stack.From(anchor) == nil && !(tooDeepForAnchor && t.sure) {
+	if isOurs := state == own || c.stack.From(anchor) != nil || tooDeepForAnchor && t.sure; !isOurs {
 		return nil
 	}
 	calls, starting := t.process.calls(frames, end, c, e.calls[:0])

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"pmprof/driver"
 	"pmprof/driver/internal/python"
@@ -146,22 +147,35 @@ func TestSharesAgreeWithTheProgramsClock(t *testing.T) {
 			return
 		}
 		p := testproc.Start(t, interpreter, "testdata/shares.py")
-		const warmUp, rounds = 500, 6000
-		counts, taken := map[string]int{}, 0
-		var times map[string]int
-		run(t, driver.Options{PIDs: []int{p.PID}, Engine: driver.Kernel, Rate: 2000, Rounds: warmUp + rounds}, stacks.Labeler{}, func(round stacks.Round) {
-			if taken++; taken == warmUp || taken == warmUp+rounds {
-				times = testproc.ParseCounts(p.Ask(""))
+		// Rounds arrive late, so the program says between which two moments it has counted, and the run goes on past them.
+		const counted, rate = 3 * time.Second, 2000
+		var first, last map[string]int
+		functions := map[time.Duration]string{}
+		var end time.Duration
+		began := time.Now()
+		info := runUntil(t, driver.Options{PIDs: []int{p.PID}, Engine: driver.Kernel, Rate: rate}, stacks.Labeler{}, func(round stacks.Round) bool {
+			functions[round.Time] = ""
+			if frames := pythonFrames(round.Samples[0].Stack); len(frames) > 2 {
+				functions[round.Time] = frames[2].Name
 			}
-			for _, sample := range round.Samples {
-				if frames := pythonFrames(sample.Stack); taken > warmUp && len(frames) > 2 {
-					counts[frames[2].Name]++
-				}
+			if first == nil {
+				first = testproc.ParseCounts(p.Ask(""))
+			} else if last == nil && time.Since(time.Unix(0, int64(first["now"]))) > counted {
+				last = testproc.ParseCounts(p.Ask(""))
+				end = time.Since(began)
 			}
+			return last != nil && round.Time > end
 		})
-		total := times["parse"] + times["Page.render"] + times["nap"]
+		counts, rounds := map[string]int{}, 0
+		for at, function := range functions {
+			if now := int(info.Start.Add(at).UnixNano()); first["now"] <= now && now < last["now"] {
+				counts[function]++
+				rounds++
+			}
+		}
 		for _, name := range []string{"parse", "Page.render", "nap"} {
-			got, want := 100*float64(counts[name])/rounds, 100*float64(times[name])/float64(total)
+			got := 100 * float64(counts[name]) / float64(rounds)
+			want := 100 * float64(last[name]-first[name]) / float64(last["now"]-first["now"])
 			t.Logf("%s: %.1f%% of the samples, and %.1f%% by the clock", name, got, want)
 			if !(math.Abs(got-want) <= 3) {
 				t.Errorf("%s is more than 3 points off", name)

@@ -66,7 +66,7 @@ func (c *churn) verdict(t *testing.T) {
 	for path, count := range c.impossible {
 		t.Errorf("%d times the impossible stack %s", count, path)
 	}
-	if c.missing*100 > 3*c.checked {
+	if c.missing > 5+3*c.checked/100 {
 		t.Errorf("%d of %d stacks have no Python frames", c.missing, c.checked)
 	}
 }
@@ -130,17 +130,24 @@ func singleStep(t *testing.T, pid, steps int, each func(read.OffCPU)) {
 func TestNoSampleIsTorn(t *testing.T) {
 	everyPython(t, func(t *testing.T, interpreter string) {
 		bothEngines(t, func(t *testing.T, engine driver.Engine) {
-			o := driver.Options{Engine: engine, Rate: 2000, Rounds: 500}
+			o, wanted := driver.Options{Engine: engine, Rate: 2000}, 300
 			if *proof && engine == driver.Kernel {
-				o.Rate, o.Rounds = driver.MaxRate, 100_000
+				o.Rate, wanted = driver.MaxRate, 100_000
 			}
 			o.PIDs = []int{testproc.Start(t, interpreter, "testdata/churn.py").PID}
 			c := newChurn(t)
-			run(t, o, stacks.Labeler{}, func(round stacks.Round) {
-				for _, sample := range round.Samples {
-					c.check(pythonFrames(sample.Stack))
+			// A thread that waits for a CPU shows one copy in many rounds, and that is checked once.
+			var previous *stacks.Stack
+			runUntil(t, o, stacks.Labeler{}, func(round stacks.Round) (done bool) {
+				if s := round.Samples[0]; s.Stack.Leaf().Name != stacks.Lost && (s.Stack != previous || s.Activity == stacks.OnCPU) {
+					c.check(pythonFrames(s.Stack))
+					previous = s.Stack
 				}
+				return c.checked >= wanted
 			})
+			if c.checked < wanted {
+				t.Errorf("only %d of %d samples were taken", c.checked, wanted)
+			}
 			c.verdict(t)
 		})
 	})

@@ -1,4 +1,4 @@
-"""Times three functions by its own clock. For each line that it reads, it prints their times since the line before."""
+"""Times three functions by its own clock. For each line that it reads, it prints the time and their totals."""
 import select
 import sys
 import time
@@ -34,8 +34,7 @@ def main() -> None:
             function()
             spent[name] += time.perf_counter_ns() - start
         if select.select([sys.stdin], [], [], 0)[0] and sys.stdin.readline():
-            print(*(f"{name}={total}" for name, total in spent.items()), flush=True)
-            spent = dict.fromkeys(work, 0)
+            print(f"now={time.time_ns()}", *(f"{name}={total}" for name, total in spent.items()), flush=True)
 
 
 main()
