@@ -112,14 +112,7 @@ func databases() map[string]func(testing.TB) database {
 		return db
 	}
 	for _, version := range []string{"13", "14", "15", "16", "17", "18"} {
-		all["PostgreSQL-"+version] = func(tb testing.TB) database {
-			db := postgresDatabase(testproc.StartCondaPostgres(tb, version))
-			if version == "13" { // It does not export the way to the last statement, which a commit would need.
-				db.idleRoot = "client backend;[idle in transaction]"
-				db.inStatement = strings.Replace(db.inStatement, "|CommitTransactionCommand", "", 1)
-			}
-			return db
-		}
+		all["PostgreSQL-"+version] = func(tb testing.TB) database { return postgresDatabase(testproc.StartCondaPostgres(tb, version)) }
 	}
 	for _, version := range []string{"8.4", "9"} {
 		all["MySQL-"+version] = func(tb testing.TB) database { return mysqlDatabase(testproc.StartMySQL(tb, version)) }
@@ -209,6 +202,10 @@ func (db database) testShares(t *testing.T, session *testproc.Session) {
 // testStall has each engine find a blocked statement, and the idle session that blocks it.
 func (db database) testStall(t *testing.T) {
 	holder, waiter := db.session(t), db.session(t)
+	pids := db.pid
+	if db.rule == "postgres" { // The gdb engine would start a gdb for each of the server's processes.
+		pids = holder.Run("SELECT pg_backend_pid()") + "," + waiter.Run("SELECT pg_backend_pid()")
+	}
 	holder.Run("BEGIN; UPDATE stock SET n = 2")
 	waiter.Send("UPDATE stock SET n = n + 1")
 	engines := []string{"kernel", "snapshot"}
@@ -217,11 +214,11 @@ func (db database) testStall(t *testing.T) {
 	}
 	for _, engine := range engines {
 		var got result
-		testproc.Eventually(t, engine+" finds the blocked statement", func() bool {
-			got = run(t, "dump", "-p", db.pid, "-s", db.rule, "--engine", engine, "-f", "folded")
-			return got.status != 0 || strings.Contains(got.stdout, "UPDATE stock SET n = n + ?;")
-		})
-		if expectRun(t, got, 0, ``, ``); db.idleRoot != "" {
+		// The waiter's statement may not have reached the server yet.
+		for tries := 0; tries < 5 && got.status == 0 && !strings.Contains(got.stdout, "n + ?;"); tries++ {
+			got = run(t, "dump", "-p", pids, "-s", db.rule, "--engine", engine, "-f", "folded")
+		}
+		if expectRun(t, got, 0, `UPDATE stock SET n = n \+ \?;`, engine+` engine`); db.idleRoot != "" {
 			expectRun(t, got, 0, `(?m)^`+regexp.QuoteMeta(db.idleRoot)+`;`, ``)
 		}
 	}

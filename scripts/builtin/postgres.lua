@@ -8,13 +8,16 @@ capture("sql", "", running)
 -- The last statement is in the backend's row of pg_stat_activity, which is a PgBackendStatus. No function tells its
 -- layout, so the offsets are those of versions 13 to 18, and the expression proves them before it uses them: the
 -- server allocates the rows first, and then the buffers that these three fields point into, in this order.
-local row = "*(char **) &MyBEEntry"
-local function field(offset) return ("*(char **) (%s + %d)"):format(row, offset) end
-local application, host, activity = field(240), field(192), field(248)
-local proven = ("%s < %s && %s < %s && %s < %s"):format(row, application, application, host, host, activity)
--- The row starts with a count that is odd while the backend changes it, and with the pid once the backend has started.
-local settled = ("(*(int *) %s & 1) == 0 && *(int *) (%s + 4) == *(int *) &MyProcPid"):format(row, row)
-capture("last_sql", "", ("!%s && %s && %s && %s ? %s : 0"):format(running, row, settled, proven, activity))
+local function lastStatement(row)
+  local function field(offset) return ("*(char **) (%s + %d)"):format(row, offset) end
+  local application, host, activity = field(240), field(192), field(248)
+  local proven = ("%s < %s && %s < %s && %s < %s"):format(row, application, application, host, host, activity)
+  -- The row starts with a count that is odd while the backend changes it, and with the pid once the backend has started.
+  local settled = ("(*(int *) %s & 1) == 0 && *(int *) (%s + 4) == *(int *) &MyProcPid"):format(row, row)
+  return ("!%s && %s && %s && %s ? %s : 0"):format(running, row, settled, proven, activity)
+end
+-- Version 13 does not export the row's address, but has a function that starts by loading it.
+capture("last_sql", "", lastStatement("*(char **) &MyBEEntry"), lastStatement("(char *) first_load(pgstat_progress_update_param)"))
 
 -- A lone statement has a transaction too. A block is one that the client has started with BEGIN.
 capture("transaction", "", "(int) GetCurrentTransactionNestLevel() > 0")

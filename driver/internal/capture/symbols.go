@@ -185,19 +185,40 @@ func onlyLoaderFinds(name string) error {
 	return noValue(name + " is a thread-local variable that only the loader can find")
 }
 
-// Call implements cexpr.Symbols.
-func (p processSymbols) Call(name string, arguments []bytecode.Code) (accessor.Result, error) {
+func (p processSymbols) function(name string) (accessor.Function, error) {
 	symbol, err := p.find(name)
 	if err != nil {
-		return accessor.Result{}, err
+		return accessor.Function{}, err
 	}
-	function := accessor.Function{Machine: symbol.Module.ELF().Machine, Address: symbol.address(), Code: make([]byte, min(symbol.Size, accessor.MaxSize))}
-	if elf.ST_TYPE(symbol.Info) != elf.STT_FUNC || !symbol.Module.Read(symbol.Value, function.Code) {
-		return accessor.Result{}, fmt.Errorf("%s is not a plain function", name)
+	code := make([]byte, min(symbol.Size, accessor.MaxSize))
+	if elf.ST_TYPE(symbol.Info) != elf.STT_FUNC || !symbol.Module.Read(symbol.Value, code) {
+		return accessor.Function{}, fmt.Errorf("%s is not a plain function", name)
+	}
+	return accessor.Function{Machine: symbol.Module.ELF().Machine, Address: symbol.address(), Code: code}, nil
+}
+
+// Call implements cexpr.Symbols.
+func (p processSymbols) Call(name string, arguments []bytecode.Code) (accessor.Result, error) {
+	function, err := p.function(name)
+	if err != nil {
+		return accessor.Result{}, err
 	}
 	result, err := function.Call(arguments...)
 	if err != nil {
 		return result, fmt.Errorf("pmprof runs no call, and cannot work out what %s returns: %w", name, err)
 	}
 	return result, nil
+}
+
+// FirstLoad implements cexpr.Symbols.
+func (p processSymbols) FirstLoad(name string) (bytecode.Code, error) {
+	function, err := p.function(name)
+	if err != nil {
+		return nil, err
+	}
+	code, err := function.FirstLoad()
+	if err != nil {
+		return nil, fmt.Errorf("%s does not start by loading a pointer: %w", name, err)
+	}
+	return code, nil
 }

@@ -8,6 +8,7 @@
 package accessor
 
 import (
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -32,11 +33,26 @@ type Result struct {
 
 // Call returns the code for what the function would return, given the code for its arguments.
 func (f Function) Call(arguments ...bytecode.Code) (Result, error) {
+	return f.follow(&registers{}, arguments)
+}
+
+// FirstLoad returns the code for the first pointer that the function loads, whatever it goes on to do. That finds a
+// static variable of a stripped program, if some exported function starts by reading it.
+func (f Function) FirstLoad() (bytecode.Code, error) {
+	r := &registers{}
+	_, err := f.follow(r, nil)
+	if r.firstLoad == nil {
+		return nil, cmp.Or(err, errors.New("it loads no pointer"))
+	}
+	return r.firstLoad, nil
+}
+
+func (f Function) follow(r *registers, arguments []bytecode.Code) (Result, error) {
 	switch f.Machine {
 	case elf.EM_X86_64:
-		return callAMD64(f, arguments)
+		return followAMD64(f, r, arguments)
 	case elf.EM_AARCH64:
-		return callARM64(f, arguments)
+		return followARM64(f, r, arguments)
 	}
 	return Result{}, fmt.Errorf("pmprof cannot decode %v code", f.Machine)
 }
@@ -58,7 +74,9 @@ type registers struct {
 	// left and right are the operands of the last comparison, of so many bits, while the flags still show it.
 	left, right bytecode.Code
 	bits        uint64
-	err         error
+	// firstLoad is the first pointer that was loaded into a register.
+	firstLoad bytecode.Code
+	err       error
 }
 
 func (r *registers) fail(err error) {
@@ -77,6 +95,10 @@ func (r *registers) get(number int) bytecode.Code {
 func (r *registers) set(number int, value bytecode.Code) {
 	if len(value) > bytecode.MaxSteps {
 		r.fail(errTooLong)
+	}
+	loadsPointer := len(value) > 0 && value[len(value)-1] == bytecode.Instruction{Operation: bytecode.OpLoad, Operand: 8}
+	if loadsPointer && r.firstLoad == nil && r.err == nil {
+		r.firstLoad = value
 	}
 	r.values[number] = value
 	r.written[number] = true

@@ -116,6 +116,22 @@ func TestGlobalsAndThreadLocals(t *testing.T) {
 	}
 }
 
+func TestFirstLoad(t *testing.T) {
+	for code, found := range map[string]bool{
+		"488b0501e0ffff 4885c0 7400 48893c24": true,  // mov -0x1fff(%rip),%rax; test; je; a store
+		"4885ff 7400 488b0501e0ffff":          false, // The load follows a branch.
+		"488b07 c3":                           false, // It loads from an argument.
+	} {
+		bytes, _ := hex.DecodeString(strings.ReplaceAll(code, " ", ""))
+		loaded, err := Function{Machine: elf.EM_X86_64, Address: 0x3000, Code: bytes}.FirstLoad()
+		if (err == nil) != found {
+			t.Errorf("%s: %v", code, err)
+		} else if found {
+			expectResult(t, code, loaded, inner)
+		}
+	}
+}
+
 // callAnything checks that whatever is taken for a function gives code that can be run.
 func callAnything(t *testing.T, code []byte) {
 	returns := map[elf.Machine][]byte{elf.EM_X86_64: {0xc3}, elf.EM_AARCH64: {0xc0, 0x03, 0x5f, 0xd6}}

@@ -25,7 +25,7 @@ var (
 
 // amd64 follows x86-64 code.
 type amd64 struct {
-	registers
+	*registers
 	// partial says of each register that only its low byte or two are known. The rest of its value reads as 0.
 	partial [16]bool
 	// current is the instruction at hand, and next the address behind it.
@@ -33,8 +33,8 @@ type amd64 struct {
 	next    uint64
 }
 
-func callAMD64(f Function, arguments []bytecode.Code) (Result, error) {
-	m := &amd64{}
+func followAMD64(f Function, r *registers, arguments []bytecode.Code) (Result, error) {
+	m := &amd64{registers: r}
 	for i, register := range amd64Arguments[:min(len(arguments), len(amd64Arguments))] {
 		m.values[register-x86asm.RAX] = arguments[i]
 	}

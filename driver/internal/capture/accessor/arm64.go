@@ -69,12 +69,12 @@ var arm64Conditions = map[uint64]condition{
 
 // arm64 follows arm64 code.
 type arm64 struct {
-	registers
+	*registers
 	pc uint64
 }
 
-func callARM64(f Function, arguments []bytecode.Code) (Result, error) {
-	m := &arm64{pc: f.Address}
+func followARM64(f Function, r *registers, arguments []bytecode.Code) (Result, error) {
+	m := &arm64{registers: r, pc: f.Address}
 	copy(m.values[:arm64Arguments], arguments)
 	for code := f.Code; len(code) >= 4 && m.err == nil; code = code[4:] {
 		current := instruction(binary.LittleEndian.Uint32(code))

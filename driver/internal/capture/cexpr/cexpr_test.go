@@ -36,6 +36,8 @@ func (program) Call(name string, arguments []bytecode.Code) (accessor.Result, er
 	return accessor.Result{}, errors.New("no symbol " + name)
 }
 
+func (program) FirstLoad(string) (bytecode.Code, error) { return bytecode.Constant(0x1010), nil }
+
 func evaluate(expression string) string {
 	data, _ := binary.Append(nil, binary.LittleEndian, []uint64{0xffff_fffe, 0x1010, 7, 9})
 	frame := &bytecode.Frame{Memory: unwind.Memory{{Address: 0x1000, Data: data}}}
@@ -70,6 +72,7 @@ func TestValuesAreThoseOfC(t *testing.T) {
 		"2 <= 1 || 2 != 2":                        "0",
 		"((long *) entry)[1]":                     "9",
 		"*(long *) ((char *) entry + 8)":          "9",
+		"*(long *) first_load(f)":                 "7",
 		"**(long **) &entry":                      "7",
 		"0 ? *(long *) 8 : 1 ? 2 : 3":             "2",
 		"*(struct text *) entry":                  "text 7 9",

@@ -4,6 +4,7 @@
 //	(long) generation                          a variable, which the cast gives a type
 //	*(char **) &debug_query_string             the same, by way of its address
 //	*(struct text *) thd_query_string(thd)     a call of a function that only loads and computes
+//	(char *) first_load(update_row)            the first pointer that any function loads
 //
 // The types are C's integers, void, pointers, and "struct text", which is a char * followed by a length.
 package cexpr
@@ -26,6 +27,8 @@ type Symbols interface {
 	Variable(name string) (address bytecode.Code, size uint64, err error)
 	// Call returns the code for what a function would return.
 	Call(name string, arguments []bytecode.Code) (accessor.Result, error)
+	// FirstLoad returns the code for the first pointer that a function loads.
+	FirstLoad(name string) (bytecode.Code, error)
 }
 
 // ErrNeedsGDB is the error for an expression that is not of the kind that this package knows.
@@ -75,6 +78,8 @@ func (anySymbols) Variable(string) (bytecode.Code, uint64, error) {
 func (anySymbols) Call(string, []bytecode.Code) (accessor.Result, error) {
 	return accessor.Result{First: bytecode.Constant(0), Second: bytecode.Constant(0)}, nil
 }
+
+func (anySymbols) FirstLoad(string) (bytecode.Code, error) { return bytecode.Constant(0), nil }
 
 // parser compiles as it parses. After its first error, which it keeps, it sees no more tokens.
 type parser struct {
@@ -210,6 +215,8 @@ func (p *parser) primary() Value {
 		value := p.conditional()
 		p.require(p.accept(")"))
 		return value
+	case first == "first_load" && p.accept("("):
+		return p.firstLoad(p.next())
 	case identifier.MatchString(first) && p.accept("("):
 		return p.call(first)
 	}
@@ -228,6 +235,19 @@ func (p *parser) variable(name string) (address bytecode.Code, size uint64) {
 		p.fail(err)
 	}
 	return address, size
+}
+
+func (p *parser) firstLoad(function string) Value {
+	p.calls = true
+	p.require(identifier.MatchString(function) && p.accept(")"))
+	if p.err != nil {
+		return Value{}
+	}
+	code, err := p.symbols.FirstLoad(function)
+	if err != nil {
+		p.fail(err)
+	}
+	return Value{Type: unsignedLong, Code: code}
 }
 
 // call gives an unsigned long, unless a cast says what the function returns.
