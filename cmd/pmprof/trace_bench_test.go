@@ -124,7 +124,7 @@ func BenchmarkTraceHit(b *testing.B) {
 // BenchmarkTraceRedis gives the share of its throughput that redis-server keeps while each fdatasync is traced with
 // its stack, beside perf trace. The three take turns, and the medians are compared.
 func BenchmarkTraceRedis(b *testing.B) {
-	const turns = 5
+	const turns = 3
 	folder := b.TempDir()
 	socket := filepath.Join(folder, "socket")
 	server := testproc.StartCommand(b, exec.Command("redis-server", "--port", "0", "--unixsocket", socket, "--dir", folder, "--save", "",

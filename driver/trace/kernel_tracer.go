@@ -56,6 +56,8 @@ type kernelThread struct {
 	// happens only once, to put a probe at a return address.
 	heldSince time.Time
 	learning  bool
+	// releasedAt is when its last hold was ended, until its next hit.
+	releasedAt time.Time
 	// finishReturn, unless it is nil, ends a call whose floating-point result comes with the hold.
 	finishReturn func(held *follow.Event)
 }
@@ -74,6 +76,11 @@ func newKernelTracer(tr *Tracer) *kernelTracer {
 }
 
 func (k *kernelTracer) trace() error {
+	if k.options.Returns {
+		if err := k.uprobes.TimeHolds(); err != nil {
+			return err
+		}
+	}
 	err := k.follow()
 	for _, function := range slices.Sorted(maps.Values(k.senseless)) {
 		if function != "" {
@@ -141,6 +148,10 @@ func (k *kernelTracer) handleHit(p *image, h *uprobe.Hit, pc uint64, work func(*
 	}
 	t.Process = p.code
 	t.endReturn(nil)
+	if !h.Resumed.IsZero() && !t.releasedAt.IsZero() {
+		t.overhead += h.Resumed.Sub(t.releasedAt)
+	}
+	t.releasedAt = time.Time{}
 	if h.Held && t.heldSince.IsZero() {
 		t.heldSince = h.Time
 	}
@@ -237,10 +248,11 @@ func (k *kernelTracer) released(held follow.Event) {
 		return
 	}
 	t.endReturn(&held)
-	pause := time.Since(t.heldSince)
+	t.releasedAt = time.Now()
+	pause := t.releasedAt.Sub(t.heldSince)
 	t.overhead += pause
 	if !t.learning {
-		k.charge(t.TID, time.Now(), min(pause, longestCharge))
+		k.charge(t.TID, t.releasedAt, min(pause, longestCharge))
 	}
 	t.heldSince = time.Time{}
 	t.learning = false

@@ -38,7 +38,9 @@ type Hit struct {
 	Outcome Outcome
 	// Held says that the thread stops for the follower, after the probed instruction.
 	Held bool
-	Copy walk.Copy
+	// Resumed is when the thread ran again after the hold of its last hit. It is zero if there was none.
+	Resumed time.Time
+	Copy    walk.Copy
 }
 
 // Size returns about how many bytes the hit takes.
@@ -90,6 +92,9 @@ func (r *reader) hitOf(raw []byte) Hit {
 	h := Hit{
 		Group: GroupID(record.Cookie >> 32), Index: int(uint32(record.Cookie)), PID: c.PID, TID: c.TID, Name: c.Name,
 		Time: r.boot.Add(time.Duration(c.Time)), Outcome: Outcome(record.Outcome), Held: record.Held != 0, Copy: c.ForWalk(),
+	}
+	if record.Resumed != 0 {
+		h.Resumed = r.boot.Add(time.Duration(record.Resumed))
 	}
 	h.Copy.Memory = cloned(h.Copy.Memory)
 	h.Copy.Planned = cloned(h.Copy.Planned)

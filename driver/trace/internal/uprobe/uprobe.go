@@ -47,7 +47,9 @@ type Set struct {
 
 	loaded uprobeObjects
 	flags  *os.File
-	plans  bpf.Plans
+	// switches is nil until TimeHolds.
+	switches link.Link
+	plans    bpf.Plans
 	// codes leads from some code to its key in the map of that name.
 	codes map[uprobeCode]uint32
 	reader
@@ -112,7 +114,7 @@ func (s *Set) load(reportFalse bool) error {
 	spec.Maps[uprobeMapPlans].MaxEntries = 1 << 16
 	spec.Maps[uprobeMapPlans].Flags |= unix.BPF_F_NO_PREALLOC
 	for _, program := range spec.Programs {
-		if s.AttachesMany {
+		if s.AttachesMany && program.Type == ebpf.Kprobe {
 			program.AttachType = ebpf.AttachTraceUprobeMulti
 		}
 	}
@@ -169,6 +171,14 @@ func (s *Set) probeSelf() error {
 	return nil
 }
 
+// TimeHolds has Hit.Resumed filled in, which takes a hook in the scheduler.
+func (s *Set) TimeHolds() (err error) {
+	if s.switches, err = link.AttachRawTracepoint(link.RawTracepointOptions{Name: "sched_switch", Program: s.loaded.OnSwitch}); err != nil {
+		return bpf.Explain("attach BPF to the scheduler", err)
+	}
+	return nil
+}
+
 // Enabled returns a file whose first byte says whether hits are taken, and threads are held.
 func (s *Set) Enabled() *os.File { return s.flags }
 
@@ -219,6 +229,9 @@ func (s *Set) closeLater(l link.Link) { s.closing.Go(func() { _ = l.Close() }) }
 // Close frees everything.
 func (s *Set) Close() {
 	s.DetachAll()
+	if s.switches != nil {
+		_ = s.switches.Close()
+	}
 	if s.ring != nil {
 		_ = s.ring.Close()
 	}

@@ -51,6 +51,7 @@ type uprobeHit struct {
 		Registers     [36]uint64
 	}
 	Cookie  uint64
+	Resumed uint64
 	Outcome uprobeOutcome
 	Held    uint32
 }
@@ -91,6 +92,7 @@ const (
 	uprobeMapCalls        = "calls"
 	uprobeMapCodes        = "codes"
 	uprobeMapFlags        = "flags"
+	uprobeMapHolds        = "holds"
 	uprobeMapKnownReturns = "known_returns"
 	uprobeMapPlans        = "plans"
 	uprobeMapProbes       = "probes"
@@ -98,6 +100,7 @@ const (
 	uprobeMapScratches    = "scratches"
 	uprobeProgOnCall      = "on_call"
 	uprobeProgOnHit       = "on_hit"
+	uprobeProgOnSwitch    = "on_switch"
 	uprobeVarChunkKinds   = "chunk_kinds"
 	uprobeVarHitType      = "hit_type"
 	uprobeVarMachine      = "machine"
@@ -149,8 +152,9 @@ type uprobeSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type uprobeProgramSpecs struct {
-	OnCall *ebpf.ProgramSpec `ebpf:"on_call"`
-	OnHit  *ebpf.ProgramSpec `ebpf:"on_hit"`
+	OnCall   *ebpf.ProgramSpec `ebpf:"on_call"`
+	OnHit    *ebpf.ProgramSpec `ebpf:"on_hit"`
+	OnSwitch *ebpf.ProgramSpec `ebpf:"on_switch"`
 }
 
 // uprobeMapSpecs contains maps before they are loaded into the kernel.
@@ -160,6 +164,7 @@ type uprobeMapSpecs struct {
 	Calls        *ebpf.MapSpec `ebpf:"calls"`
 	Codes        *ebpf.MapSpec `ebpf:"codes"`
 	Flags        *ebpf.MapSpec `ebpf:"flags"`
+	Holds        *ebpf.MapSpec `ebpf:"holds"`
 	KnownReturns *ebpf.MapSpec `ebpf:"known_returns"`
 	Plans        *ebpf.MapSpec `ebpf:"plans"`
 	Probes       *ebpf.MapSpec `ebpf:"probes"`
@@ -203,6 +208,7 @@ type uprobeMaps struct {
 	Calls        *ebpf.Map `ebpf:"calls"`
 	Codes        *ebpf.Map `ebpf:"codes"`
 	Flags        *ebpf.Map `ebpf:"flags"`
+	Holds        *ebpf.Map `ebpf:"holds"`
 	KnownReturns *ebpf.Map `ebpf:"known_returns"`
 	Plans        *ebpf.Map `ebpf:"plans"`
 	Probes       *ebpf.Map `ebpf:"probes"`
@@ -215,6 +221,7 @@ func (m *uprobeMaps) Close() error {
 		m.Calls,
 		m.Codes,
 		m.Flags,
+		m.Holds,
 		m.KnownReturns,
 		m.Plans,
 		m.Probes,
@@ -240,14 +247,16 @@ type uprobeVariables struct {
 //
 // It can be passed to loadUprobeObjects or ebpf.CollectionSpec.LoadAndAssign.
 type uprobePrograms struct {
-	OnCall *ebpf.Program `ebpf:"on_call"`
-	OnHit  *ebpf.Program `ebpf:"on_hit"`
+	OnCall   *ebpf.Program `ebpf:"on_call"`
+	OnHit    *ebpf.Program `ebpf:"on_hit"`
+	OnSwitch *ebpf.Program `ebpf:"on_switch"`
 }
 
 func (p *uprobePrograms) Close() error {
 	return _UprobeClose(
 		p.OnCall,
 		p.OnHit,
+		p.OnSwitch,
 	)
 }
 

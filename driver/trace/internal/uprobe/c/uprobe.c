@@ -13,6 +13,8 @@
 // A function is hot at its HOT_CALLS-th call. cover then removes its probe.
 #define HOT_CALLS 256
 
+#define BPF_MAP_TYPE_LRU_HASH 9
+#define TASK_TRACED 0x8
 #define SIGCHLD 17
 #define SIGSTOP 19
 
@@ -45,6 +47,8 @@ enum outcome { PASSED, CONDITION_FALSE, CONDITION_FAILED, FIRST_CALL, HOT };
 struct hit {
 	struct copy copy;
 	u64 cookie;
+	// resumed is when the thread got a CPU again after its last hold, if that came after its last hit.
+	u64 resumed;
 	enum outcome outcome;
 	u32 held;
 };
@@ -74,6 +78,19 @@ HASH(codes, u32, struct code);
 HASH(known_returns, struct known_return, u8);
 // calls counts the hits of cover's probes, by their cookies.
 HASH(calls, u64, u64);
+
+// hold_times is the course of a hold.
+struct hold_times {
+	u64 stopped, resumed;
+};
+
+// holds is keyed by the ids of threads on the host.
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__type(key, u32);
+	__type(value, struct hold_times);
+	__uint(max_entries, 4096);
+} holds SEC(".maps");
 
 // reports_false has a hit reported even if its condition is false, so that pmprof can add up what hits cost.
 const volatile bool reports_false;
@@ -170,6 +187,11 @@ static __always_inline void take_hit(struct scratch *s, u32 slot, const struct p
 	hit->outcome = probe->condition ? check_condition(slot, probe->condition) : PASSED;
 	if (hit->outcome == CONDITION_FALSE && !reports_false)
 		return;
+	struct hold_times *last_hold = bpf_map_lookup_elem(&holds, &slot);
+	if (last_hold && last_hold->resumed) {
+		hit->resumed = last_hold->resumed;
+		bpf_map_delete_elem(&holds, &slot);
+	}
 	if (hit->outcome == PASSED) {
 		if (probe->stack)
 			copy_span(slot, CHUNK_STACK, stack_start(&s->copy), own_stack_size(&s->copy) ?: WINDOW);
@@ -177,6 +199,8 @@ static __always_inline void take_hit(struct scratch *s, u32 slot, const struct p
 		if (probe->hold || (probe->return_address && !is_known_return(slot, probe->return_address, probe->result)))
 			hit->held = hold();
 	}
+	if (hit->held)
+		bpf_map_update_elem(&holds, &slot, &(struct hold_times){}, BPF_ANY);
 	send_hit(s);
 }
 
@@ -222,5 +246,22 @@ int on_call(void *registers)
 		send_hit(s);
 	}
 	bpf_map_delete_elem(&scratches, &slot);
+	return 0;
+}
+
+// on_switch notes when a thread that was held runs again. On a crowded host that is long after its release, and the
+// wait must not count as the time of its call.
+SEC("raw_tp/sched_switch")
+int on_switch(u64 *arguments)
+{
+	struct task_struct *previous = (void *)arguments[1], *next = (void *)arguments[2];
+	u32 tid = BPF_CORE_READ(previous, pid);
+	struct hold_times *hold = bpf_map_lookup_elem(&holds, &tid);
+	if (hold && state_of(previous) & TASK_TRACED)
+		hold->stopped = bpf_ktime_get_ns();
+	tid = BPF_CORE_READ(next, pid);
+	hold = bpf_map_lookup_elem(&holds, &tid);
+	if (hold && hold->stopped && !hold->resumed)
+		hold->resumed = bpf_ktime_get_ns();
 	return 0;
 }
