@@ -21,7 +21,7 @@ type Layout struct {
 
 	session *Session
 	placed  map[*module.Module]*placement
-	// spare is the next address that no process uses.
+	// spare is the next address that no process uses. Its top byte is 0, since on arm64 gdb takes that for a tag.
 	spare uint64
 	// detour leads to the root folder through a deleted one. gdb resolves the name of each file that
 	// it is given, and opens the result again later, when that may be another file. A name that
@@ -34,7 +34,7 @@ type Layout struct {
 
 // NewLayout takes over gdb's loading of modules.
 func NewLayout(session *Session) (*Layout, error) {
-	l := &Layout{session: session, placed: map[*module.Module]*placement{}, spare: 1 << 60}
+	l := &Layout{session: session, placed: map[*module.Module]*placement{}, spare: 1 << 54}
 	if err := l.makeDetour(); err != nil {
 		return nil, fmt.Errorf("make a temporary folder: %w; set TMPDIR to one that is writable", err)
 	}
