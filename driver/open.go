@@ -86,11 +86,24 @@ func (s *Sampler) openForeign() {
 func (s *Sampler) openLocal() error {
 	o := &s.options
 	targets := threads.Targets{Follow: o.Follow, Children: o.Children, Selection: o.Selection, Exited: o.Exited}
+	var err error
+	if targets.Group, err = o.group(); err != nil {
+		return err
+	}
+	if targets.Group != nil {
+		o.Engine = Kernel
+		o.Children = false
+		targets.Children = false // The group alone says which children count.
+		s.shared.Modules.OpenOnDemand()
+		allowManyFiles()
+	}
 	roster := threads.NewRoster(targets, s.shared.Modules, s.shared.Meter)
 	s.addRuntimes(roster)
 	// An engine takes a moment to create, so that is done before a command starts.
 	chosen, err := chooseEngine(o, s.shared, roster)
-	if err != nil {
+	if err != nil && targets.Group != nil {
+		return fmt.Errorf("only the kernel engine samples a control group, a unit or the host, and %w", err)
+	} else if err != nil {
 		return err
 	}
 	if o.Command != nil {

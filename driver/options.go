@@ -38,21 +38,28 @@ const (
 	MaxRate         = 10_000
 )
 
-// Options says what to sample, and how. Exactly one of PIDs, Follow, Command, Core and Remote is
-// set; any other field may be left zero.
+// Options says what to sample, and how. Exactly one of PIDs, Follow, Cgroup, Unit, All, Command, Core
+// and Remote is set; any other field may be left zero.
 type Options struct {
 	PIDs []int
 	// Follow is the name of a process, as for FindProcess. The sampler waits for it, and carries on through
 	// its restarts. While there is no such process, rounds have no samples.
 	Follow string
+	// Cgroup is the folder or the name of a control group, and Unit the name of a systemd unit. All stands for the
+	// processes of this program's pid namespace. Each samples all its processes, present and future, with the kernel
+	// engine. If this program is among them, it is left out with its descendants.
+	Cgroup, Unit string
+	All          bool
+	// AwaitGroup waits for a control group or unit that does not exist yet.
+	AwaitGroup bool
 	// Command is started by Open. Wait for it only after Close.
 	Command *exec.Cmd
 	// Core is a core file, which gives one round. Remote is the HOST:PORT of a gdbserver.
 	Core, Remote string
 	// Executable is the program of Core or Remote, if that is not at the path that it ran from.
 	Executable string
-	// Exited, unless it is nil, is told when one of PIDs, the command or the followed process ends. It is
-	// called between two rounds, and must not block.
+	// Exited, unless it is nil, is told when one of PIDs, the command or the followed process ends, or the last process
+	// of a control group. It is called between two rounds, and must not block.
 	Exited func(stacks.Process)
 	// FellBack, unless it is nil, is told by Open why the kernel engine cannot serve a program that has the privilege for it.
 	FellBack func(to Engine, cause error)
@@ -101,14 +108,14 @@ func (o *Options) foreign() bool { return o.Core != "" || o.Remote != "" }
 
 func (o *Options) check() error {
 	targets := 0
-	for _, given := range []bool{len(o.PIDs) > 0, o.Follow != "", o.Command != nil, o.Core != "", o.Remote != ""} {
+	for _, given := range []bool{len(o.PIDs) > 0, o.Follow != "", o.Cgroup != "", o.Unit != "", o.All, o.Command != nil, o.Core != "", o.Remote != ""} {
 		if given {
 			targets++
 		}
 	}
 	switch {
 	case targets != 1:
-		return errors.New("name one thing to sample: processes, a command, a core file or a gdbserver")
+		return errors.New("name one thing to sample: processes, a control group, a unit, the host, a command, a core file or a gdbserver")
 	case !(o.Rate >= MinRate && o.Rate <= MaxRate):
 		return fmt.Errorf("a rate of %v Hz makes no sense; give one from %v to %v, such as %v", o.Rate, MinRate, MaxRate, DefaultRate)
 	case !(o.MaxPause > 0 && o.MaxPause <= 1):
@@ -119,6 +126,8 @@ func (o *Options) check() error {
 		return errors.New("goroutines are read only for a single round")
 	case o.Engine != Auto && o.Engine != Kernel && o.Engine != Snapshot && o.Engine != GDB:
 		return fmt.Errorf("there is no engine %q; choose auto, kernel, snapshot or gdb", o.Engine)
+	case o.hasGroup() && o.Engine != Auto && o.Engine != Kernel:
+		return errors.New("only the kernel engine samples a control group, a unit or the host")
 	case o.Debuginfod && len(debugfile.Servers()) == 0:
 		return errors.New("debuginfod needs a server; set DEBUGINFOD_URLS")
 	}

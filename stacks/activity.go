@@ -3,7 +3,7 @@ package stacks
 // Activity is a thread's state as the kernel's scheduler sees it.
 type Activity uint8
 
-// The activities. Recordings store the numbers from OnCPU to Stopped.
+// The activities. Recordings store the numbers of those that are Exact.
 const (
 	// UnknownActivity is the activity of a sample whose source tells nothing of it.
 	UnknownActivity Activity = iota
@@ -21,6 +21,8 @@ const (
 	RunningActivity
 	// WaitingActivity is Sleeping, Uninterruptible or Stopped, from a source that cannot tell which.
 	WaitingActivity
+	// Throttled is Runnable, in a control group that has used up its CPU quota. It goes by the same name.
+	Throttled
 )
 
 // String returns the name that rules and reports use, or "" for an activity that is not known exactly.
@@ -28,7 +30,7 @@ func (a Activity) String() string {
 	switch a {
 	case OnCPU:
 		return "cpu"
-	case Runnable:
+	case Runnable, Throttled:
 		return "runnable"
 	case Sleeping:
 		return "sleep"
@@ -42,7 +44,7 @@ func (a Activity) String() string {
 }
 
 // Exact reports whether the activity tells more than its State does.
-func (a Activity) Exact() bool { return OnCPU <= a && a <= Stopped }
+func (a Activity) Exact() bool { return OnCPU <= a && a <= Stopped || a == Throttled }
 
 // String returns "running", "waiting", or "" for a state that is not known.
 func (s State) String() string { return [...]string{"", "running", "waiting"}[s] }
@@ -62,7 +64,7 @@ func (s State) Activity() Activity {
 // State returns the coarser state that the activity belongs to.
 func (a Activity) State() State {
 	switch a {
-	case OnCPU, Runnable, RunningActivity:
+	case OnCPU, Runnable, Throttled, RunningActivity:
 		return Running
 	case Sleeping, Uninterruptible, Stopped, WaitingActivity:
 		return Waiting

@@ -51,6 +51,8 @@ const (
 	Omitted = "[frames omitted]"
 	// SignalHandler stands between a signal handler and the code that the signal interrupted.
 	SignalHandler = "[signal handler]"
+	// KernelThread is the root of the stack of a thread that belongs to no program.
+	KernelThread = "[kernel thread]"
 	// NoFrames is the label of a stack whose frames were all hidden, so that its samples still count.
 	NoFrames = "[no frames]"
 )

@@ -13,7 +13,7 @@ func newDump() *cobra.Command {
 	var sampling samplingFlags
 	var options pipeline.Options
 	cmd := &cobra.Command{
-		Use:   "dump {-p PID | --name NAME | --core FILE [EXE]}",
+		Use:   "dump {-p PID | --name NAME | --unit NAME | --cgroup PATH | --all | --core FILE [EXE]}",
 		Short: "Show what every thread is doing right now",
 		Long:  "dump takes one sample of every thread, and shows threads with the same stack together.\nOf a Go program, it shows the parked goroutines too.",
 		Example: `  pmprof dump -p 4121

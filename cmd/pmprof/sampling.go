@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -47,6 +48,9 @@ func (f *samplingFlags) registerTarget(cmd *cobra.Command) {
 	flags, o := cmd.Flags(), &f.options
 	flags.IntSliceVarP(&o.PIDs, "pid", "p", nil, "sample the processes with these `PIDS`, separated by commas")
 	flags.StringVar(&f.name, "name", "", "sample the one process with this `NAME`")
+	flags.StringVar(&o.Cgroup, "cgroup", "", "sample every process of the control group with this `PATH`")
+	flags.StringVar(&o.Unit, "unit", "", "sample every process of the systemd unit with this `NAME`")
+	flags.BoolVar(&o.All, "all", false, "sample every process of this host")
 	flags.BoolVar(&o.Children, "children", false, "sample all descendants too, present and future")
 	flags.StringVar(&o.Remote, "remote", "", "sample the process of the gdbserver at `HOST:PORT`")
 	flags.StringVar((*string)(&o.Engine), "engine", string(driver.Auto), "`ENGINE` that reads the stacks: auto, kernel, snapshot or gdb")
@@ -75,6 +79,7 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	o.Children = o.Children || f.impliesChildren()
 	if f.follow {
 		o.Follow = f.name
+		o.AwaitGroup = true
 	} else if f.name != "" {
 		pid, err := driver.FindProcess(f.name, o.Children)
 		if err != nil {
@@ -94,8 +99,10 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	if err == nil && sampler.Info().Engine != string(driver.GDB) {
 		calmMonitor()
 	}
-	if err == nil && f.follow && len(sampler.Info().Processes) == 0 {
+	if err == nil && len(sampler.Info().Processes) == 0 && f.name != "" {
 		message.Warnf("waiting for a process called %s", f.name)
+	} else if err == nil && len(sampler.Info().Processes) == 0 && f.group() != "" {
+		message.Warnf("there is no process in %s yet", f.group())
 	}
 	if err == nil && !o.Children && o.Command == nil && o.Core == "" && o.Remote == "" {
 		f.hintAtChildren(sampler.Info().Processes)
@@ -106,17 +113,20 @@ func (f *samplingFlags) open(captures []stacks.Capture) (*driver.Sampler, error)
 	return sampler, err
 }
 
+// group returns the control group or unit that was named, or "".
+func (f *samplingFlags) group() string { return cmp.Or(f.options.Cgroup, f.options.Unit) }
+
 // check refuses the zeros that the driver would take for its defaults.
 func (f *samplingFlags) check() error {
 	o := f.options
 	given := func(flag string) bool { return f.command != nil && f.command.Flags().Changed(flag) }
 	switch {
-	case len(o.PIDs) == 0 && f.name == "" && o.Command == nil && o.Core == "" && o.Remote == "":
-		return message.Misuse("name a process, with -p PID or --name NAME")
+	case len(o.PIDs) == 0 && f.name == "" && f.group() == "" && !o.All && o.Command == nil && o.Core == "" && o.Remote == "":
+		return message.Misuse("name a process, with -p PID or --name NAME, or many with --unit NAME, --cgroup PATH or --all")
 	case len(o.PIDs) > 0 && f.name != "":
 		return message.Misuse("-p and --name both name the process; give one of them")
-	case f.follow && f.name == "":
-		return message.Misuse("--follow finds the process again by its name; give --name")
+	case f.follow && f.name == "" && f.group() == "":
+		return message.Misuse("--follow finds the process again by its name; give --name, --unit or --cgroup")
 	case given("rate") && o.Rate == 0:
 		return message.Misuse("a rate of 0 Hz makes no sense; give one such as %d", driver.DefaultRate)
 	case given("rounds") && o.Rounds <= 0:

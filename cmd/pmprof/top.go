@@ -27,11 +27,12 @@ type topFlags struct {
 func newTop() *cobra.Command {
 	var f topFlags
 	cmd := &cobra.Command{
-		Use:   "top {-p PID | --name NAME}",
+		Use:   "top {-p PID | --name NAME | --unit NAME | --cgroup PATH | --all}",
 		Short: "Watch a process's hottest functions, live",
 		Long: "top shows the functions in which a process's threads spend their time, their callers, and\n" +
 			"each thread, as the samples come in. The keys are on the last line of the screen.",
 		Example: `  pmprof top -p 4121
+  pmprof top --all
   pmprof top --name nginx --children --on-cpu
   pmprof top --name mysqld -s locks -o locks.html`,
 		Args: cobra.NoArgs,
@@ -89,6 +90,6 @@ func (f *topFlags) watch(s pipedSampler) error {
 	memory := watchMemory(f.sampling.maxMemory, s.Sampler, cancel, s.pipe.Interrupt)
 	defer memory.Stop()
 
-	err := top.Run(ctx, top.Session{Sampler: s, Reset: s.sink.Reset, Save: s.sink.Save})
+	err := top.Run(ctx, top.Session{Sampler: s, ManyProcesses: f.sampling.options.All || f.sampling.group() != "", Reset: s.sink.Reset, Save: s.sink.Save})
 	return cmp.Or(err, memory.Err())
 }

@@ -29,7 +29,7 @@ type watchFlags struct {
 func newWatch() *cobra.Command {
 	var f watchFlags
 	cmd := &cobra.Command{
-		Use:   "watch {-p PID | --name NAME}",
+		Use:   "watch {-p PID | --name NAME | --unit NAME | --cgroup PATH | --all}",
 		Short: "Sample all the time, and save the moments around a stall",
 		Long: "watch keeps the last minute of samples in memory, and writes nothing until something happens:\n" +
 			"--when holds, a rule calls trigger(reason), pmprof gets SIGUSR1, or the process exits. It then saves\n" +
@@ -51,7 +51,7 @@ func newWatch() *cobra.Command {
 	o.Before, o.After = time.Minute, 10*time.Second
 	flags.StringVar(&o.Dir, "dir", ".", "save incidents in `FOLDER`")
 	flags.IntVar(&o.Keep, "keep", 50, "keep the last `N` incidents in the folder; 0 keeps all")
-	flags.StringVar(&o.When, "when", "", "start an incident when a Lua `CONDITION` holds, over the counts threads, cpu, runnable, disk, locked and deadlocked")
+	flags.StringVar(&o.When, "when", "", "start an incident when a Lua `CONDITION` holds, over the counts threads, cpu, runnable, throttled, disk, locked and deadlocked")
 	flags.Var((*lengthFlag)(&o.For), "for", "--when must hold for this `TIME`")
 	flags.Var((*lengthFlag)(&o.Before), "before", "save this much `TIME` from before the trigger")
 	flags.Var((*lengthFlag)(&o.After), "after", "save this much `TIME` from after the trigger")
@@ -80,7 +80,7 @@ func (f *watchFlags) run() error {
 			w.Trigger("pmprof got SIGUSR1")
 		}
 	}()
-	f.sampling.follow = f.sampling.name != ""
+	f.sampling.follow = f.sampling.name != "" || f.sampling.group() != ""
 	f.sampling.options.Exited = w.Exited
 	f.pipeline.Watcher = w
 	return sampleInto(&f.sampling, &f.pipeline)

@@ -78,7 +78,8 @@ func (s service) command(instance string) (cmd *exec.Cmd, stateDir string) {
 	}
 	var args []string
 	words := strings.NewReplacer("%i", instance, "${STATE_DIRECTORY}", stateDir, "${WHEN}", s.setting(`Environment="WHEN=`))
-	for _, word := range strings.Fields(strings.Replace(s.setting("ExecStart="), "$FLAGS", s.setting(`Environment="FLAGS=`), 1)) {
+	lists := strings.NewReplacer("$TARGET", s.setting(`Environment="TARGET=`), "$FLAGS", s.setting(`Environment="FLAGS=`))
+	for _, word := range strings.Fields(lists.Replace(s.setting("ExecStart="))) {
 		args = append(args, words.Replace(word))
 	}
 	return asService(s.t, s.setting("AmbientCapabilities="), s.setting("LimitMEMLOCK="), args...), stateDir

@@ -25,7 +25,7 @@ type Group struct {
 }
 
 // NewGroup makes a group in the hierarchy of version 1 that is mounted as /sys/fs/cgroup/NAME, or else in that of
-// version 2. It is removed when the test is over, and its processes go back to the root.
+// version 2. It is named like a slice of systemd. When the test is over, it is removed and its processes go to the root.
 func NewGroup(t testing.TB, name string) *Group {
 	t.Helper()
 	SkipIfShort(t, "root")
@@ -38,7 +38,7 @@ func NewGroup(t testing.TB, name string) *Group {
 		t.Fatal("no control groups are mounted")
 	}
 	root := &Group{Folder: tops[mounted], t: t, top: tops[mounted]}
-	return root.Below(fmt.Sprintf("pmprof-test-%d-%d", os.Getpid(), groupCount.Add(1)))
+	return root.Below(fmt.Sprintf("pmprof_test_%d_%d.slice", os.Getpid(), groupCount.Add(1)))
 }
 
 // Below makes a group within another.

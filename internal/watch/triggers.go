@@ -12,12 +12,12 @@ import (
 )
 
 // countNames are what --when can ask of a round, in the order of the counts.
-var countNames = []string{"threads", "cpu", "runnable", "disk", "locked", "deadlocked"}
+var countNames = []string{"threads", "cpu", "runnable", "throttled", "disk", "locked", "deadlocked"}
 
-type counts struct{ threads, cpu, runnable, disk, locked, deadlocked int }
+type counts struct{ threads, cpu, runnable, throttled, disk, locked, deadlocked int }
 
 func (c counts) list() []int {
-	return []int{c.threads, c.cpu, c.runnable, c.disk, c.locked, c.deadlocked}
+	return []int{c.threads, c.cpu, c.runnable, c.throttled, c.disk, c.locked, c.deadlocked}
 }
 
 func countThreads(round stacks.Round, classifier *waiting.Classifier) counts {
@@ -25,6 +25,9 @@ func countThreads(round stacks.Round, classifier *waiting.Classifier) counts {
 	for i := range round.Samples {
 		sample := &round.Samples[i]
 		switch {
+		case sample.Activity == stacks.Throttled:
+			c.runnable++
+			c.throttled++
 		case sample.Activity == stacks.Runnable:
 			c.runnable++
 		case sample.Activity == stacks.Uninterruptible:

@@ -18,6 +18,7 @@ type Column int
 const (
 	OnCPU Column = iota
 	Runnable
+	Throttled
 	OnDisk
 	Locked
 	Blocked
@@ -27,7 +28,7 @@ const (
 )
 
 func (c Column) String() string {
-	return [columnCount]string{"cpu", "runnable", "disk", "locked", "blocked", "unknown"}[c]
+	return [columnCount]string{"cpu", "runnable", "throttled", "disk", "locked", "blocked", "unknown"}[c]
 }
 
 // ColumnOf returns the column for a sample of some class. It returns false for an idle one, which has none.
@@ -35,6 +36,8 @@ func ColumnOf(s *stacks.Sample, class waiting.Class) (column Column, active bool
 	switch {
 	case class == waiting.Idle:
 		return 0, false
+	case s.Activity == stacks.Throttled:
+		return Throttled, true
 	case s.Activity == stacks.Runnable:
 		return Runnable, true
 	case s.State() == stacks.Running:
@@ -149,6 +152,9 @@ func (a *Activity) Write(w io.Writer, _ stacks.Info) error {
 		return p.flush()
 	}
 	columns := []Column{OnCPU, Runnable, OnDisk, Locked, Blocked}
+	if all[Throttled] > 0 {
+		columns = slices.Insert(columns, int(Throttled), Throttled)
+	}
 	if all[Unknown] > 0 {
 		columns = append(columns, Unknown)
 	}

@@ -48,7 +48,7 @@ func statusText(p page, status stall.Status) string {
 		return ""
 	case stall.Running, stall.Runnable:
 		style = color.FgGreen
-	case stall.Deadlocked, stall.Blocked, stall.OnDisk:
+	case stall.Deadlocked, stall.Blocked, stall.OnDisk, stall.Throttled:
 		style = color.FgRed
 	case stall.Idle:
 		style = color.Faint

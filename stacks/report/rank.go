@@ -99,7 +99,7 @@ func sectionOf(status stall.Status, class waiting.Class) section {
 			return lockedSection
 		}
 		return blockedSection
-	case stall.Running, stall.Runnable:
+	case stall.Running, stall.Runnable, stall.Throttled:
 		return runningSection
 	case stall.Idle:
 		return idleSection

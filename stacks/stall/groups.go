@@ -20,6 +20,7 @@ const (
 	OnDisk     Status = "blocked (disk)"
 	Running    Status = "running"
 	Runnable   Status = "runnable"
+	Throttled  Status = "throttled"
 	Stopped    Status = "stopped"
 	Waiting    Status = "waiting"
 	Idle       Status = "idle"
@@ -30,6 +31,8 @@ func StatusOf(s *stacks.Sample, class waiting.Class) Status {
 	switch {
 	case s.Wait != nil && s.Wait.Deadlocked:
 		return Deadlocked
+	case s.Activity == stacks.Throttled:
+		return Throttled
 	case s.Activity == stacks.Runnable:
 		return Runnable
 	case s.State() == stacks.Running:

@@ -49,6 +49,8 @@ type evidence struct {
 	python    pythonEvidence
 	// parked says that Java code has called LockSupport.park, which serves for locks, futures and idle pools alike.
 	parked bool
+	// kernelThread says that the thread belongs to no program. Such a thread sleeps uninterruptibly while it works.
+	kernelThread bool
 }
 
 // Class classifies a sample by its whole stack, so that no filter or rule changes the answer.
@@ -92,7 +94,7 @@ func (c *Classifier) classByFunctions(s *stacks.Sample) Class {
 		return Locked
 	case stack.inRequest, s.Activity == stacks.Uninterruptible, wait != nil && wait.Deadlocked:
 		return Blocked
-	case forWork:
+	case forWork, stack.kernelThread:
 		return Idle
 	case wait != nil && wait.Kind != stacks.WaitOther:
 		return Blocked
@@ -149,6 +151,7 @@ func (c *Classifier) evidenceOf(stack *stacks.Stack) evidence {
 		e.parked = e.parked || parksJavaThread(caller, f)
 		caller = f
 		e.python.add(f)
+		e.kernelThread = e.kernelThread || f.Name == stacks.KernelThread
 		role := c.role(f)
 		switch role {
 		case wrapper:

@@ -15,6 +15,8 @@ func Label(s *stacks.Sample) string {
 	switch {
 	case s.Wait != nil && s.Wait.Kind == stacks.WaitFrozen:
 		return "[" + Subject(s.Wait) + "]"
+	case s.Activity == stacks.Throttled:
+		return "[throttled]"
 	case s.Activity == stacks.Runnable, s.Activity == stacks.Stopped:
 		return "[" + s.Activity.String() + "]"
 	case s.Wait != nil:
@@ -26,7 +28,7 @@ func Label(s *stacks.Sample) string {
 }
 
 var waitLabel = regexp.MustCompile(
-	`(?s)^\[(runnable|stopped|disk|lock|condition|join|child|file|pipe|socket|poll|timer|signal|fault|frozen|other)( .*)?\]$`)
+	`(?s)^\[(runnable|throttled|stopped|disk|lock|condition|join|child|file|pipe|socket|poll|timer|signal|fault|frozen|other)( .*)?\]$`)
 
 func isWaitLabel(label string) bool {
 	return label != stacks.SignalHandler && waitLabel.MatchString(label)

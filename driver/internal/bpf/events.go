@@ -34,17 +34,21 @@ type Report struct {
 	Left, Woken uint64
 	// File is the one behind the descriptor of the system call that the thread has slept in.
 	File proc.File
+	// Quota is that of the thread's control group. It is watched from now on.
+	Quota Quota
 }
 
 // IsAheadOfResume says that a clock has caught the thread just as it got a CPU, and the report of its time off the CPUs
 // is still to come.
 func (r *Report) IsAheadOfResume() bool { return r.ExactFrom == r.After+1 }
 
-func reportOf(record *samplerReport, c *Copy) Report {
+func reportOf(record *samplerReport, c *Copy, quotas *quotas) Report {
 	r := Report{
 		Copy: c, After: record.After, Until: record.Until, Activity: stacks.OnCPU, ExactFrom: record.ExactFrom,
 		Left: record.Left, Woken: record.Woken, File: proc.File{Device: record.File.Device, Mode: record.File.Mode, Inode: record.File.Inode},
 	}
+	r.Quota = Quota(record.Quota)
+	quotas.watch(r.Quota)
 	if r.Left != 0 {
 		r.Activity = activityOf(record.State)
 	}
@@ -80,6 +84,10 @@ const (
 	// Renamed comes only for a thread that is off the CPUs, and still has its old name.
 	Renamed = ChangeKind(samplerRecordKindRECORD_RENAMED)
 	Exited  = ChangeKind(samplerRecordKindRECORD_EXITED)
+	// Moved says that a process has gone into the control group whose id is Group, in the Hierarchy.
+	Moved = ChangeKind(samplerRecordKindRECORD_MOVED)
+	// Throttled is of no thread. It says that the Quota in Group was used up at the Instant.
+	Throttled = ChangeKind(samplerRecordKindRECORD_THROTTLED)
 )
 
 // Change is the start, the renaming or the end of a thread.
@@ -88,7 +96,9 @@ type Change struct {
 	Identity
 	Time uint64
 	// Instant is the last one before the thread's start, or the last one of its life. It is 0 if that is not known.
-	Instant uint64
+	Instant   uint64
+	Group     uint64
+	Hierarchy int
 }
 
 // Wakeup is the end of a sleep that has covered an instant.
@@ -111,6 +121,7 @@ type reader struct {
 	ring   *ringbuf.Reader
 	record ringbuf.Record
 	copies Copies
+	quotas quotas
 	// pending holds the process events that were read and not yet told, in order. All up to readUntil have been read.
 	pending   []ProcessEvent
 	readUntil uint64
@@ -155,7 +166,7 @@ func (r *reader) tell(listener Listener, record []byte) {
 	header := view[samplerHeader](record)
 	switch samplerRecordKind(header.Kind) {
 	case samplerRecordKindRECORD_ON_CPU, samplerRecordKindRECORD_RESUMED, samplerRecordKindRECORD_MISSED:
-		listener.Report(reportOf(view[samplerReport](record), r.copies.Finish(record)))
+		listener.Report(reportOf(view[samplerReport](record), r.copies.Finish(record), &r.quotas))
 	case samplerRecordKindRECORD_WAKEUP:
 		w := view[samplerWakeup](record)
 		listener.Wakeup(Wakeup{
@@ -164,7 +175,10 @@ func (r *reader) tell(listener Listener, record []byte) {
 		})
 	default:
 		c := view[samplerChange](record)
-		listener.Change(Change{Kind: ChangeKind(header.Kind), Identity: identityOf(&c.Who), Time: header.Time, Instant: c.Reported})
+		listener.Change(Change{
+			Kind: ChangeKind(header.Kind), Identity: identityOf(&c.Who), Time: header.Time, Instant: c.Reported,
+			Group: c.Group, Hierarchy: int(c.Hierarchy),
+		})
 	}
 }
 

@@ -90,6 +90,7 @@ func (p *Probes) mapMemory() (err error) {
 		return Explain("map BPF's memory", err)
 	}
 	p.shared = view[samplerSharedData](shared)
+	p.reader.quotas.shared = p.shared.Limited[:]
 	p.ticks = unsafe.Slice(view[samplerCpu](ticks), len(p.cpus))
 	p.reader.ring.SetDeadline(time.Unix(1, 0))
 	p.memory.Add(int64(p.reader.ring.BufferSize()))
@@ -198,7 +199,7 @@ func (p *Probes) Inspect(task Task) (Report, bool) {
 	record := &p.shared.Request.Report
 	c := &Copy{Time: record.Copy.Header.Time}
 	c.finish(&record.Copy)
-	return reportOf(record, c), true
+	return reportOf(record, c, &p.reader.quotas), true
 }
 
 // StillOff says whether a thread has been off the CPUs ever since a time at which it left one.

@@ -28,10 +28,12 @@ type samplerChain struct {
 }
 
 type samplerChange struct {
-	_        structs.HostLayout
-	Header   samplerHeader
-	Who      samplerIdentity
-	Reported uint64
+	_         structs.HostLayout
+	Header    samplerHeader
+	Who       samplerIdentity
+	Reported  uint64
+	Group     uint64
+	Hierarchy uint64
 }
 
 type samplerChunkKind uint32
@@ -126,7 +128,9 @@ const (
 	samplerRecordKindRECORD_STARTED   samplerRecordKind = 20
 	samplerRecordKindRECORD_RENAMED   samplerRecordKind = 21
 	samplerRecordKindRECORD_EXITED    samplerRecordKind = 22
-	samplerRecordKindRECORD_WAKEUP    samplerRecordKind = 23
+	samplerRecordKindRECORD_MOVED     samplerRecordKind = 23
+	samplerRecordKindRECORD_THROTTLED samplerRecordKind = 24
+	samplerRecordKindRECORD_WAKEUP    samplerRecordKind = 25
 )
 
 type samplerRegisterLayout struct {
@@ -149,6 +153,7 @@ type samplerReport struct {
 	State     uint32
 	_         [4]byte
 	File      samplerFileId
+	Quota     uint64
 }
 
 type samplerSchedule struct {
@@ -212,6 +217,9 @@ type samplerSharedData struct {
 	}
 	RegistersOffset uint64
 	Admitting       uint64
+	FollowsMoves    uint64
+	Limited         [256]uint64
+	LimitsChecked   uint64
 	Request         struct {
 		_         structs.HostLayout
 		Task      uint64
@@ -248,6 +256,7 @@ const (
 	samplerProgInspect            = "inspect"
 	samplerProgLeave              = "leave"
 	samplerProgList               = "list"
+	samplerProgMove               = "move"
 	samplerProgRename             = "rename"
 	samplerProgResumeAtKprobe     = "resume_at_kprobe"
 	samplerProgResumeAtTracepoint = "resume_at_tracepoint"
@@ -310,6 +319,7 @@ type samplerProgramSpecs struct {
 	Inspect            *ebpf.ProgramSpec `ebpf:"inspect"`
 	Leave              *ebpf.ProgramSpec `ebpf:"leave"`
 	List               *ebpf.ProgramSpec `ebpf:"list"`
+	Move               *ebpf.ProgramSpec `ebpf:"move"`
 	Rename             *ebpf.ProgramSpec `ebpf:"rename"`
 	ResumeAtKprobe     *ebpf.ProgramSpec `ebpf:"resume_at_kprobe"`
 	ResumeAtTracepoint *ebpf.ProgramSpec `ebpf:"resume_at_tracepoint"`
@@ -409,6 +419,7 @@ type samplerPrograms struct {
 	Inspect            *ebpf.Program `ebpf:"inspect"`
 	Leave              *ebpf.Program `ebpf:"leave"`
 	List               *ebpf.Program `ebpf:"list"`
+	Move               *ebpf.Program `ebpf:"move"`
 	Rename             *ebpf.Program `ebpf:"rename"`
 	ResumeAtKprobe     *ebpf.Program `ebpf:"resume_at_kprobe"`
 	ResumeAtTracepoint *ebpf.Program `ebpf:"resume_at_tracepoint"`
@@ -422,6 +433,7 @@ func (p *samplerPrograms) Close() error {
 		p.Inspect,
 		p.Leave,
 		p.List,
+		p.Move,
 		p.Rename,
 		p.ResumeAtKprobe,
 		p.ResumeAtTracepoint,

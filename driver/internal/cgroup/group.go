@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"pmprof/driver/internal/proc"
 )
@@ -117,31 +118,62 @@ func searchSlices(folder string, names []string) (string, bool) {
 	return "", false
 }
 
+// eachFolder visits the folders of the group and of those below it.
+func (g *Group) eachFolder(visit func(folder string, entry fs.DirEntry)) {
+	_ = filepath.WalkDir(g.Folder, func(folder string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() { // A group can be removed at any time.
+			visit(folder, entry)
+		}
+		return nil
+	})
+}
+
 // PIDs lists the processes in the group that pmprof's pid namespace shows, in order.
 func (g *Group) PIDs() (pids []int) {
-	_ = filepath.WalkDir(g.Folder, func(folder string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.IsDir() {
-			return nil // A group can be removed at any time.
-		}
+	g.eachFolder(func(folder string, _ fs.DirEntry) {
 		for _, word := range readWords(folder, "cgroup.procs") {
 			if pid, _ := strconv.Atoi(word); pid > 0 {
 				pids = append(pids, pid)
 			}
 		}
-		return nil
 	})
 	slices.Sort(pids)
 	return slices.Compact(pids)
 }
 
-// Holds says whether a process is in the group now. known is false if the process is gone.
-func (g *Group) Holds(pid int) (holds, known bool) {
-	groups, err := os.ReadFile(proc.Path(pid, "cgroup"))
+// HasID says whether the group, or one below it, has the kernel's id. That is the inode of its folder.
+func (g *Group) HasID(id uint64) (has bool) {
+	g.eachFolder(func(_ string, entry fs.DirEntry) {
+		if info, err := entry.Info(); err == nil && info.Sys().(*syscall.Stat_t).Ino == id {
+			has = true
+		}
+	})
+	return has
+}
+
+// Hierarchy returns the kernel's number for the group's hierarchy, which is 0 for version 2.
+func (g *Group) Hierarchy() int {
+	number, _, _ := g.lineOf(os.Getpid())
+	return number
+}
+
+// Lacks says that a process is outside the group. It is false for one that is exiting, which version 1 shows in
+// the root group.
+func (g *Group) Lacks(pid int) bool {
+	_, name, found := g.lineOf(pid)
+	_, inside := relative(g.name, name)
+	return found && !inside && !proc.IsExiting(pid)
+}
+
+// lineOf returns the line of /proc/PID/cgroup for the group's hierarchy, such as "3:cpu,cpuacct:/app".
+func (g *Group) lineOf(pid int) (hierarchy int, name string, found bool) {
+	groups, _ := os.ReadFile(proc.Path(pid, "cgroup"))
 	for line := range strings.Lines(string(groups)) {
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
 		if controller, _, _ := strings.Cut(fields[1], ","); g.mount.has(controller) {
-			_, holds = relative(g.name, fields[2])
+			hierarchy, _ = strconv.Atoi(fields[0])
+			return hierarchy, fields[2], true
 		}
 	}
-	return holds, err == nil
+	return 0, "", false
 }

@@ -28,11 +28,11 @@ func (s *Space) Replace() {
 // Map adds code, in place of whatever was there. If the process has exited, the file is opened through
 // relative, a thread that is likely to see the same file system.
 func (s *Space) Map(code proc.Mapping, relative int) {
-	added := s.code([]proc.Mapping{code})[0]
+	added := s.code([]proc.Mapping{code}, true)[0]
 	if added.Module == nil && code.Inode != 0 && !proc.Alive(s.TID) {
 		other := s.cache.NewSpace(relative)
 		defer other.Close()
-		added = other.code([]proc.Mapping{code})[0]
+		added = other.code([]proc.Mapping{code}, true)[0]
 	}
 	mappings := []*Mapping{added}
 	for _, m := range s.mappings {

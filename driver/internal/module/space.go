@@ -165,7 +165,7 @@ func (s *Space) Reload() bool {
 	if len(all) == 0 { // A process that has ended keeps its last mappings.
 		return true
 	}
-	s.SetMappings(merge(s.code(all), asUnloaded(s.mappings, start)))
+	s.SetMappings(merge(s.code(all, false), asUnloaded(s.mappings, start)))
 	return true
 }
 
@@ -183,7 +183,8 @@ func asUnloaded(mappings []*Mapping, since time.Time) []*Mapping {
 }
 
 // code picks the executable mappings, and opens their modules. Those stay open until the next SetMappings.
-func (s *Space) code(all []proc.Mapping) []*Mapping {
+// needed opens them even if the cache would wait for a stack to reach them.
+func (s *Space) code(all []proc.Mapping, needed bool) []*Mapping {
 	var code []*Mapping
 	// firsts holds the start of each file: the nearest below, or else one above.
 	firsts := map[uint64]*proc.Mapping{}
@@ -201,7 +202,7 @@ func (s *Space) code(all []proc.Mapping) []*Mapping {
 		if !m.Executable {
 			continue
 		}
-		mapping := s.open(mappedFile{m, firsts[m.Inode]}, false)
+		mapping := s.open(mappedFile{m, firsts[m.Inode]}, needed)
 		if mapping.Module == nil && !mapping.Postponed() {
 			s.findMovedCode(mapping, all[max(i-1, 0):min(i+2, len(all))], firsts)
 		}

@@ -79,7 +79,7 @@ func CheckPermission(tid int) error {
 	}
 	self, _ := ReadStatus(os.Getpid())
 	target, _ := ReadStatus(tid)
-	return fmt.Errorf("permission denied: %s", denial(self, target, YamaScope()))
+	return fmt.Errorf("%w: %s", fs.ErrPermission, denial(self, target, YamaScope()))
 }
 
 // Explain turns a failure to read a living thread into its cause and remedy.

@@ -10,6 +10,7 @@ import (
 	"pmprof/driver/internal/kallsyms"
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/symbols"
+	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
 
@@ -84,6 +85,13 @@ func (a *Assembler) name(result Result) *namedResult {
 		named.stack = a.marks.mark(markedIn{named.stack, result.Interpreter})
 	}
 	named.kernel = a.nameKernel(&result)
+	if result.Addresses == walk.KernelThread { // The kernel's frames are all that it has, so they are always shown.
+		var frames []stacks.Frame
+		for ; named.kernel != nil; named.kernel = named.kernel.Parent() {
+			frames = append(frames, *named.kernel.Leaf())
+		}
+		named.stack = a.namer.Intern(append(frames, *named.stack.Leaf()))
+	}
 	for stack := named.stack; stack != nil; stack = stack.Parent() {
 		frame := stack.Leaf()
 		named.truncated = frame.Name == stacks.Truncated || frame.Name == stacks.Lost

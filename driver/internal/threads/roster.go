@@ -26,10 +26,13 @@ var ErrExited = errors.New("the process exited")
 type Targets struct {
 	// Follow is the name of a process that is looked for whenever there is none.
 	Follow string
+	// Group may be set, and gives the processes for as long as the run lasts.
+	Group *Group
 	// Children adds the descendants.
 	Children  bool
 	Selection stacks.Selection
-	// Exited may be set, and is told of the end of each process that is not just a descendant.
+	// Exited may be set, and is told of the end of each process that is not just a descendant, and of the last
+	// process of a control group.
 	Exited func(stacks.Process)
 }
 
@@ -85,6 +88,9 @@ func (r *Roster) Open(pids []int, listener Listener) error {
 		}
 		p.named = true
 	}
+	if r.targets.Group != nil {
+		r.ScanGroup()
+	}
 	r.AddDescendants()
 	r.follow()
 	return nil
@@ -97,7 +103,7 @@ func (r *Roster) Processes() []*Process { return r.order }
 func (r *Roster) Find(pid int) *Process { return r.processes[pid] }
 
 // WantsChildren says whether descendants are sampled too.
-func (r *Roster) WantsChildren() bool { return r.targets.Children }
+func (r *Roster) WantsChildren() bool { return r.targets.Children || r.targets.Group != nil }
 
 func (r *Roster) open(pid int) (*Process, error) {
 	files, err := proc.Open(pid)
@@ -209,7 +215,8 @@ func (r *Roster) RemoveProcess(p *Process, failure error) {
 		delete(r.processes, p.PID)
 	}
 	r.order = slices.DeleteFunc(r.order, func(other *Process) bool { return other == p })
-	if (p.named || p == r.followed) && failure == nil && r.targets.Exited != nil {
+	lastOfGroup := r.targets.Group != nil && len(r.order) == 0
+	if (p.named || p == r.followed || lastOfGroup) && failure == nil && r.targets.Exited != nil {
 		r.targets.Exited(*p.listed)
 	}
 	if p == r.followed {
@@ -220,7 +227,9 @@ func (r *Roster) RemoveProcess(p *Process, failure error) {
 	}
 }
 
-func (r *Roster) ended() bool { return len(r.order) == 0 && r.targets.Follow == "" }
+func (r *Roster) ended() bool {
+	return len(r.order) == 0 && r.targets.Follow == "" && r.targets.Group == nil
+}
 
 // BeginRound starts a round.
 func (r *Roster) BeginRound() {

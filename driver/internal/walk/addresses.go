@@ -27,6 +27,11 @@ var (
 	// Exec and Exiting are the stacks of a thread whose memory the kernel has taken away for that purpose.
 	Exec    = named("[exec]")
 	Exiting = named("[exiting]")
+	// KernelThread is the root of a kernel thread's frames.
+	KernelThread = named(stacks.KernelThread)
+	// Is32Bit and Denied are the stacks of a process that cannot be read.
+	Is32Bit = named("[32-bit process]")
+	Denied  = named("[permission denied]")
 	// NotStopped is the stack of a running thread whose transfer a stop could have cut short.
 	NotStopped = named("[not stopped: large transfers]")
 	// Locked is the stack of a thread whose memory cannot be read while proc.Locked is true.

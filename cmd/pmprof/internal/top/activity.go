@@ -12,8 +12,14 @@ import (
 	"pmprof/stacks/report"
 )
 
-// activityColumns leaves out report.Unknown, since an engine knows what each thread does.
-var activityColumns = []report.Column{report.OnCPU, report.Runnable, report.OnDisk, report.Locked, report.Blocked}
+// activityColumns leaves out report.Unknown, since an engine knows what each thread does, and report.Throttled while
+// no row has any.
+func (t table) activityColumns() []report.Column {
+	if slices.ContainsFunc(t.rows, func(r *row) bool { return r.activity[report.Throttled] > 0 }) {
+		return []report.Column{report.OnCPU, report.Runnable, report.Throttled, report.OnDisk, report.Locked, report.Blocked}
+	}
+	return []report.Column{report.OnCPU, report.Runnable, report.OnDisk, report.Locked, report.Blocked}
+}
 
 // owners returns a function that tells the row of the activity table in which some samples count.
 func (c counts) owners() func(sumKey) string {
@@ -56,18 +62,18 @@ func (s *screen) activityCaption() string {
 	return fmt.Sprintf("Average number of threads, %s; v shows the functions", which)
 }
 
-func activityHeading() string {
-	return activityCells("TOTAL", func(column report.Column) string { return strings.ToUpper(column.String()) })
+func (t table) activityHeading() string {
+	return t.activityCells("TOTAL", func(column report.Column) string { return strings.ToUpper(column.String()) })
 }
 
-func activityLine(r *row, rounds int) string {
+func (t table) activityLine(r *row, rounds int) string {
 	cell := func(column report.Column) string { return report.Average(r.activity[column], rounds) }
-	return activityCells(report.Average(r.total, rounds), cell) + "  " + stacks.Printable(r.name)
+	return t.activityCells(report.Average(r.total, rounds), cell) + "  " + stacks.Printable(r.name)
 }
 
-func activityCells(total string, cell func(report.Column) string) string {
+func (t table) activityCells(total string, cell func(report.Column) string) string {
 	line := fmt.Sprintf("%7s", total)
-	for _, column := range activityColumns {
+	for _, column := range t.activityColumns() {
 		line += fmt.Sprintf(" %*s", max(len(column.String()), len("100.00")), cell(column))
 	}
 	return line

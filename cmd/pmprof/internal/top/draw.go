@@ -146,7 +146,7 @@ func (s *screen) columns() string {
 	case at.listThreads:
 		return s.layOut("RUNNING", "SAMPLES", withState("", "STATE"), "THREAD", "LAST SEEN IN")
 	case at.listActivity:
-		return activityHeading()
+		return s.table.activityHeading()
 	case at.listWaits:
 		return s.layOut("SHARE", "THREADS", "", "WAITING FOR", "LAST HELD BY")
 	case len(at.callees) > 0:
@@ -164,7 +164,7 @@ func (s *screen) line(r *row) string {
 	case at.listThreads:
 		return s.layOut(percent(self), stacks.FormatCount(r.total), withState(bar(self), r.state), name, detail)
 	case at.listActivity:
-		return activityLine(r, s.counts.rounds)
+		return s.table.activityLine(r, s.counts.rounds)
 	case at.listWaits:
 		return s.layOut(percent(total), fmt.Sprintf("%.1f", r.total/float64(s.counts.rounds)), bar(total), name, detail)
 	case len(at.callees) > 0:

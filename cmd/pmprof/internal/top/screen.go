@@ -51,7 +51,7 @@ type screen struct {
 }
 
 func newScreen(session Session) *screen {
-	first := place{listActivity: len(session.Sampler.Info().Captures) > 0}
+	first := place{listActivity: session.ManyProcesses || len(session.Sampler.Info().Captures) > 0}
 	return &screen{session: session, tally: new(tally), hold: &hold{sampler: session.Sampler}, visits: []visit{{place: first}}}
 }
 

@@ -27,6 +27,8 @@ type Sampler interface {
 // Session is what the view shows and controls. Its functions are called from several goroutines.
 type Session struct {
 	Sampler Sampler
+	// ManyProcesses starts the view with the activity of each process, rather than with the functions.
+	ManyProcesses bool
 	// Reset is called when the user starts the counts again, and Save when they ask for a file.
 	Reset func()
 	Save  func() (path string, err error)

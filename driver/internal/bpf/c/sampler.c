@@ -197,6 +197,7 @@ __noinline int begin_report(u32 slot, u32 kind, u64 after, u64 until)
 	begin_copy(s, (struct header){kind, slot, bpf_ktime_get_ns()}, &shared.view, task, saved_registers(task));
 	r->after = after;
 	r->until = until;
+	r->quota = limited_group((u64)task);
 	return 0;
 }
 
@@ -215,6 +216,27 @@ static __always_inline void copy_and_send(void *context, u32 slot, struct scratc
 	send(r, sizeof *r, 0);
 }
 
+__noinline int check_limit(u64 group, u64 instant)
+{
+	if (!is_throttled(group))
+		return 0;
+	struct change change = {.header = {.kind = RECORD_THROTTLED, .time = bpf_ktime_get_ns()}, .reported = instant, .group = group};
+	send(&change, sizeof change, 0);
+	return 0;
+}
+
+// check_limits tells which of the watched groups are throttled at an instant. The first clock that ticks does that.
+__noinline int check_limits(u64 instant)
+{
+	if (instant <= shared.limits_checked)
+		return 0;
+	shared.limits_checked = instant;
+#pragma nounroll
+	for (int i = 0; i < MAX_LIMITED && shared.limited[i]; i++)
+		check_limit(shared.limited[i], instant);
+	return 0;
+}
+
 // tick returns 0 in every case, so the clock records nothing itself, and nothing of any other process leaves the kernel.
 SEC("perf_event")
 int tick(void *context)
@@ -227,6 +249,8 @@ int tick(void *context)
 	struct cpu *cpu = this_cpu();
 	if (cpu && until > cpu->instant)
 		cpu->instant = until;
+	if (shared.limited[0])
+		check_limits(until);
 	if (!is_member(bpf_get_current_pid_tgid() >> 32))
 		return 0;
 
@@ -405,6 +429,29 @@ int wake(u64 *arguments)
 	return 0;
 }
 
+__noinline int send_move(u64 task, u64 destination)
+{
+	struct cgroup *group = (void *)destination;
+	struct change change = {
+		.header = {.kind = RECORD_MOVED, .time = bpf_ktime_get_ns()},
+		.group = BPF_CORE_READ(group, kn, id),
+		.hierarchy = BPF_CORE_READ(group, root, hierarchy_id),
+	};
+	identify(&change.who, &shared.view, (void *)task);
+	send(&change, sizeof change, 1);
+	return 0;
+}
+
+// move tells of every process that goes into another control group. A process is where its main thread is.
+SEC("tp_btf/cgroup_attach_task")
+int move(u64 *arguments)
+{
+	struct task_struct *moved = (void *)arguments[2];
+	if (shared.follows_moves && moved->pid == moved->tgid)
+		send_move(as_number(moved), as_number((void *)arguments[0]));
+	return 0;
+}
+
 // start runs in the thread that creates another, before the new one can run. That inherits the read plan.
 SEC("tp_btf/task_newtask")
 int start(u64 *arguments)
@@ -416,6 +463,8 @@ int start(u64 *arguments)
 	u8 *member = membership(created->tgid);
 	if (member && !is_thread)
 		*member = joins ? FORKED_MEMBER : NO_MEMBER;
+	if (shared.follows_moves && !is_thread && arguments[1] & CLONE_INTO_CGROUP)
+		send_move(as_number(created), (u64)BPF_CORE_READ((struct task_struct___grouped *)as_number(created), cgroups, dfl_cgrp));
 	if (!joins)
 		return 0;
 	struct thread *creator = find_thread(bpf_get_current_task());
@@ -481,8 +530,8 @@ int inspect(void *context)
 	struct task_struct *task = (void *)request->task;
 	struct thread *t = find_thread(request->task);
 	r->copy.header = (struct header){.kind = RECORD_INSPECTED, .time = bpf_ktime_get_ns()};
-	// A thread that ends just as its process stops being a member leaves its entry behind.
-	if (t && (BPF_CORE_READ(task, tgid) != t->host_pid || (state_of(task) & TASK_DEAD && !is_member(t->host_pid)))) {
+	// The threads of a process that stops being a member leave their entries behind.
+	if (t && (BPF_CORE_READ(task, tgid) != t->host_pid || !is_member(t->host_pid))) {
 		bpf_map_delete_elem(&threads, &request->task);
 		t = 0;
 	}
@@ -495,6 +544,7 @@ int inspect(void *context)
 	}
 	r->left = *(volatile u64 *)&t->left;
 	r->after = reported(t);
+	r->quota = limited_group(request->task);
 	u32 state_now = state_of(task);
 	r->state = t->state;
 	if (is_frozen(state_now, BPF_CORE_READ(task, flags), BPF_CORE_READ_BITFIELD_PROBED(task, frozen)))

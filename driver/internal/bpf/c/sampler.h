@@ -2,6 +2,7 @@
 #pragma once
 
 #include "copy.h"
+#include "groups.h"
 
 #define MAX_PIDS (4 << 20)
 #define MAX_OTHER_STACKS 3
@@ -57,10 +58,12 @@ enum record_kind {
 	RECORD_MISSED,
 	// pmprof has asked about the thread. This one is never in the ring.
 	RECORD_INSPECTED,
-	// These three are a struct change.
+	// These five are a struct change.
 	RECORD_STARTED,
 	RECORD_RENAMED,
 	RECORD_EXITED,
+	RECORD_MOVED,
+	RECORD_THROTTLED,
 	RECORD_WAKEUP,
 };
 
@@ -80,6 +83,8 @@ struct report {
 	u64 left, woken;
 	u32 state;
 	struct file_id file;
+	// quota is the thread's limited_group.
+	u64 quota;
 };
 _Static_assert(sizeof(struct report) <= sizeof(struct copy) + sizeof(((struct scratch *)0)->rest), "a report must fit into scratch");
 
@@ -88,6 +93,9 @@ struct change {
 	struct header header;
 	struct identity who;
 	u64 reported;
+	// A process has moved into the control group with this id. Or this limited_group was throttled at the instant reported.
+	u64 group;
+	u64 hierarchy;
 };
 
 // wakeup is the end of a sleep that has covered an instant, or that goes on in the same place after such a sleep has timed out.
@@ -138,6 +146,10 @@ struct shared_data {
 	u64 registers_offset;
 	// admitting says which of its two passes the iterator makes.
 	u64 admitting;
+	u64 follows_moves;
+	// limited lists the limited_groups to watch, up to the first 0. They were last checked for the instant limits_checked.
+	u64 limited[MAX_LIMITED];
+	u64 limits_checked;
 	struct request request;
 } shared;
 

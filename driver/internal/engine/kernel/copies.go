@@ -2,6 +2,8 @@ package kernel
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -54,8 +56,9 @@ func (e *Engine) spanOfCopy(t *thread, r *bpf.Report) *span {
 }
 
 func newSpan(t *thread, r *bpf.Report) *span {
-	s := &span{after: r.After, until: r.Until, activity: r.Activity, left: r.Left, woken: r.Woken, names: t.names}
-	if r.Activity.State() == stacks.Waiting {
+	s := &span{after: r.After, until: r.Until, activity: r.Activity, left: r.Left, woken: r.Woken, quota: r.Quota, names: t.names}
+	// A kernel thread makes no system calls, and 32-bit code has other numbers for them.
+	if r.Activity.State() == stacks.Waiting && !r.IsKernelThread() && !arch.Host.Is32Bit(&r.Context) {
 		s.sleep = &proc.Sleep{Syscall: r.Syscall(), Ended: r.Woken != 0}
 	}
 	return s
@@ -163,11 +166,13 @@ func (e *Engine) titleNow(p *process) string {
 // withoutWalk returns the stack of a thread that has none for the walk, or nil.
 func (e *Engine) withoutWalk(p *process, r *bpf.Report) *walk.Addresses {
 	switch {
+	case r.IsKernelThread():
+		return walk.KernelThread
 	case r.IsIOWorker():
 		return walk.IOWorker
 	case arch.Host.Is32Bit(&r.Context):
-		e.Meter.Note("process %d runs 32-bit code, whose stacks are truncated; use --engine gdb", p.PID)
-		return walk.Unknown
+		e.Meter.Note("process %d runs 32-bit code, whose stacks only the gdb engine reads", p.PID)
+		return walk.Is32Bit
 	}
 	return nil
 }
@@ -186,6 +191,9 @@ func (e *Engine) finish(t *thread, r *bpf.Report, outcome read.Outcome, asleep b
 		return rounds.Result{Addresses: walk.Exec}
 	case proc.Locked(t.process.PID):
 		return e.roster.LockedResult(t.process.PID, t.tid, asleep)
+	case len(t.process.Code.Mappings()) == 0 && errors.Is(proc.CheckPermission(t.tid), fs.ErrPermission):
+		e.Meter.Note("process %d has no stacks: %v", t.process.PID, proc.CheckPermission(t.tid))
+		return rounds.Result{Addresses: walk.Denied}
 	case end == unwind.LacksCode: // No event tells of code that mremap has moved.
 		t.process.readMappingsWithin(time.Second)
 	}

@@ -90,6 +90,7 @@ type Engine struct {
 	// learning says that a copy has fallen short, and that the next will hold more.
 	learning bool
 	losses   losses
+	groups   groups
 }
 
 // New loads the probes into the kernel. It samples nothing yet.
@@ -100,6 +101,9 @@ func New(shared engine.Shared, roster *threads.Roster) (*Engine, error) {
 	probes, err := bpf.Load(roster.WantsChildren())
 	if err != nil {
 		return nil, err
+	}
+	if group := roster.Group(); group != nil && !group.IsHost() {
+		probes.FollowMoves()
 	}
 	return newEngine(shared, roster, probes), nil
 }
@@ -148,6 +152,7 @@ func (e *Engine) restart() error {
 		p.doubted = true
 	}
 	e.mustList = true
+	e.groups.nextScan = 0
 	e.roster.AddDescendants()
 	return nil
 }
@@ -221,6 +226,7 @@ func (e *Engine) gather() error {
 func (e *Engine) catchUp() error {
 	e.probes.Drain(listener{e})
 	e.recoverFromLosses()
+	e.scanGroup()
 	e.refreshMappings()
 	if !e.mustList {
 		return nil

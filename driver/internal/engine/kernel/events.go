@@ -50,6 +50,10 @@ func (e listener) Report(r bpf.Report) {
 func (e listener) Change(c bpf.Change) {
 	t := e.threads[c.Task]
 	switch {
+	case c.Kind == bpf.Moved:
+		e.followMove(&c)
+	case c.Kind == bpf.Throttled:
+		e.groups.noteThrottled(bpf.Quota(c.Group), c.Instant)
 	case c.Kind == bpf.Started:
 		if t != nil && c.Instant != 0 && t.tid != c.TID { // The end of the task's last thread was lost.
 			e.end(t, max(t.reported, e.lastRound))

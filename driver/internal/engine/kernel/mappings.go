@@ -31,7 +31,7 @@ func (e *Engine) followProcess(event *bpf.ProcessEvent) {
 		p.knownSince = max(p.knownSince, event.Time)
 		e.roster.Relist(p.Process, event.Name)
 	case event.Kind == bpf.Mmap:
-		p.Code.Map(event.Mapping, e.roster.Processes()[0].Code.TID)
+		p.Code.Map(event.Mapping, e.livingAncestor(p).Code.TID)
 		p.knownSince = max(p.knownSince, event.Time)
 		// Nothing tells of code that is unmapped, whose modules should be closed some time.
 		p.readMappingsWithin(10 * time.Second)

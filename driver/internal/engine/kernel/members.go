@@ -8,6 +8,7 @@ import (
 	"pmprof/driver/internal/bpf"
 	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/threads"
+	"pmprof/stacks"
 )
 
 // process adds what the probes need to a process of the roster.
@@ -16,6 +17,8 @@ type process struct {
 	// added is when it came onto the roster. admitted is when it became a member, or 0 if it is none yet.
 	added, admitted uint64
 	hostPID         uint32
+	// parent is an ancestor that has forked it during the run, or nil.
+	parent *process
 	// living counts its threads that have not ended, and shown those that are on the roster.
 	living, shown int
 	// lastInstant is the last one in the life of any thread that has ended.
@@ -68,7 +71,9 @@ func (t *thread) isSettled() bool {
 	if s == nil || s != t.shown || s.provisional || t.unselectedFor > 0 && !t.isPassedOver() {
 		return false
 	}
-	return t.member.Shown().Activity == s.sampleAt(forever).Activity
+	activity := s.sampleAt(forever).Activity
+	mayBeThrottled := activity == stacks.Runnable && s.quota != 0
+	return t.member.Shown().Activity == activity && !mayBeThrottled
 }
 
 // isPassedOver says that the thread need not be copied. That takes a while, since a runtime names its threads late.
@@ -144,6 +149,9 @@ func (e *Engine) threadOf(who *bpf.Identity, born uint64) *thread {
 		return t
 	}
 	p := e.processes[who.PID]
+	if p == nil && who.PID != 0 && e.roster.Group() != nil {
+		e.forget(who.Task, who.HostPID)
+	}
 	if p == nil || who.TID == 0 {
 		return nil
 	}
@@ -196,10 +204,13 @@ func (e *Engine) addChild(fork *bpf.ProcessEvent) {
 		}
 		delete(e.processes, fork.PID) // The pid has passed on.
 	}
+	mustList := e.mustList
 	if parent == nil || !e.roster.WantsChildren() || fork.PID == os.Getpid() || !e.roster.AddChild(parent.Process, fork.PID) {
 		return
 	}
 	child := e.processes[fork.PID]
+	e.mustList = mustList // A kernel thread has no mappings, and so looks like a process that was found in /proc.
+	child.parent = parent
 	child.added = fork.Time
 	child.doubted = parent.doubted
 	if parent.admitted != 0 && parent.admitted < fork.Time {

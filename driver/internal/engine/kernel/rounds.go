@@ -35,6 +35,7 @@ func (e *Engine) takeRounds(start time.Time) (taken []rounds.Taken, err error) {
 	}
 	if len(taken) > 0 {
 		e.countUnselected()
+		e.groups.forgetUpTo(e.lastRound)
 	}
 	if len(e.due) == 0 { // If rounds are far apart, the run ends without waiting for another.
 		e.removeEmptied(e.last + 1)
@@ -67,6 +68,7 @@ func (e *Engine) sample(t *thread, instant uint64) {
 		t.shown = s
 	}
 	sample := s.sampleAt(instant)
+	sample.Activity = e.groups.refine(sample.Activity, s.quota, instant)
 	if !e.roster.Selects(t.member) {
 		sample.Reading = nil
 	} else if s.reading.IsLost() {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"pmprof/driver/internal/bpf"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/threads"
@@ -23,6 +24,7 @@ type span struct {
 	// For a thread off the CPUs, left is when it left one. woken is when it became runnable, or 0 if it has not yet.
 	left, woken uint64
 	sleep       *proc.Sleep
+	quota       bpf.Quota
 	names
 	// provisional says that the thread should be read again while it is off the CPUs.
 	provisional bool

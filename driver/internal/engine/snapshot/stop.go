@@ -103,8 +103,8 @@ func (e *Engine) stopped(stop *ptrace.Stop) {
 	case proc.Locked(th.TID):
 		th.reading.Finish(e.poller.Roster.LockedResult(th.Process.PID, th.TID, false))
 	case arch.Host.Is32Bit(&stop.Context):
-		e.Meter.Note("process %d runs 32-bit code, whose stacks are truncated; use --engine gdb", th.Process.PID)
-		e.giveUp(th)
+		e.Meter.Note("process %d runs 32-bit code, whose stacks only the gdb engine reads", th.Process.PID)
+		th.reading.Finish(rounds.Result{Addresses: walk.Is32Bit})
 	default:
 		e.readStopped(th, c)
 	}
