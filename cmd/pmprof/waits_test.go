@@ -46,7 +46,9 @@ func TestBlameAndBlockersFindTheHolderInARecording(t *testing.T) {
 	if again := run(t, "report", saved, "-s", "blame"); again.stdout != live.stdout {
 		t.Errorf("the recording gives\n%s\nin place of\n%s", again.stdout, live.stdout)
 	}
-	expectRun(t, run(t, "report", saved, "-f", "blockers"), 0, `^== worker-\d \(\d+\) holds up (?s:.*)sync_disk(?s:.*)waits for lock log_lock, held by worker`, ``)
+	// The kernel engine knows the holder of so short a wait as its waker, and the snapshot engine as its owner.
+	const first = `^== worker-\d \(\d+\) holds up .*\nHolder +It is the (owner|waker).*\n.*sync_disk.*\nHeld up .*waits for lock log_lock`
+	expectRun(t, run(t, "report", saved, "-f", "blockers"), 0, first, ``)
 	expectRun(t, run(t, "report", saved, "--waits"), 0, `;write_audit_log;.*;\[lock log_lock\] \d+\n`, ``)
 }
 

@@ -37,7 +37,7 @@ type childQuery struct {
 // followChildQuery keeps asking, since a child takes another name at its exec.
 func (s *Sleep) followChildQuery(q childQuery) {
 	s.findOwner = func() owner {
-		last, _ := s.process.tracker.scanner.ask(q, s.retryFrom())
+		last := s.process.tracker.scanner.ask(q, s.retryFrom())
 		if last.asked.Before(s.examined) {
 			return owner{}
 		}

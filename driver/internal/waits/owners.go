@@ -61,7 +61,7 @@ func (s *Sleep) threadOwner(q ownerQuery) owner {
 	}
 	if found.id == 0 {
 		since := s.retryFrom()
-		if last, _ := tracker.scanner.ask(q, since); last.asked.Before(since) {
+		if tracker.scanner.ask(q, since).asked.Before(since) {
 			return found
 		}
 	}

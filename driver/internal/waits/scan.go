@@ -76,14 +76,14 @@ type scanResult struct {
 	cost    time.Duration
 }
 
-// ask returns the last answer to a query, if there is one. Unless that was asked at or after since,
+// ask returns the last answer to a query, or the zero one. Unless that was asked at or after since,
 // a scan will get a new one.
-func (s *scanner) ask(q query, since time.Time) (last answer, known bool) {
-	last, known = s.answers[q]
+func (s *scanner) ask(q query, since time.Time) answer {
+	last, known := s.answers[q]
 	if earlier, isOpen := s.open[q]; (!known || last.asked.Before(since)) && (!isOpen || earlier.Before(since)) {
 		s.open.Put(q, since, maxCached)
 	}
-	return last, known
+	return last
 }
 
 // collect takes the answers of a scan that has finished, and drops the old ones.
