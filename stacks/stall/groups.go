@@ -290,11 +290,18 @@ func placeOf(stack *stacks.Stack, classifier *waiting.Classifier) string {
 	if call := classifier.LockCall(frames); call >= 0 {
 		frames = frames[:call+1]
 	}
-	var labels []string
+	var labels, methods []string
 	for _, f := range frames {
-		if f.Name != "" && !f.Kernel && !waiting.IsLibc(f.ModuleName()) {
-			labels = append(labels, f.Text())
+		if f.Name == "" || f.Kernel || waiting.IsLibc(f.ModuleName()) {
+			continue
 		}
+		labels = append(labels, f.Text())
+		if f.ModuleName() == "[jit]" && strings.Contains(f.Name, ".") {
+			methods = append(methods, f.Text())
+		}
+	}
+	if len(methods) > 0 { // Compiled methods tell more than the functions of the virtual machine that they call.
+		labels = methods
 	}
 	if len(labels) == 0 && stack != nil {
 		return stack.Leaf().Text()
