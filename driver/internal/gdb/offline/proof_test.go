@@ -9,12 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/epilogue"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/osthread"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/ptrace"
+	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/unwind"
 	"pmprof/driver/internal/walk"
 	"pmprof/internal/testproc"
@@ -115,7 +117,9 @@ func compare(t *testing.T, pid, count int, code func(*module.Space) unwind.Code)
 	defer b.close()
 	library := module.NewCache()
 	defer library.Close()
-	copies, space := takeCopies(t, pid, count), library.NewSpace(pid)
+	space := library.NewSpace(pid)
+	space.Reload()
+	copies := takeCopies(t, pid, count, space.Mappings()[0].Module.GoroutinePlan())
 	space.Reload()
 	if err := b.layout.Match(space.Mappings()); err != nil {
 		t.Fatal(err)
@@ -175,7 +179,7 @@ func physicalFrames(t *testing.T, b *session, ours []uint64) (addresses []uint64
 }
 
 // takeCopies prefers threads that are running, whose stacks vary.
-func takeCopies(t *testing.T, pid, count int) (copies []walk.Copy) {
+func takeCopies(t *testing.T, pid, count int, plan readplan.Plan) (copies []walk.Copy) {
 	osthread.Run(func() {
 		tracer, err := ptrace.NewTracer()
 		if err != nil {
@@ -191,6 +195,14 @@ func takeCopies(t *testing.T, pid, count int) (copies []walk.Copy) {
 			if status, _ := proc.ReadStatus(stop.TID); status.State != 'R' && rand.IntN(20) > 0 {
 				continue
 			}
+			var planned unwind.Memory
+			stop.Inspect = func(stop *ptrace.Stop) {
+				if plan != nil {
+					result, registers := readplan.NewResult(), stop.Context.Registers()
+					result.Run(plan, &registers, arch.Host.ThreadPointer(stop.TID, &stop.Context), memory)
+					planned = result.Memory
+				}
+			}
 			if err := tracer.Start(stop); err != nil {
 				t.Error(fmt.Errorf("stop %d: %w", stop.TID, err))
 				return
@@ -198,7 +210,9 @@ func takeCopies(t *testing.T, pid, count int) (copies []walk.Copy) {
 			for tracer.Take() == nil {
 				tracer.Wait(time.Now().Add(time.Second))
 			}
-			copies = append(copies, stop.Copy())
+			c := stop.Copy()
+			c.Memory = append(c.Memory, planned...)
+			copies = append(copies, c)
 		}
 	})
 	return copies
