@@ -46,6 +46,19 @@ func TestOddStacksAreWhole(t *testing.T) {
 	}
 }
 
+// Nothing in the process tells who has made these calls, but the kernel knows.
+func TestHotReturnProbeOnACallThroughPointers(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
+	p := testproc.Start(t, buildApp(t, "odd.c"), "hot")
+	const whole = `: _start;.*;main;repeat(;probed_short|;\[\[uprobes\]\])?$`
+	o := brisk(p, driver.Kernel, 0)
+	o.GDB = "none"
+	expectWhole(t, o, 200, ".", whole)
+	o.Engine = driver.Snapshot
+	o.Rounds = 100
+	sample(t, o).expect(t, 1, whole+`|: \[truncated\];[^;]*$`)
+}
+
 func TestGoStacksLoseNoFrames(t *testing.T) {
 	testproc.SkipIfShort(t, "5 seconds")
 	app := t.TempDir() + "/app"

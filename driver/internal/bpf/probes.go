@@ -197,7 +197,8 @@ func (p *Probes) Inspect(task Task) (Report, bool) {
 		return Report{}, false
 	}
 	record := &p.shared.Request.Report
-	c := &Copy{Time: record.Copy.Header.Time}
+	c := &Copy{Time: record.Copy.Header.Time, SteppingAt: p.shared.Request.SteppingAt}
+	c.ProbedReturns = slices.Clone(p.shared.Request.ProbedReturns[:2*p.shared.Request.ProbedCount])
 	c.finish(&record.Copy)
 	return reportOf(record, c, &p.reader.quotas), true
 }

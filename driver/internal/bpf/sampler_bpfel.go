@@ -221,12 +221,15 @@ type samplerSharedData struct {
 	Limited         [256]uint64
 	LimitsChecked   uint64
 	Request         struct {
-		_         structs.HostLayout
-		Task      uint64
-		Configure uint32
-		Found     uint32
-		Settings  samplerSettings
-		Report    samplerReport
+		_             structs.HostLayout
+		Task          uint64
+		Configure     uint32
+		Found         uint32
+		Settings      samplerSettings
+		Report        samplerReport
+		ProbedCount   uint64
+		SteppingAt    uint64
+		ProbedReturns [32]uint64
 	}
 }
 

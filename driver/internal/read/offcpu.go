@@ -3,6 +3,7 @@ package read
 import (
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/readplan"
+	"pmprof/driver/internal/unwind"
 	"pmprof/driver/internal/walk"
 )
 
@@ -13,6 +14,7 @@ const MaxCopies = 8
 type OffCPU struct {
 	Registers     arch.Registers
 	ThreadPointer uint64
+	Probed        []unwind.ProbedReturn
 	// Unmoved, unless it is nil, says whether the thread has still not run.
 	Unmoved func() bool
 	// Exact is that of walk.Copy.
@@ -39,6 +41,7 @@ func (s *Step) ReadOffCPU(t *Thread, at OffCPU) (outcome Outcome, unmoved bool) 
 func (s *Step) copyOffCPU(t *Thread, at OffCPU) walk.Copy {
 	c := s.Walker.CopyOffCPU(t.Process, &t.Extent, at.Registers)
 	c.ThreadPointer = at.ThreadPointer
+	c.Probed = at.Probed
 	c.Exact = at.Exact
 	if plan := s.Plan(t); len(plan) > 0 {
 		if s.planned == nil {

@@ -301,27 +301,37 @@ __noinline int copy_plan(u32 slot, u32 plan)
 	return 0;
 }
 
-// copy_probed_returns sends the return addresses that uprobes have replaced on the current thread's stack.
-__noinline int copy_probed_returns(u32 slot)
+// read_probed_returns stores a stack pointer and a return address for each return of a task that a uprobe has diverted,
+// and returns their number. If the task is running the kernel's copy of a probed instruction, stepping_at gets the
+// address of the original.
+static __always_inline u64 read_probed_returns(struct task_struct *task, u64 *pairs, u64 *stepping_at)
 {
-	struct task_struct *task = current_task();
-	struct scratch *s = scratch_in(slot);
-	if (!s || !bpf_core_field_exists(task->utask))
-		return 0;
-	struct uprobe_task *probed = BPF_CORE_READ(task, utask);
+	*stepping_at = 0;
+	struct uprobe_task *probed = bpf_core_field_exists(task->utask) ? BPF_CORE_READ(task, utask) : 0;
 	if (!probed)
 		return 0;
 	struct return_instance *instance = BPF_CORE_READ(probed, return_instances);
-	u64 *pairs = (u64 *)s->chunk.data;
 	u64 count = 0;
 	for (; count < MAX_PROBED_RETURNS && instance; count++) {
 		pairs[2 * count] = BPF_CORE_READ(instance, stack);
 		pairs[2 * count + 1] = BPF_CORE_READ(instance, orig_ret_vaddr);
 		instance = BPF_CORE_READ(instance, next);
 	}
-	// A thread that steps over a probe runs a copy of the instruction. The chunk's address is that of the original.
-	u64 stepping_at = BPF_CORE_READ(probed, active_uprobe) ? BPF_CORE_READ(probed, vaddr) : 0;
-	send_chunk(s, CHUNK_PROBED, stepping_at, 16 * count);
+	if (BPF_CORE_READ(probed, active_uprobe))
+		*stepping_at = BPF_CORE_READ(probed, vaddr);
+	return count;
+}
+
+// copy_probed_returns sends those of the current thread.
+__noinline int copy_probed_returns(u32 slot)
+{
+	struct scratch *s = scratch_in(slot);
+	if (!s)
+		return 0;
+	u64 stepping_at;
+	u64 count = read_probed_returns(current_task(), (u64 *)s->chunk.data, &stepping_at);
+	if (count || stepping_at)
+		send_chunk(s, CHUNK_PROBED, stepping_at, 16 * count);
 	return 0;
 }
 

@@ -550,6 +550,7 @@ int inspect(void *context)
 	if (is_frozen(state_now, BPF_CORE_READ(task, flags), BPF_CORE_READ_BITFIELD_PROBED(task, frozen)))
 		r->state |= TASK_FROZEN;
 	r->woken = state_now == TASK_RUNNING || state_now == TASK_WAKING ? max(t->woken, r->left) : 0;
+	request->probed_count = read_probed_returns(task, request->probed_returns, &request->stepping_at);
 	r->copy.thread_pointer = thread_pointer_of(task);
 	identify(&r->copy.who, &shared.view, task);
 	u32 size = 8 * machine.words;

@@ -130,6 +130,9 @@ struct request {
 	u32 found;
 	struct settings settings;
 	struct report report;
+	// These are the results of read_probed_returns.
+	u64 probed_count, stepping_at;
+	u64 probed_returns[2 * MAX_PROBED_RETURNS];
 };
 
 // shared_data is the memory that pmprof maps.

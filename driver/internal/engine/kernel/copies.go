@@ -128,7 +128,8 @@ func (e *Engine) readThread(t *thread, r *bpf.Report) bool {
 
 	result := rounds.Result{Addresses: e.withoutWalk(p, r)}
 	if result.Addresses == nil {
-		at := read.OffCPU{Registers: r.Context.Registers(), ThreadPointer: r.ThreadPointer, Unmoved: unmoved, Exact: !p.doubted}
+		c := r.ForWalk()
+		at := read.OffCPU{Registers: c.Registers, ThreadPointer: c.ThreadPointer, Probed: c.Probed, Unmoved: unmoved, Exact: !p.doubted}
 		p.Code.TID = t.tid
 		outcome, whole := e.step.ReadOffCPU(&t.copies, at)
 		if !whole {
