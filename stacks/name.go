@@ -134,3 +134,28 @@ func parenthesized(text string) string {
 func isWordByte(c byte) bool {
 	return c == '_' || c >= 0x80 || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
 }
+
+// The brackets of template arguments, and the operators that look like them.
+var angles = regexp.MustCompile(`\boperator ?(<=>|<<=?|>>=?|->|[<>]=?)|->|[<>]`)
+
+// ReplaceTemplateArguments turns "std::map<int, int>::insert" into "std::map" + with + "::insert". Brackets
+// that follow no name, as in Rust's "<T as Trait>::f", stay.
+func ReplaceTemplateArguments(name, with string) string {
+	var short strings.Builder
+	depth, kept := 0, 0
+	for _, at := range angles.FindAllStringIndex(name, -1) {
+		switch token := name[at[0]:at[1]]; {
+		case token == "<" && depth > 0:
+			depth++
+		case token == "<" && at[0] > 0 && name[at[0]-1] != ':':
+			short.WriteString(strings.TrimRight(name[kept:at[0]], " ") + with)
+			depth = 1
+		case token == ">" && depth > 0:
+			depth, kept = depth-1, at[1]
+		}
+	}
+	if depth > 0 {
+		return name
+	}
+	return short.String() + name[kept:]
+}

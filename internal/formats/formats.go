@@ -55,6 +55,8 @@ type Options struct {
 	Reverse bool
 	// MinTime hides the shorter calls in the calls format.
 	MinTime time.Duration
+	// Files are the paths that the samples are read from, if any.
+	Files []string
 }
 
 var formats = []Format{
@@ -93,7 +95,7 @@ func openPage(o Options) (stacks.Writer, error) {
 	if o.Reverse {
 		return nil, message.Misuse("--reverse would make the page count roots as self; leave it out, and choose Inverted on the page")
 	}
-	return page.NewWriter(), nil
+	return page.NewWriter(o.Files...), nil
 }
 
 func openCallers(o Options) (stacks.Writer, error) {

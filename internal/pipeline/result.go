@@ -23,9 +23,13 @@ func (p *Pipeline) openResult(file *output.File, info func() stacks.Info) (Sink,
 	if p.format.Stream != nil {
 		return &streamed{format: p.format, file: file, info: info, buffer: bufio.NewWriter(file), live: !p.options.fromFiles}, nil
 	}
-	writer, err := p.format.Open(formats.Options{
+	options := formats.Options{
 		Color: file.WantsColor(), Sort: p.options.Sort, Focus: p.filter.Focus, Reverse: p.options.Reverse, MinTime: p.options.MinTime,
-	})
+	}
+	if p.options.fromFiles {
+		options.Files = p.options.Inputs
+	}
+	writer, err := p.format.Open(options)
 	if err != nil {
 		return nil, err
 	}

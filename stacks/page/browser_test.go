@@ -2,6 +2,7 @@ package page
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,7 +23,8 @@ type browser interface {
 	evaluate(script string) (string, error)
 	// mouse moves to a point, and there takes the steps.
 	mouse(at point, steps ...mouseStep) error
-	tap(at point) error
+	// swipe puts a finger down at the first point, moves it through the others, and lifts it.
+	swipe(path []point) error
 	press(key rune, shift bool) error
 	screenshot() ([]byte, error)
 	takeFaults() []string
@@ -159,7 +161,7 @@ func (p tab) expectText(id, want string) {
 // expectTip takes the tooltip's text without its time, which depends on the pixel.
 func (p tab) expectTip(want string) {
 	p.t.Helper()
-	p.expect(textOf("tooltip")+`.replace(/ At \S+ s/, "")`, want)
+	p.expect(textOf("tooltip")+`.replace(/ At [\d:.]+/, "")`, want)
 }
 
 // expectGraph takes the rows as drawn: each box's label and its percentage of the width.
@@ -219,6 +221,21 @@ func (p tab) box(label string) point {
 func (p tab) mouse(at point, steps ...mouseStep) {
 	p.t.Helper()
 	p.must(p.browser.mouse(at, steps...))
+}
+
+func (p tab) tap(at point) {
+	p.t.Helper()
+	p.must(p.browser.swipe([]point{at}))
+}
+
+// swipe moves a finger by dx and dy, in ten steps.
+func (p tab) swipe(from point, dx, dy float64) {
+	p.t.Helper()
+	var path []point
+	for step := range 11 {
+		path = append(path, point{from.x + math.Round(dx*float64(step)/10), from.y + math.Round(dy*float64(step)/10)})
+	}
+	p.must(p.browser.swipe(path))
 }
 
 func (p tab) hover(label string) {

@@ -104,7 +104,19 @@ func (c *chromium) mouse(at point, steps ...mouseStep) error {
 	return chromedp.Do(c.ctx, events...)
 }
 
-func (c *chromium) tap(at point) error { return chromedp.Do(c.ctx, chromedp.TapXY(at.x, at.y)) }
+func (c *chromium) swipe(path []point) error {
+	event := input.DispatchTouchEventParams{Type: input.DispatchTouchEventTypeTouchStart}
+	for _, at := range path {
+		event.TouchPoints = []*input.TouchPoint{{X: at.x, Y: at.y}}
+		if _, err := chromedp.Call(c.ctx, input.DispatchTouchEvent, event); err != nil {
+			return err
+		}
+		event.Type = input.DispatchTouchEventTypeTouchMove
+	}
+	event.Type, event.TouchPoints = input.DispatchTouchEventTypeTouchEnd, []*input.TouchPoint{}
+	_, err := chromedp.Call(c.ctx, input.DispatchTouchEvent, event)
+	return err
+}
 
 // press sends a key's text along with its going down, as a keyboard does. chromedp.KeyEvent would
 // type the text even if the page has consumed the key.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/chromedp/chromedp/kb"
+
 	"pmprof/stacks/internal/stacktest"
 )
 
@@ -40,6 +42,10 @@ func testComparison(p tab) {
 	p.search("dropped")
 	p.expectGraph("all 100 / shrank 40, same 30, grew 20, dropped 10")
 	p.expectText("matched", "10.0% → 0.0% match")
+
+	p.press(kb.Enter + "0b")
+	p.click("#rows tr:nth-child(3)") // Only the profile before has this function.
+	p.expectGraph("all 100 / shrank 40, same 30, grew 20, dropped 10")
 }
 
 // growthPage has a function, copy, that grows too little under any one caller to stand out there.

@@ -1,6 +1,8 @@
 package page
 
 import (
+	"fmt"
+	"slices"
 	"time"
 
 	"pmprof/stacks"
@@ -17,11 +19,15 @@ type data struct {
 	Modules []string    `json:"modules"`
 	Files   []string    `json:"files"`
 	Frames  []frameData `json:"frames"`
+	// ShortNames has a short form of the long labels, by their numbers.
+	ShortNames map[int32]string `json:"shortNames"`
 	// For each node of the call tree, in preorder: how far back its caller is, and its frame.
 	NodeCallers []int32      `json:"nodeCallers"`
 	NodeFrames  []int32      `json:"nodeFrames"`
 	Threads     []threadData `json:"threads"`
 	Statuses    []statusData `json:"statuses"`
+	// Origin is the local time of the start, in microseconds since 1970. It is 0 if the time of day is not known.
+	Origin int64 `json:"origin"`
 	// When each tick starts and ends, in microseconds. Both are empty for samples without times.
 	Starts    []int64        `json:"starts"`
 	Ends      []int64        `json:"ends"`
@@ -40,6 +46,8 @@ type frameData struct {
 	File    int32 `json:"file"`
 	Line    int   `json:"line"`
 	Inlined bool  `json:"inlined"`
+	// isFunction is false for a mere label, as a rule or a folded file gives.
+	isFunction bool
 }
 
 type threadData struct {
@@ -89,7 +97,7 @@ func (d *data) setNodes(calls *tree) []int32 {
 	for at, id := range calls.preorder() {
 		n := calls.nodes[id]
 		frame := frames.Index(n.frame, func() frameData {
-			return frameData{n.label, modules.number(n.frame.Module), files.number(n.frame.File), n.frame.Line, n.frame.Inlined}
+			return frameData{n.label, modules.number(n.frame.Module), files.number(n.frame.File), n.frame.Line, n.frame.Inlined, n.frame.Name != ""}
 		})
 		positions[id] = int32(at)
 		d.NodeCallers = append(d.NodeCallers, int32(at)-positions[n.parent])
@@ -97,24 +105,40 @@ func (d *data) setNodes(calls *tree) []int32 {
 	}
 	d.Frames = frames.Values
 	d.Labels, d.Modules, d.Files = calls.labels.Values, modules.Values, files.Values
+	d.ShortNames = shortNames(d.Labels, d.Frames)
 	return positions
 }
 
-func (d *data) setTicks(starts, ends []time.Duration) {
+func (d *data) setTicks(start time.Time, starts, ends []time.Duration) {
+	if _, offset := start.Zone(); start.Year() > 1980 { // perf's times may count from boot, which then stands at 1970.
+		d.Origin = start.Add(time.Duration(offset) * time.Second).UnixMicro()
+	}
 	for i := range starts {
-		d.Starts = append(d.Starts, starts[i].Microseconds())
-		d.Ends = append(d.Ends, ends[i].Microseconds())
+		d.Starts = append(d.Starts, d.microseconds(start, starts[i]))
+		d.Ends = append(d.Ends, d.microseconds(start, ends[i]))
 	}
 }
 
-// setIncidents keeps the incidents that lie on the timeline, which ends at end. The death of a
-// process is noticed only after its last sample, so one that is a little late is kept too.
-func (d *data) setIncidents(info stacks.Info, end time.Duration) {
+// microseconds counts from the Origin, which is up to a microsecond before the start. So a round lies
+// on the same side of a time of day on the page as it does for --since.
+func (d *data) microseconds(start time.Time, since time.Duration) int64 {
+	if d.Origin != 0 {
+		since += time.Duration(start.Nanosecond()) % time.Microsecond
+	}
+	return since.Microseconds()
+}
+
+// setIncidents puts the incidents on the timeline, and makes notes of those that lie outside it. The
+// death of a process is noticed only after its last sample, so one that is a little late is on it too.
+func (d *data) setIncidents(info stacks.Info) {
 	const late = 2 * time.Second
 	for _, incident := range info.Incidents {
 		at := incident.Time.Sub(info.Start)
-		if 0 <= at && at <= end+late {
-			d.Incidents = append(d.Incidents, incidentData{at.Microseconds(), incident.Reason})
+		if len(d.Ends) > 0 && 0 <= at && (at-late).Microseconds() <= slices.Max(d.Ends) {
+			d.Incidents = append(d.Incidents, incidentData{d.microseconds(info.Start, at), incident.Reason})
+		} else {
+			clock := incident.Time.In(info.Start.Location()).Format(time.TimeOnly)
+			d.Notes = append(d.Notes, fmt.Sprintf("Incident at %s: %s", clock, incident.Reason))
 		}
 	}
 }

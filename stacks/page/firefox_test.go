@@ -151,17 +151,29 @@ func (f *firefox) perform(source object) error {
 	return f.call("input.performActions", object{"context": f.tab, "actions": []object{source}}, nil)
 }
 
-func (f *firefox) pointer(kind string, at point, steps ...mouseStep) error {
-	actions := []object{{"type": "pointerMove", "x": at.x, "y": at.y}}
-	for _, step := range steps {
-		actions = append(actions, object{"type": step, "button": 0})
-	}
+func (f *firefox) pointer(kind string, actions []object) error {
 	return f.perform(object{"type": "pointer", "id": kind, "parameters": object{"pointerType": kind}, "actions": actions})
 }
 
-func (f *firefox) mouse(at point, steps ...mouseStep) error { return f.pointer("mouse", at, steps...) }
+func moveTo(at point) object { return object{"type": "pointerMove", "x": at.x, "y": at.y} }
 
-func (f *firefox) tap(at point) error { return f.pointer("touch", at, buttonDown, buttonUp) }
+func (step mouseStep) action() object { return object{"type": step, "button": 0} }
+
+func (f *firefox) mouse(at point, steps ...mouseStep) error {
+	actions := []object{moveTo(at)}
+	for _, step := range steps {
+		actions = append(actions, step.action())
+	}
+	return f.pointer("mouse", actions)
+}
+
+func (f *firefox) swipe(path []point) error {
+	actions := []object{moveTo(path[0]), buttonDown.action()}
+	for _, at := range path[1:] {
+		actions = append(actions, moveTo(at))
+	}
+	return f.pointer("touch", append(actions, buttonUp.action()))
+}
 
 // webDriverKeys holds the keys that WebDriver spells in its own way.
 var webDriverKeys = map[string]string{

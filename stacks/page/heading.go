@@ -3,6 +3,7 @@ package page
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"pmprof/stacks"
@@ -18,8 +19,8 @@ type heading struct {
 	Unit string `json:"unit"`
 }
 
-func newHeading(info stacks.Info, threads int) heading {
-	h := heading{Title: "Profile", Facts: []string{}, Notes: append([]string{}, info.Notes...), Unit: "samples"}
+func newHeading(info stacks.Info, files []string, threads int) heading {
+	h := heading{Title: titleOfFiles(files), Facts: []string{}, Notes: append([]string{}, info.Notes...), Unit: "samples"}
 	fact := func(known bool, format string, args ...any) {
 		if known {
 			h.Facts = append(h.Facts, fmt.Sprintf(format, args...))
@@ -40,11 +41,17 @@ func newHeading(info stacks.Info, threads int) heading {
 		fact(info.Pause.Stops > 0, "paused %.2f%% of the time", 100*info.Pause.Share)
 	}
 	fact(info.Truncated > 0, "%d incomplete stacks", info.Truncated)
-	for _, incident := range info.Incidents {
-		at := incident.Time.In(info.Start.Location()).Format(time.TimeOnly)
-		h.Notes = append(h.Notes, fmt.Sprintf("Incident at %s: %s", at, incident.Reason))
-	}
 	return h
+}
+
+func titleOfFiles(files []string) string {
+	switch {
+	case len(files) == 0 || files[0] == "-":
+		return "Profile"
+	case len(files) > 1:
+		return fmt.Sprintf("%s and %d more", filepath.Base(files[0]), len(files)-1)
+	}
+	return filepath.Base(files[0])
 }
 
 func roundRate(hertz float64) float64 {

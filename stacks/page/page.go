@@ -12,7 +12,6 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"slices"
 	"strings"
 
 	"pmprof/stacks"
@@ -28,21 +27,25 @@ var (
 	scripts embed.FS
 )
 
-type writer struct{ timeline.Timeline }
+type writer struct {
+	timeline.Timeline
+	files []string
+}
 
-// NewWriter returns a writer of flame graph pages.
-func NewWriter() stacks.Writer { return &writer{} }
+// NewWriter returns a writer of flame graph pages. If the samples name no process, the title is
+// taken from the files that they come from.
+func NewWriter(files ...string) stacks.Writer { return &writer{files: files} }
 
 func (w *writer) Write(out io.Writer, info stacks.Info) error {
-	d := newData(newHeading(info, len(w.Tracks)), w.BusiestFirst())
+	d := newData(newHeading(info, w.files, len(w.Tracks)), w.BusiestFirst())
 	if !info.Start.IsZero() && len(w.Ticks) > 1 {
 		ends := w.Ticks // A hit of a breakpoint is an instant.
 		if info.Engine != "trace" {
 			ends = w.Ends(info)
 		}
-		d.setTicks(w.Ticks, ends)
-		d.setIncidents(info, slices.Max(ends))
+		d.setTicks(info.Start, w.Ticks, ends)
 	}
+	d.setIncidents(info)
 	return writePage(out, d)
 }
 

@@ -49,6 +49,11 @@ var pageTests = []struct {
 	{"zoom filtered away", serverPage, testZoomFilteredAway, false},
 	{"address", serverPage, testAddress, false},
 	{"tap", serverPage, testTap, false},
+	{"zoom on another page", serverPage, testZoomOnAnotherPage, false},
+	{"zoom returns", serverPage, testZoomReturns, false},
+	{"row shows its function", branchesPage, testRowShowsItsFunction, false},
+	{"sort scrolls to the top", deepPage, testSortScrollsToTop, false},
+	{"long names", templatesPage, testLongNames, false},
 	{"double click and scroll", deepPage, testDoubleClickAndScroll, false},
 	{"hostile names", hostilePage, testHostileNames, false},
 	{"fractions", randomPage, testFractions, false},
@@ -56,11 +61,20 @@ var pageTests = []struct {
 
 	{"search", serverPage, testSearch, true},
 	{"search for names", namesPage, testSearchForNames, false},
+	{"bad pattern", crowdedPage, testBadPattern, false},
 	{"slow pattern", namesPage, testSlowPattern, false},
 	{"narrow match", namesPage, testNarrowMatch, false},
 
 	{"range", serverPage, testRange, true},
 	{"range by keys", serverPage, testRangeByKeys, false},
+	{"range figures", unevenPage, testRangeFigures, false},
+	{"cancelled drag", serverPage, testCancelledDrag, false},
+	{"swipe", crowdedPage, testSwipe, false},
+	{"fold", crowdedPage, testFold, false},
+	{"pool", poolPage, testPool, false},
+	{"flags", poolPage, testFlags, false},
+	{"many holders", poolPage, testManyHolders, false},
+	{"dumps", dumpsPage, testDumps, false},
 	{"marks follow the state", serverPage, testMarksFollowState, false},
 	{"activities", stallPage, testActivities, false},
 	{"waits", stallPage, testWaits, false},
@@ -240,15 +254,15 @@ func testAddress(p tab) {
 }
 
 func testTap(p tab) {
-	p.must(p.browser.tap(p.box("poll")))
+	p.tap(p.box("poll"))
 	p.waitFor(`!byId("tooltip").hidden`)
 	p.expectTip("poll Total 50.0% · 100 samples Self 50.0% · 100 samples")
 	p.expectGraph(wholeGraph)
-	p.must(p.browser.tap(p.box("poll")))
+	p.tap(p.box("poll"))
 	p.waitFor("app.scene.zoomed.depth === 2")
 	p.expectTip("hidden")
 
-	p.must(p.browser.tap(p.onCanvas("timeline", onTimeline(0, 0.7))))
+	p.tap(p.onCanvas("timeline", onTimeline(0, 0.7)))
 	p.waitFor(`!byId("tooltip").hidden`)
 	p.expectTip("worker-2 (2) State running In sort from sort from main")
 }
@@ -291,7 +305,7 @@ func hostilePage(t *testing.T) string {
 func testHostileNames(p tab) {
 	p.expectGraph("all 100 / __proto__ 67, all 33 / caf\uFFFD 67 / " + hostile + " 67")
 	p.hover(hostile)
-	for _, id := range []string{"title", "facts", "notes", "thread", "rows", "tooltip"} {
+	for _, id := range []string{"title", "facts", "notes", "flags", "thread", "rows", "tooltip"} {
 		p.expect(fmt.Sprintf("byId(%q).textContent.includes(%q)", id, hostile), "true")
 	}
 	p.hoverTimeline(0, 0)
@@ -311,7 +325,7 @@ func testFractions(p tab) {
 	total := 0.0
 	for stack, count := range counts {
 		total += count
-		p.expect(fmt.Sprintf(`follow(app.scene.root, %q.split(";").map((name) => app.profile.data.labels.indexOf(name))).self`, stack), fmt.Sprint(count))
+		p.expect(fmt.Sprintf(`follow(app.scene.root, %q.split(";").map((name) => app.profile.key(app.profile.data.labels.indexOf(name))).join(".")).self`, stack), fmt.Sprint(count))
 	}
 	p.expectText("status", fmt.Sprint(total, " samples"))
 }

@@ -16,7 +16,7 @@ func testSearch(p tab) {
 		p.t.Errorf("a match is painted %s, and was %s", painted, plain)
 	}
 	p.press("(")
-	p.expect(`byId("matched").textContent.startsWith("bad pattern: unterminated ")`, "true")
+	p.expect(`byId("problem").textContent.startsWith("bad pattern: unterminated ")`, "true")
 	p.expectGraph(wholeGraph)
 	p.search("absent")
 	p.expectText("matched", "0.0% match")
@@ -31,7 +31,8 @@ func namesPage(t *testing.T) string {
 		"main;[libjemalloc.so.2] 15000",
 		"main;Row::operator[] 12000",
 		"main;Job::operator() 8000",
-		"main;Row::operator++ 4000",
+		"main;Row::operator++ 3000",
+		"main;Row::operator++;Überlauf 1000",
 		"main;a_name_that_is_long_enough_to_keep_a_bad_pattern_busy_for_years 999",
 		"main;zero;rare 1",
 	)))
@@ -48,6 +49,9 @@ func testSearchForNames(p tab) {
 		{"operator[]", "Row::operator[]"},
 		{"operator()", "Job::operator()"},
 		{"operator++", "Row::operator++"},
+		{" Read ", "Read"},
+		{"Über", "Überlauf"},
+		{"über", "Überlauf"},
 		{"^Row::", "Row::operator[],Row::operator++"},
 	} {
 		p.search(c[0])
@@ -55,9 +59,19 @@ func testSearchForNames(p tab) {
 	}
 }
 
+func testBadPattern(p tab) {
+	for _, width := range []int{375, 1024} {
+		p.resize(width, 700)
+		p.search("dictFind[0-9")
+		p.expectText("problem", "bad pattern: unterminated character class")
+		p.expect(`byId("search").scrollWidth <= byId("search").clientWidth`, "true")
+		p.expect(cutOff, "")
+	}
+}
+
 func testSlowPattern(p tab) {
 	p.search(`(\w+)*::`)
-	p.expectText("matched", "the pattern takes too long")
+	p.expectText("problem", "the pattern takes too long")
 	p.search("^read$")
 	p.expectText("matched", "60.0% match the pattern")
 }

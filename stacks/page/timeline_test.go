@@ -208,5 +208,6 @@ func testIncidents(p tab) {
 	p.expectTip("worker-1 (1) Incident locked >= 1 State in disk sleep In audit from main")
 	p.hoverTimeline(0, 0.998)
 	p.expectTip("worker-1 (1) Incident the process exited State stopped In audit from main")
-	p.expectText("notes", "Incident at 22:12:20: before the samples Incident at 22:13:20: locked >= 1 Incident at 22:13:21: the process exited")
+	p.expectText("notes", "Incident at 22:12:20: before the samples")
+	p.expectText("flags", "22:13:20 locked >= 1 22:13:21 the process exited")
 }

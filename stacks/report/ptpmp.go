@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -70,7 +69,7 @@ func ptPmpName(f *stacks.Frame) string {
 		library, _, _ := strings.Cut(module, ".")
 		name = library + "::??"
 	case f.Name != "":
-		name = withoutTemplateArguments(name)
+		name = stacks.ReplaceTemplateArguments(name, "")
 	}
 	switch {
 	case strings.Contains(f.Name, "@@"):
@@ -80,29 +79,4 @@ func ptPmpName(f *stacks.Frame) string {
 		name += "(" + module + ")"
 	}
 	return name
-}
-
-// The brackets of template arguments, and the operators that look like them.
-var angles = regexp.MustCompile(`\boperator ?(<=>|<<=?|>>=?|->|[<>]=?)|->|[<>]`)
-
-// withoutTemplateArguments turns "std::map<int, int>::insert" into "std::map::insert". Brackets
-// that follow no name, as in Rust's "<T as Trait>::f", stay.
-func withoutTemplateArguments(name string) string {
-	var short strings.Builder
-	depth, kept := 0, 0
-	for _, at := range angles.FindAllStringIndex(name, -1) {
-		switch token := name[at[0]:at[1]]; {
-		case token == "<" && depth > 0:
-			depth++
-		case token == "<" && at[0] > 0 && name[at[0]-1] != ':':
-			short.WriteString(strings.TrimRight(name[kept:at[0]], " "))
-			depth = 1
-		case token == ">" && depth > 0:
-			depth, kept = depth-1, at[1]
-		}
-	}
-	if depth > 0 {
-		return name
-	}
-	return short.String() + name[kept:]
 }

@@ -144,7 +144,7 @@ func TestPtPmp(t *testing.T) {
 		"std::operator<< <char>": "std::operator<<", "A<int>::operator->": "A::operator->", "call<fn() -> u8>": "call",
 		"<Vec<T> as Drop>::drop": "<Vec as Drop>::drop", "a<b": "a<b",
 	} {
-		if got := withoutTemplateArguments(name); got != want {
+		if got := stacks.ReplaceTemplateArguments(name, ""); got != want {
 			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
 	}

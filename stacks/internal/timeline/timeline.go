@@ -19,6 +19,8 @@ type Timeline struct {
 	// Tracks holds the threads in order of appearance.
 	Tracks []*Track
 	tracks map[stacks.Thread]*Track
+	// byTID has the latest track of each thread id, whatever its process.
+	byTID map[int]*Track
 	// source is the file of the latest tick, and fileEnds holds the first tick after each earlier file.
 	source   int
 	fileEnds []int
@@ -100,18 +102,24 @@ func Title(thread *stacks.Thread) string {
 	return fmt.Sprintf("%s (%d)", cmp.Or(thread.Name, "thread"), thread.TID)
 }
 
+// track finds a thread's track. gdb's backtraces name no process, so there the thread's id alone has to do.
 func (t *Timeline) track(thread *stacks.Thread) *Track {
 	id := Identity(thread)
 	track := t.tracks[id]
 	if track == nil {
 		if t.tracks == nil {
-			t.tracks = map[stacks.Thread]*Track{}
+			t.tracks, t.byTID = map[stacks.Thread]*Track{}, map[int]*Track{}
 		}
-		track = &Track{}
-		t.tracks[id] = track
-		t.Tracks = append(t.Tracks, track)
+		track = t.byTID[thread.TID]
+		if track == nil || thread.TID == 0 || thread.PID != 0 && track.Thread.PID != 0 {
+			track = &Track{Thread: thread}
+			t.Tracks = append(t.Tracks, track)
+		}
+		t.tracks[id], t.byTID[thread.TID] = track, track
 	}
-	track.Thread = thread
+	if thread.PID != 0 || track.Thread.PID == 0 {
+		track.Thread = thread
+	}
 	return track
 }
 

@@ -20,7 +20,7 @@ class App {
     this.profile = profile;
     this.view = readView();
     this.threadChoices = threadChoices(profile.data.threads);
-    this.allSamples = profile.count({ threads: profile.data.threads, state: "", range: [] }).sum;
+    this.allSamples = profile.count({ threads: profile.data.threads, state: "", range: [] });
     this.prefersDark = matchMedia("(prefers-color-scheme: dark)");
     this.wide = matchMedia("(min-width: 1100px)");
     /** @type {Map<string, {key: string, value: unknown}>} */
@@ -75,14 +75,26 @@ class App {
   restore(entered) {
     if (entered) this.adjusted = {};
     this.gesture = "";
-    this.show({ ...readView(), ...this.adjusted });
+    const view = { ...readView(), ...this.adjusted };
+    if (view.zoom && !this.hasZoom(view)) view.zoom = "";
+    this.show(view);
     saveView(this.view, false);
   }
 
-  /** Keeps only as much of the zoom as the filters have left, so that none is hidden. @param {View} view */
+  /** Whether any sample has the zoomed stack. The address may be that of another page. @param {View} view */
+  hasZoom({ zoom, direction }) {
+    return follow(rootBox({ profile: this.profile, shown: this.allSamples, other: null }, direction), zoom).path === zoom;
+  }
+
+  /**
+   * Keeps only as much of the zoom as the filters have left. A range is often moved on, though, so
+   * there the whole zoom is kept, and returns with its samples.
+   * @param {View} view
+   */
   show(view) {
     this.view = view;
-    this.view.zoom = this.makeScene().zoomed.path.join(".");
+    const { zoomed, range } = this.makeScene();
+    if (!range.length) this.view.zoom = zoomed.path;
     this.draw();
   }
 
@@ -117,13 +129,12 @@ class App {
     const { profile, view } = this;
     const counts = this.remember("counts", this.filters, () => (profile.isDiff ? this.compare() : this.filter()));
     const source = { profile, shown: counts.shown, other: counts.other };
-    const makeRoot = () => (view.direction === "inverted" ? InvertedBox.root(source) : new TopDownBox(source, null, 0));
-    const root = this.remember("root", [this.filters, view.direction], makeRoot);
+    const root = this.remember("root", [this.filters, view.direction], () => rootBox(source, view.direction));
     this.searcher.find(view.search);
     return {
       ...counts,
       root,
-      zoomed: follow(root, view.zoom ? view.zoom.split(".").map(Number) : []),
+      zoomed: follow(root, view.zoom),
       search: this.searcher.result,
       palette: this.remember("palette", [this.dark], () => new Palette(profile, this.dark)),
     };

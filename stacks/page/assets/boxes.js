@@ -22,20 +22,35 @@ class BaseBox {
     this.depth = parent ? parent.depth + 1 : 0;
   }
 
-  /** The labels from the root, which name the box in any view. */
+  /** The keys of the functions from the root, joined by dots. They name the box in any view. */
   get path() {
-    const labels = [];
-    for (let box = /** @type {BaseBox} */ (this); box.parent; box = box.parent) labels.push(box.label);
-    return labels.reverse();
+    const keys = [];
+    for (let box = /** @type {BaseBox} */ (this); box.parent; box = box.parent) keys.push(this.source.profile.key(box.label));
+    return keys.reverse().join(".");
   }
 }
 
-/** Goes down a path of labels as far as it exists. @param {Box} box @param {number[]} path */
+/** @param {Source} source @param {string} direction as in a View @returns {Box} */
+function rootBox(source, direction) {
+  return direction === "inverted" ? InvertedBox.root(source) : new TopDownBox(source, null, 0);
+}
+
+/** Goes down a path as far as it exists. @param {Box} box @param {string} path */
 function follow(box, path) {
-  for (const label of path) {
-    const next = box.children.find((child) => child.label === label);
+  for (const key of path ? path.split(".") : []) {
+    const next = box.children.find((child) => box.source.profile.key(child.label) === key);
     if (!next) break;
     box = next;
+  }
+  return box;
+}
+
+/** Goes down the widest branch that leads to a match, and returns that match. @param {Box} top @param {Search} search */
+function findMatch(top, search) {
+  /** @type {Box | undefined} */
+  let box = top;
+  while (box && !search.functions[box.label]) {
+    box = [...box.children].sort((a, b) => b.total - a.total).find((child) => child.leadsToMatch(search));
   }
   return box;
 }

@@ -19,7 +19,7 @@ function setUpControls(app) {
   }
   const threads = typed("thread", HTMLSelectElement);
   for (const choice of app.threadChoices.keys()) threads.add(new Option(choice || "All threads", choice));
-  threads.addEventListener("change", () => app.change({ thread: threads.value }));
+  threads.addEventListener("change", () => app.change({ thread: threads.value, pool: "" }));
 
   const search = typed("search", HTMLInputElement);
   search.addEventListener("input", () => app.adjust({ search: search.value }));
@@ -28,6 +28,7 @@ function setUpControls(app) {
   const onClick = (id, action) => byId(id).addEventListener("click", action);
   onClick("reset", () => app.change(UNFILTERED));
   onClick("clear-range", () => app.change({ range: "" }));
+  onClick("fold-timeline", () => app.adjust({ timeline: app.view.timeline ? "" : "off" }));
   onClick("show-table", () => app.adjust({ table: app.showsTable ? "off" : "on" }));
   onClick("theme", () => app.adjust({ theme: app.dark ? "light" : "dark" }));
   onClick("show-help", () => typed("help", HTMLDialogElement).showModal());
@@ -59,12 +60,12 @@ function updateControls(app) {
 
   const search = typed("search", HTMLInputElement);
   if (search.value !== view.search) search.value = view.search;
-  byId("matched").className = app.searcher.problem ? "invalid" : "";
   byId("matched").textContent = matchText(app);
+  byId("problem").textContent = app.searcher.problem;
 
-  const [from, to] = scene.range;
-  byId("clear-range").hidden = !scene.range.length;
-  if (scene.range.length) byId("clear-range").textContent = `${secondsText(from, (to - from) / 20)} to ${secondsText(to, (to - from) / 20)} ✕`;
+  byId("fold-timeline").setAttribute("aria-expanded", String(!view.timeline));
+  byId("lanes").hidden = Boolean(view.timeline);
+  showRange(app);
 
   byId("empty").hidden = scene.shown.sum > 0;
   byId("status").textContent = statusText(app);
@@ -72,21 +73,31 @@ function updateControls(app) {
 }
 
 /** @param {App} app */
+function showRange({ profile, scene: { range } }) {
+  const button = byId("clear-range");
+  button.hidden = !range.length;
+  if (!range.length) return;
+  const [since, until] = profile.clock.figures(range);
+  button.textContent = `${since} to ${until} · ${lengthText(range[1] - range[0])} ✕`;
+  button.title = `The same samples as --since '${since}' --until '${until}'. Click to show all of the time.`;
+}
+
+/** @param {App} app */
 function matchText({ scene, searcher }) {
   const { search, shown, other, comparison } = scene;
   if (searcher.text !== searcher.wanted) return "searching…";
-  if (!search) return searcher.problem;
+  if (!search) return "";
   const shares = (other ? [other, shown] : [shown]).map((counts) => percent(search.share(counts)));
   if (comparison?.showsBefore) shares.reverse();
   return `${shares.join(" → ")} match${search.byRegexp ? " the pattern" : ""}`;
 }
 
 /** @param {App} app */
-function statusText({ profile, scene, allSamples }) {
+function statusText({ profile, scene, view, allSamples }) {
   const { zoomed } = scene;
   const { sum } = scene.shown;
-  const filtered = !profile.isDiff && countText(sum) !== countText(allSamples);
-  const count = filtered ? `${countText(sum)} of ${countText(allSamples, profile.data.unit)}` : countText(sum, profile.data.unit);
-  const zoom = zoomed.parent ? ` · zoomed to ${percent(zoomed.total / sum)}, ${profile.data.labels[zoomed.label]}` : "";
-  return count + zoom;
+  const filtered = !profile.isDiff && countText(sum) !== countText(allSamples.sum);
+  const count = filtered ? `${countText(sum)} of ${countText(allSamples.sum, profile.data.unit)}` : countText(sum, profile.data.unit);
+  const zoom = zoomed.parent ? ` · zoomed to ${percent(zoomed.total / sum)}, ${profile.name(zoomed.label)}` : "";
+  return count + zoom + (zoomed.path === view.zoom ? "" : " · the chosen zoom has no samples in this range");
 }

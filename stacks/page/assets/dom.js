@@ -51,11 +51,6 @@ function changeText({ delta, noise }) {
   return `${noise ? "~ " : ""}${delta < 0 ? "−" : "+"}${Math.abs(100 * delta).toFixed(1)}`;
 }
 
-/** @param {number} microseconds @param {number} step the smallest difference that matters */
-function secondsText(microseconds, step) {
-  return `${(microseconds / 1e6).toFixed(clamp(Math.ceil(6 - Math.log10(step) - 1e-9), 0, 6))} s`;
-}
-
 /** @param {string} path */
 function baseName(path) {
   return path.slice(path.lastIndexOf("/") + 1);

@@ -3,6 +3,8 @@
 const BOX_HEIGHT = 20;
 /** Boxes narrower than this, in pixels, are drawn together as a stub and not followed further. */
 const NARROWEST = 1;
+/** Boxes narrower than this have no room for a name. */
+const NARROWEST_NAMED = 24;
 /** The width of the mark that stands for a match in a stub. */
 const MARK_WIDTH = 2;
 
@@ -44,7 +46,23 @@ class Graph {
 
   /** @param {Box | null} box */
   zoom(box) {
-    if (box) this.app.change({ zoom: box.path.join(".") });
+    if (box) this.app.change({ zoom: box.path });
+  }
+
+  /** Brings a match of the search into sight, and zooms only if it must. @param {string} gesture as for App.change */
+  showMatch(gesture) {
+    const { search, zoomed, root } = this.app.scene;
+    if (!search) return;
+    const matches = this.rows.flat().filter(({ box, width }) => box && search.functions[box.label] && width >= NARROWEST_NAMED);
+    const widest = matches.sort((a, b) => b.width - a.width)[0]?.box;
+    const match = widest ?? findMatch(zoomed, search) ?? findMatch(root, search);
+    if (!match) return;
+    if (!widest) {
+      let frame = match;
+      while (frame.parent && (match.total / frame.parent.total) * this.width >= 2 * NARROWEST_NAMED) frame = frame.parent;
+      this.app.change({ zoom: frame.path }, gesture);
+    }
+    this.reveal(match);
   }
 
   /** @param {Box} zoomed */
@@ -127,9 +145,9 @@ class Graph {
     pen.globalAlpha = 1;
     pen.fillStyle = pen.strokeStyle = ink;
     if (box === this.current) pen.stroke();
-    if (width < 24) return;
+    if (width < NARROWEST_NAMED) return;
     pen.font = `${profile.frame(box.node).inlined ? "italic " : ""}12px ${FONT}`;
-    this.surface.write(profile.data.labels[box.label], x + 4, y + BOX_HEIGHT / 2, width - 8);
+    this.surface.write(profile.name(box.label), x + 4, y + BOX_HEIGHT / 2, width - 8);
   }
 
   /** @param {Box} box */

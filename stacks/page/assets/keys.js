@@ -21,6 +21,7 @@ function actionOfKey(app, { key, target, ctrlKey, metaKey, altKey, shiftKey }, t
   const toGraph = () => byId("graph").focus();
   if ((ctrlKey || metaKey) && key === "f") return () => search.select();
   if (ctrlKey || metaKey || altKey || typed("help", HTMLDialogElement).open) return undefined;
+  if (key === "Escape" && timeline?.rangePicker.pressed) return () => timeline.rangePicker.cancel();
   if (target === search) return key === "Enter" || key === "Escape" ? toGraph : undefined;
 
   const isArrow = key.startsWith("Arrow");

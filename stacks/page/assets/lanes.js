@@ -6,7 +6,7 @@
  * @type {Record<string, {text: string, colour: string, idle?: boolean}>}
  */
 const ACTIVITIES = {
-  unknown: { text: "", colour: "running" },
+  unknown: { text: "state unknown", colour: "unknown" },
   cpu: { text: "on a CPU", colour: "running" },
   running: { text: "running", colour: "running" },
   runnable: { text: "waiting for a CPU", colour: "runnable" },
@@ -22,7 +22,7 @@ const ACTIVITIES = {
  * @param {Profile} profile
  */
 function activityLegend(profile) {
-  const named = profile.activities.map((name) => ACTIVITIES[name]).filter(({ text }) => text);
+  const named = profile.activities.map((name) => ACTIVITIES[name]);
   return [...new Map(named.map(({ colour, text }) => [`var(--${colour})`, text]))];
 }
 

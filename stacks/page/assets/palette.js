@@ -35,7 +35,7 @@ class Palette {
 
   /** Neighbours differ a little by their labels. @param {Frame} frame */
   ofFrame(frame) {
-    const shade = shadeOf(this.profile.data.labels[frame.label]);
+    const shade = hashOf(this.profile.data.labels[frame.label].slice(0, 64)) / 2 ** 31;
     if (frame.label === 0) return this.grey;
     const hue = this.hues.get(frame.module);
     if (hue !== undefined) return this.tone(hue + 9 * shade, shade, frame.inlined);
@@ -75,9 +75,9 @@ function isLibrary(path) {
   return /\.so\b|^\[/.test(baseName(path));
 }
 
-/** A number from -1 to 1 that depends only on the text. @param {string} text */
-function shadeOf(text) {
+/** A signed number of 32 bits that depends only on the text. @param {string} text */
+function hashOf(text) {
   let hash = 0;
-  for (let i = 0; i < Math.min(text.length, 64); i++) hash = Math.imul(hash ^ text.charCodeAt(i), 0x9e3779b1);
-  return hash / 2 ** 31;
+  for (let i = 0; i < text.length; i++) hash = Math.imul(hash ^ (hash >>> 15) ^ text.charCodeAt(i), 0x9e3779b1);
+  return hash;
 }

@@ -12,6 +12,7 @@
  * @property {string} unit
  * @property {number} noise
  * @property {string[]} labels
+ * @property {Record<number, string>} shortNames
  * @property {string[]} modules
  * @property {string[]} files
  * @property {Frame[]} frames
@@ -19,6 +20,7 @@
  * @property {number[]} nodeFrames
  * @property {Thread[]} threads
  * @property {Status[]} statuses
+ * @property {number} origin
  * @property {number[]} starts
  * @property {number[]} ends
  * @property {{time: number, reason: string}[]} incidents
@@ -34,7 +36,7 @@
  * @typedef {object} Filter
  * @property {Thread[]} threads
  * @property {string} state "running", "waiting", or empty for both
- * @property {number[]} range its start and end in microseconds, or empty for all of the time
+ * @property {number[]} range its start, and the first time after it, in microseconds; or empty for all of the time
  */
 
 /**
@@ -102,6 +104,21 @@ class Profile {
     /** The names of the activities that occur. */
     this.activities = Object.keys(ACTIVITIES).filter((name) => data.statuses.some(({ activity }) => activity === name));
     this.passes = findPasses(data.starts);
+    this.clock = new Clock(data);
+    /** @type {Map<number, string>} */
+    this.keys = new Map();
+  }
+
+  /** A function's name as it is shown. @param {number} label */
+  name(label) {
+    return this.data.shortNames[label] ?? this.data.labels[label];
+  }
+
+  /** What stands for a function in an address. It is the same on every page. @param {number} label */
+  key(label) {
+    const key = this.keys.get(label) ?? (hashOf(this.data.labels[label]) >>> 0).toString(36);
+    this.keys.set(label, key);
+    return key;
   }
 
   /** @param {number} node */
@@ -139,7 +156,7 @@ class Profile {
   ticksInRange([from, to]) {
     const { starts } = this.data;
     const before = new Int32Array(starts.length + 1);
-    starts.forEach((start, tick) => (before[tick + 1] = before[tick] + Number(start >= from && start <= to)));
+    starts.forEach((start, tick) => (before[tick + 1] = before[tick] + Number(start >= from && start < to)));
     return before;
   }
 

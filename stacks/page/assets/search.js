@@ -49,16 +49,17 @@ class Searcher {
   /**
    * Takes the text as a whole name in quotes, or else as part of a name. Only if no function is
    * found that way is it a regular expression: names such as operator[] are full of their signs.
-   * @param {string} text
+   * @param {string} entered
    */
-  find(text) {
+  find(entered) {
+    const text = entered.trim();
     if (text === this.wanted) return;
     this.wanted = text;
     this.cancel();
     if (!text) return this.finish(null);
 
     const { labels } = this.profile.data;
-    const ignoreCase = !/[A-Z]/.test(text.replace(/\\./g, ""));
+    const ignoreCase = !/\p{Lu}/u.test(text.replace(/\\./g, ""));
     let found = labels.map((label) => exactSearch(label) === text);
     if (!found.includes(true)) found = labels.map((label) => (ignoreCase ? label.toLowerCase() : label).includes(text));
     if (found.includes(true) || !/[\\^$.*+?()[\]{}|]/.test(text)) return this.finish(new Search(this.profile, found, false));

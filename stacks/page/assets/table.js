@@ -14,6 +14,8 @@ class FunctionTable {
   constructor(app) {
     this.app = app;
     this.limit = ROWS_AT_ONCE;
+    /** The sorting and the search that the rows were last drawn for. */
+    this.order = "";
     byId("more").addEventListener("click", () => {
       this.limit *= 4;
       this.draw();
@@ -40,6 +42,9 @@ class FunctionTable {
     byId("columns").replaceChildren(...columns.map((column) => this.heading(column, column === sorted, reversed)));
     if (hadFocus && sorted) byId("columns").querySelectorAll("button")[columns.indexOf(sorted)].focus();
     byId("rows").replaceChildren(...labels.slice(0, this.limit).map(({ label }) => this.row(label, columns)));
+    const order = `${view.sort} ${this.app.searcher.text}`;
+    if (order !== this.order) byId("functions").scrollTop = 0;
+    this.order = order;
     byId("more").hidden = labels.length <= this.limit;
     byId("more").textContent = `Show more of ${countText(labels.length)}`;
     byId("no-rows").hidden = labels.length > 0;
@@ -61,11 +66,11 @@ class FunctionTable {
     /** @param {number} label */
     const cell = (label) => {
       const frame = profile.frame(profile.example[label]);
-      const made = element("td", profile.isDiff ? "" : swatch(scene.palette.ofFrame(frame)), labels[label]);
+      const made = element("td", profile.isDiff ? "" : swatch(scene.palette.ofFrame(frame)), profile.name(label));
       made.title = `${labels[label]}\n${modules[frame.module]}`.trim();
       return made;
     };
-    return { name: "Function", key: (label) => labels[label], cell };
+    return { name: "Function", key: (label) => profile.name(label), cell };
   }
 
   /** @param {number} count @param {number} sum */
@@ -87,13 +92,24 @@ class FunctionTable {
     return cell;
   }
 
-  /** A row searches for its function, or ends that search. @param {number} label @param {Column[]} columns */
+  /** @param {number} label @param {Column[]} columns */
   row(label, columns) {
     const row = element("tr", ...columns.map((column) => column.cell(label)));
-    const text = exactSearch(this.app.profile.data.labels[label]);
     row.tabIndex = 0;
-    row.addEventListener("click", () => this.app.change({ search: this.app.view.search === text ? "" : text }));
+    row.addEventListener("click", () => this.find(label));
     return row;
+  }
+
+  /** Shows a function in the graph, or ends the search that does. @param {number} label */
+  find(label) {
+    const { app } = this;
+    const search = exactSearch(app.profile.data.labels[label]);
+    if (app.view.search === search) return app.change({ search: "" });
+    const { comparison } = app.scene;
+    let { side } = app.view;
+    if (comparison && !comparison.shownFunctions.total[label]) side = comparison.showsBefore ? "" : "before";
+    app.change({ search, side }, search);
+    app.graph.showMatch(search);
   }
 }
 

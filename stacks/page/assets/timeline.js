@@ -10,10 +10,10 @@ const ROUNDING = 1e-3;
 class Timeline {
   /** @param {App} app */
   constructor(app) {
-    const { starts, ends } = app.profile.data;
+    const { starts, ends, incidents } = app.profile.data;
     this.app = app;
     const first = starts.reduce((a, b) => Math.min(a, b));
-    this.to = Math.max(first + 1, ends.reduce((a, b) => Math.max(a, b)));
+    this.to = ends.reduce((latest, end, tick) => Math.max(latest, end, starts[tick] + 1), 0);
     this.from = first < this.to / 50 ? 0 : first;
     this.surface = new Surface(byId("timeline-scroll"), this);
     /** @type {Map<Thread | Thread[], Lane>} */
@@ -23,6 +23,7 @@ class Timeline {
     this.drawnThreads = null;
     this.rangePicker = new RangePicker(this);
     this.surface.canvas.addEventListener("click", (event) => this.click(event));
+    byId("flags").append(...incidents.map(({ time, reason }) => element("li", `${app.profile.clock.text(time, SECOND)} ${reason}`)));
     showLegend("activities", activityLegend(app.profile));
   }
 
@@ -37,8 +38,10 @@ class Timeline {
 
   /** The threads that have lanes: a single chosen thread stays among the others. */
   get threads() {
-    const { scene, profile } = this.app;
-    return scene.threads.length > 1 ? scene.threads : profile.data.threads;
+    const { scene, profile, view, threadChoices } = this.app;
+    if (scene.threads.length > 1) return scene.threads;
+    const pool = threadChoices.get(view.pool);
+    return pool?.includes(scene.threads[0]) ? pool : profile.data.threads;
   }
 
   /** @param {number} time */
@@ -64,6 +67,7 @@ class Timeline {
   draw() {
     const { surface, threads } = this;
     const { scene } = this.app;
+    if (!surface.width) return; // It is folded away.
     const lanes = threads.length > 1 ? threads.length : 0;
     const pen = surface.clear(LANES_TOP + lanes * LANE_HEIGHT);
     this.revealChosen();
@@ -85,9 +89,10 @@ class Timeline {
     this.drawAxis(pen);
     this.drawRange(pen);
     this.drawIncidents(pen);
+    this.app.remember("flags", [surface.width], () => this.placeFlags());
   }
 
-  /** Scrolls to the lane of a thread that has just been chosen. */
+  /** Scrolls to the lane of a thread that has just been chosen, unless a part of it is in sight. */
   revealChosen() {
     const { threads } = this.app.scene;
     if (threads === this.drawnThreads) return;
@@ -96,7 +101,7 @@ class Timeline {
     const { scroller, top, height } = this.surface;
     const y = this.threads.indexOf(threads[0]) * LANE_HEIGHT;
     const room = height - LANES_TOP - LANE_HEIGHT;
-    if (y < top || y > top + room) scroller.scrollTop = y - room / 2;
+    if (y + LANE_HEIGHT <= top || y >= top + room + LANE_HEIGHT) scroller.scrollTop = y - room / 2;
   }
 
   /** @param {CanvasRenderingContext2D} pen */
@@ -131,31 +136,47 @@ class Timeline {
     if (matched) bars("match", (column) => matched[column] / full(column));
   }
 
-  /** Each incident is a line through the lanes, under a flag with its reason. @param {CanvasRenderingContext2D} pen */
+  /** Each incident is a line through the lanes, which ends in its flag. @param {CanvasRenderingContext2D} pen */
   drawIncidents(pen) {
     const { profile, scene } = this.app;
-    for (const { time, reason } of profile.data.incidents) {
-      const x = Math.min(Math.round(this.xOf(time)), this.surface.width - 2);
-      const width = Math.min(pen.measureText(reason).width + 9, this.columns / 2);
-      const left = x + width <= this.surface.width ? x : x + 2 - width;
-      pen.fillStyle = scene.palette.named("text");
-      pen.fillRect(x, 0, 2, this.surface.height);
-      pen.fillRect(left, 0, width, AXIS_HEIGHT - 2);
-      pen.fillStyle = scene.palette.named("page");
-      this.surface.write(reason, left + 4, AXIS_HEIGHT / 2, width - 8);
-    }
+    pen.fillStyle = scene.palette.named("text");
+    for (const { time } of profile.data.incidents) pen.fillRect(this.poleAt(time), AXIS_HEIGHT - 2, 2, this.surface.height);
+  }
+
+  /** @param {number} time */
+  poleAt(time) {
+    return Math.min(Math.round(this.xOf(time)), this.surface.width - 2);
+  }
+
+  /** Puts each flag in the first row in which it covers no other. */
+  placeFlags() {
+    /** Where the last flag of each row ends. @type {number[]} */
+    const rowEnds = [];
+    byId("flags").querySelectorAll("li").forEach((flag, at) => {
+      const x = this.poleAt(this.app.profile.data.incidents[at].time);
+      const width = flag.offsetWidth;
+      const left = x + width <= this.surface.width ? x : Math.max(0, x + 2 - width);
+      let row = 0;
+      while (left < rowEnds[row]) row++;
+      rowEnds[row] = left + width + 4;
+      flag.style.gridRow = String(row + 1);
+      flag.style.translate = `${left}px`;
+    });
   }
 
   /** @param {CanvasRenderingContext2D} pen */
   drawAxis(pen) {
-    const least = Math.max(1, ((this.to - this.from) * 90) / this.columns);
-    const power = 10 ** Math.floor(Math.log10(least));
-    const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+    const { clock } = this.app.profile;
+    const labelWidth = clock.needsDate ? 130 : 90;
+    const step = axisStep(Math.max(1, ((this.to - this.from) * labelWidth) / this.columns));
     pen.fillStyle = this.app.scene.palette.named("faint");
-    for (let time = Math.ceil(this.from / step) * step; time < this.to; time += step) {
+    for (let time = clock.floor(this.from + step - 1, step); time < this.to; time += step) {
       const x = Math.round(this.xOf(time));
+      const label = clock.text(time, step);
+      const { width } = pen.measureText(label);
       pen.fillRect(x, AXIS_HEIGHT - 7, 1, 6);
-      if (x + 50 < this.surface.width) pen.fillText(secondsText(time, step), x + 4, AXIS_HEIGHT / 2);
+      if (x + 4 + width < this.surface.width) pen.fillText(label, x + 4, AXIS_HEIGHT / 2);
+      else if (time - step < this.from) pen.fillText(label, x - 4 - width, AXIS_HEIGHT / 2); // It is the only one.
     }
     if (!this.app.scene.range.length) pen.fillText("Drag to choose a range", 0, AXIS_HEIGHT / 2);
   }
@@ -185,12 +206,19 @@ class Timeline {
     const { x, y } = this.surface.point(event);
     const thread = this.threadAt(y);
     if (x >= this.left && this.surface.touched) this.hover(event);
-    if (x < this.left && thread) this.app.change({ thread: this.app.view.thread === thread.title ? "" : thread.title });
+    if (x < this.left && thread) this.toggle(thread);
+  }
+
+  /** Chooses a thread, or goes back to the pool that it was chosen from. @param {Thread} thread */
+  toggle({ title }) {
+    const { view, scene } = this.app;
+    const pool = scene.threads.length > 1 ? view.thread : view.pool;
+    this.app.change(view.thread === title ? { thread: pool, pool: "" } : { thread: title, pool });
   }
 
   /** @param {MouseEvent | null} event */
   hover(event) {
-    if (!event || this.rangePicker.anchor !== null) return hideTip();
+    if (!event || this.rangePicker.pressed) return hideTip();
     const { x, y } = this.surface.point(event);
     const thread = this.threadAt(y);
     this.surface.canvas.style.cursor = x >= this.left ? "col-resize" : thread ? "pointer" : "";

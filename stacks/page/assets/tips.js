@@ -5,6 +5,8 @@
 /** The most frames, and the most waits or owners, that a tooltip lists. */
 const TIP_FRAMES = 6;
 const TIP_WAITS = 3;
+/** The most characters of a full name. */
+const TIP_NAME = 700;
 /** How far the pointer may be from a mark that has no width, in pixels. */
 const REACH = 4;
 
@@ -35,7 +37,13 @@ function boxTip(app, box) {
   if (scene.comparison) rows.push(...changeRows(scene.comparison, box));
   if (profile.hasWaits) rows.push(...waitRows(app, box));
   rows.push(["Module", modules[frame.module]], ["Source", files[frame.file] + (frame.line ? `:${frame.line}` : "")]);
-  return { title: labels[box.label] + (frame.inlined ? " (inlined)" : ""), rows };
+  if (profile.name(box.label) !== labels[box.label]) rows.push(["Full name", withoutMiddle(labels[box.label])]);
+  return { title: profile.name(box.label) + (frame.inlined ? " (inlined)" : ""), rows };
+}
+
+/** @param {string} name */
+function withoutMiddle(name) {
+  return name.length > TIP_NAME ? `${name.slice(0, TIP_NAME / 2)} … ${name.slice(-TIP_NAME / 2)}` : name;
 }
 
 /** @param {Comparison} comparison @param {Box} box */
@@ -66,11 +74,12 @@ function waitRows({ profile, scene }, box) {
     owners.get(wait)?.add(owner, count);
   });
   const withCount = (/** @type {[string, number]} */ [text, count]) => `${text} · ${countText(count, profile.data.unit)}`;
-  const rows = waits.largest(TIP_WAITS).flatMap((wait) => [
-    ["Waits for", withCount(wait)],
-    ...(owners.get(wait[0])?.largest(TIP_WAITS) ?? []).map((owner) => ["held by", withCount(owner)]),
-  ]);
-  if (waits.counts.size > TIP_WAITS) rows.push(["Other waits", countText(waits.counts.size - TIP_WAITS)]);
+  const rows = waits.largest(TIP_WAITS).flatMap((wait) => {
+    const holders = owners.get(wait[0]) ?? new Tally();
+    const heldBy = holders.largest(TIP_WAITS).map((owner) => ["held by", withCount(owner)]);
+    return [["Waits for", withCount(wait)], ...heldBy, ["Other holders", holders.countBeyond(TIP_WAITS)]];
+  });
+  rows.push(["Other waits", waits.countBeyond(TIP_WAITS)]);
   return rows;
 }
 
@@ -88,6 +97,11 @@ class Tally {
   largest(limit) {
     return [...this.counts].sort((a, b) => b[1] - a[1]).slice(0, limit);
   }
+
+  /** How many names largest leaves out, or "" for none. @param {number} limit */
+  countBeyond(limit) {
+    return this.counts.size > limit ? countText(this.counts.size - limit) : "";
+  }
 }
 
 /** @param {Timeline} timeline @param {number} x @param {Thread | undefined} laneThread is undefined above the lanes @returns {Tip} */
@@ -96,7 +110,7 @@ function timelineTip(timeline, x, laneThread) {
   const time = timeline.timeAt(x);
   const pixel = (timeline.to - timeline.from) / timeline.columns;
   const incidents = profile.data.incidents.filter((incident) => Math.abs(timeline.xOf(incident.time) - x) <= REACH);
-  const rows = [["At", secondsText(time, pixel)], ...incidents.map(({ reason }) => ["Incident", reason])];
+  const rows = [["At", profile.clock.text(time, pixel)], ...incidents.map(({ reason }) => ["Incident", reason])];
   const threads = laneThread ? [laneThread] : scene.threads;
   const title = threads.length === 1 ? threads[0].title : countText(threads.length, "threads");
   if (threads.length > 1 && !profile.isTrace) {
@@ -111,7 +125,7 @@ function timelineTip(timeline, x, laneThread) {
 function sampleRows(profile, { node, status }) {
   const rows = [["State", ACTIVITIES[status.activity].text], ["Waits for", status.wait], ["held by", status.owner]];
   for (let depth = 0; node > 0 && depth < TIP_FRAMES; depth++) {
-    rows.push([depth ? "from" : "In", profile.data.labels[profile.label[node]]]);
+    rows.push([depth ? "from" : "In", profile.name(profile.label[node])]);
     node = profile.caller[node];
   }
   return rows;
@@ -119,5 +133,5 @@ function sampleRows(profile, { node, status }) {
 
 /** How many threads had each activity in a column of the timeline. @param {Lane} lane @param {number} column */
 function activityRows(lane, column) {
-  return lane.activities.map(({ text, counts }) => [text || "sampled", counts[column] ? countText(Number(counts[column].toFixed(2))) : ""]);
+  return lane.activities.map(({ text, counts }) => [text, counts[column] ? countText(Number(counts[column].toFixed(2))) : ""]);
 }

@@ -3,25 +3,27 @@
 /**
  * Every value is text, and empty by default.
  * @typedef {object} View
- * @property {string} zoom the labels of the zoomed box from the root, as numbers joined by dots
+ * @property {string} zoom the path of the zoomed box
  * @property {string} search
  * @property {string} direction "inverted"
  * @property {string} side "before"
  * @property {string} state "running" or "waiting"
  * @property {string} thread a thread's title, or a group's
+ * @property {string} pool the group whose lanes stay in sight while one of its threads is chosen
  * @property {string} range two times in seconds, joined by a dash
  * @property {string} table "on" or "off"; by default it depends on the window's width
+ * @property {string} timeline "off" when it is folded away
  * @property {string} sort a column of the table, after a dash if reversed
  * @property {string} theme "light" or "dark"; by default the system's
  */
 
 /** The part of a view that Reset clears. */
-const UNFILTERED = { zoom: "", search: "", state: "", thread: "", range: "" };
+const UNFILTERED = { zoom: "", search: "", state: "", thread: "", pool: "", range: "" };
 
 /** @returns {View} */
 function readView() {
   const given = new URLSearchParams(location.hash.slice(1));
-  const view = { ...UNFILTERED, direction: "", side: "", table: "", sort: "", theme: "" };
+  const view = { ...UNFILTERED, direction: "", side: "", table: "", timeline: "", sort: "", theme: "" };
   for (const key of /** @type {(keyof View)[]} */ (Object.keys(view))) view[key] = given.get(key) ?? "";
   return view;
 }
@@ -54,7 +56,7 @@ function parseRange(text) {
 
 /** @param {number} from @param {number} to */
 function rangeText(from, to) {
-  return `${Math.floor(from) / 1e6}-${Math.ceil(to) / 1e6}`;
+  return `${from / 1e6}-${to / 1e6}`;
 }
 
 /**
