@@ -55,9 +55,15 @@ func sqlShape(statement string, next *regexp.Regexp) string {
 			shape = append(shape, token[0]...)
 		}
 	}
-	text := signedLiteral.ReplaceAllString(string(shape), "$1?")
-	text = literalList.ReplaceAllString(text, "$1...$2")
-	text = furtherRows.ReplaceAllString(text, "$1")
+	// The patterns are slow, and a server's statements mostly lack what they look for.
+	text := string(shape)
+	if strings.Contains(text, "-?") {
+		text = signedLiteral.ReplaceAllString(text, "$1?")
+	}
+	if strings.ContainsAny(text, "([") {
+		text = literalList.ReplaceAllString(text, "$1...$2")
+		text = furtherRows.ReplaceAllString(text, "$1")
+	}
 	return strings.TrimRight(text, "; ")
 }
 

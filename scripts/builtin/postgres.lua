@@ -3,7 +3,7 @@
 
 -- The running statement. It is null between the messages of a client, and so also while the extended protocol commits.
 local running = "*(char **) &debug_query_string"
-capture("sql", "", running)
+capture("sql", "", "(struct text) " .. running) -- The cast turns null into "", so that nil means unread.
 
 -- The last statement is in the backend's row of pg_stat_activity, which is a PgBackendStatus. No function tells its
 -- layout, so the offsets are those of versions 13 to 18, and the expression proves them before it uses them: the
@@ -55,20 +55,21 @@ end
 
 -- betweenMessages labels a client backend that has no running statement.
 local function betweenMessages(s)
-  local last = shape(s.vars.last_sql)
   if hasAny(s, ownWork) then return "[no statement]" end
-  if hasAny(s, executing) then return "[statement unknown]" end
-  if hasAny(s, finishing) then return last or (s.vars.last_sql and "[no statement]" or "[statement unknown]") end
-  if s.vars.block == "1" then return last and "[idle in transaction] " .. last or "[idle in transaction]" end
-  if s.vars.transaction == "1" then return last or "[statement unknown]" end
-  return "[no statement]"
+  if not s.vars.sql and hasAny(s, executing) then return "[statement unknown]" end
+  local finishes = hasAny(s, finishing)
+  if not finishes and s.vars.transaction ~= "1" then return "[no statement]" end
+  local last = shape(s.vars.last_sql)
+  if not finishes and s.vars.block == "1" then return last and "[idle in transaction] " .. last or "[idle in transaction]" end
+  return last or s.vars.last_sql and "[no statement]" or "[statement unknown]"
 end
 
 function stack(s)
   -- A backend that is very young, or lived very briefly, still has the postmaster's title.
   local kind = kindOf(s.title) or (s:find("^PostgresMain") or s:find("^InitPostgres")) and "client backend"
   if not kind then return s:find("^PostmasterMain") and "postmaster" or s.process, s end
-  if s.vars.sql then return kind, shape(s.vars.sql) or "[no statement]", s end
+  local statement = shape(s.vars.sql)
+  if statement then return kind, statement, s end
   if kind == "client backend" then return kind, betweenMessages(s), s end
   return kind, s
 end

@@ -73,6 +73,8 @@ func TestValuesAreThoseOfC(t *testing.T) {
 		"((long *) entry)[1]":                     "9",
 		"*(long *) ((char *) entry + 8)":          "9",
 		"*(long *) first_load(f)":                 "7",
+		"(struct text) (char *) 0":                "text 0 0",
+		"(struct text) (char *) 8":                "text 8 2147483647",
 		"**(long **) &entry":                      "7",
 		"0 ? *(long *) 8 : 1 ? 2 : 3":             "2",
 		"*(struct text *) entry":                  "text 7 9",
@@ -81,7 +83,7 @@ func TestValuesAreThoseOfC(t *testing.T) {
 
 		"(long) count":         "count has 4 bytes, but the type that it is cast to has 8",
 		"(int) nonesuch":       "no symbol nonesuch",
-		"(struct text) five()": "what is cast to struct text is not a pointer and a length",
+		"(struct text) five()": "what is cast to struct text is neither a pointer nor a pointer and a length",
 		"*(long *) 8":          "Cannot access memory at address 0x8",
 	} {
 		if got := evaluate(expression); got != want {
@@ -93,8 +95,8 @@ func TestValuesAreThoseOfC(t *testing.T) {
 func TestNeedOf(t *testing.T) {
 	for want, expressions := range map[Need][]string{
 		NoGDB:         {"1", "*(char **) &text"},
-		NeverGDB:      {"f((void *) thd)", "(struct text) f()"},
-		BetterWithGDB: {"(char *) text", "(long) count + 1"},
+		NeverGDB:      {"f((void *) thd)", "(struct text) f()", "(struct text) *(char **) &text"},
+		BetterWithGDB: {"(char *) text", "(long) count + 1", "*(struct text *) &name"},
 		OnlyGDB: {
 			"", "count", "&count", "*&count", "&count + 1", "job->name", "(struct job *) job", "(double) ratio", "1.5", "1u", "$rax", "(1", "1 1",
 			"f(1 2)", "(int) a::b", "(long) table[1]", "*(void *) 8 + (void) 1", "1 ? *(struct text *) 8 : 2", strings.Repeat("(", 1e5),

@@ -47,9 +47,10 @@ type Need uint8
 const (
 	// NoGDB is for an expression that means the same with debug info as without.
 	NoGDB Need = iota
-	// NeverGDB is for one with a call, which gdb refuses.
+	// NeverGDB is for one with a call or a cast to struct text, which gdb refuses.
 	NeverGDB
-	// BetterWithGDB is for one that casts a variable. With debug info, gdb converts it from its true type.
+	// BetterWithGDB is for one that casts a variable, which gdb converts from its true type, or that points to a struct
+	// text, of which the program may have its own.
 	BetterWithGDB
 	// OnlyGDB is for one that Compile refuses.
 	OnlyGDB
@@ -60,9 +61,9 @@ func NeedOf(expression string) Need {
 	switch p := parse(expression, anySymbols{}); {
 	case p.err != nil:
 		return OnlyGDB
-	case p.calls:
+	case p.beyondGDB:
 		return NeverGDB
-	case p.castsVariable:
+	case p.typesMatter:
 		return BetterWithGDB
 	}
 	return NoGDB
@@ -88,7 +89,8 @@ type parser struct {
 	result  Value
 	err     error
 
-	castsVariable, calls bool
+	// typesMatter says that debug info could change what the expression means, and beyondGDB that gdb would refuse it.
+	typesMatter, beyondGDB bool
 }
 
 var (
@@ -195,11 +197,12 @@ func (p *parser) cast() Value {
 	p.next()
 	target := p.typeName()
 	p.require(p.accept(")"))
+	p.beyondGDB = p.beyondGDB || target.Kind == Text
 	if !identifier.MatchString(p.peek(0)) || p.peek(1) == "(" {
 		return p.convert(p.unary(), target)
 	}
 	// As in gdb, the cast says what type a variable without debug info has.
-	p.castsVariable = true
+	p.typesMatter = true
 	name := p.next()
 	address, size := p.variable(name)
 	if size != 0 && size != target.Size {
@@ -238,7 +241,7 @@ func (p *parser) variable(name string) (address bytecode.Code, size uint64) {
 }
 
 func (p *parser) firstLoad(function string) Value {
-	p.calls = true
+	p.beyondGDB = true
 	p.require(identifier.MatchString(function) && p.accept(")"))
 	if p.err != nil {
 		return Value{}
@@ -252,7 +255,7 @@ func (p *parser) firstLoad(function string) Value {
 
 // call gives an unsigned long, unless a cast says what the function returns.
 func (p *parser) call(name string) Value {
-	p.calls = true
+	p.beyondGDB = true
 	var arguments []bytecode.Code
 	for p.err == nil && !p.accept(")") {
 		p.require(len(arguments) == 0 || p.accept(","))

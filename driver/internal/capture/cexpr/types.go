@@ -2,6 +2,7 @@ package cexpr
 
 import (
 	"errors"
+	"math"
 	"slices"
 
 	"pmprof/driver/internal/capture/bytecode"
@@ -79,6 +80,7 @@ func (p *parser) typeName() Type {
 			t = Type{Kind: Void, Size: 1}
 		case "struct":
 			p.require(p.accept("text"))
+			p.typesMatter = true
 			t = Type{Kind: Text, Size: 16}
 		}
 	}
@@ -98,8 +100,11 @@ func (p *parser) convert(v Value, to Type) Value {
 	if to.Kind != Text {
 		return Value{Type: to, Code: p.scalar(v).Extend(8*to.Size, !to.Unsigned)}
 	}
+	if v.Length == nil && v.Type.Kind == Pointer { // Text ends at a zero byte anyway, and a null pointer becomes the empty text.
+		v.Length = v.Code.Choose(bytecode.Constant(math.MaxInt32), bytecode.Constant(0))
+	}
 	if v.Length == nil {
-		p.fail(errors.New("what is cast to struct text is not a pointer and a length"))
+		p.fail(errors.New("what is cast to struct text is neither a pointer nor a pointer and a length"))
 	}
 	return Value{Type: to, Code: v.Code, Length: v.Length}
 }
