@@ -74,7 +74,7 @@ bench:
 # The walk against gdb on 10,000 stacks, 100,000 rounds of locks that change hands, 1,200 kills, and every Python.
 proof:
 	@.ci/install demo test
-	$(GO_TEST) -v ./driver/internal/symbols -proof 10000
+	$(GO_TEST) -v ./driver/internal/gdb/offline -proof 10000
 	$(GO_TEST) -v -run ChangeHands ./driver/internal/waits -handover-rounds 100000
 	$(GO_TEST) -v -timeout 1h -run TestKills ./cmd/pmprof -kills
 	$(GO_TEST) -v -p 1 -timeout 1h ./driver/internal/python ./driver/internal/goroutines -proof

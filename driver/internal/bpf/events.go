@@ -93,6 +93,7 @@ const (
 // Change is the start, the renaming or the end of a thread.
 type Change struct {
 	Kind ChangeKind
+	// Identity has only its Task for Renamed and Exited.
 	Identity
 	Time uint64
 	// Instant is the last one before the thread's start, or the last one of its life. It is 0 if that is not known.

@@ -26,7 +26,7 @@ struct pid_view {
 struct identity {
 	// task is the address of its task_struct. Unlike an id, no other thread gets that before this one is gone.
 	u64 task;
-	// pid and tid are 0 for a thread outside pmprof's pid namespace, and at the very end of its exit.
+	// pid and tid are 0 for a thread outside pmprof's pid namespace, and can be at the very end of its exit.
 	u32 pid, tid;
 	u32 host_pid;
 	u32 flags;
@@ -59,6 +59,8 @@ static __always_inline struct pid_view view_of(struct task_struct *task)
 
 static __always_inline u32 id_in(const struct pid_view *view, struct task_struct *task)
 {
+	if (view->level == 0)
+		return BPF_CORE_READ(task, pid);
 	struct pid *pid = BPF_CORE_READ(task, thread_pid);
 	struct upid *seen = upid_at(pid, view->level);
 	if (BPF_CORE_READ(pid, level) < view->level || (u64)BPF_CORE_READ(seen, ns) != view->namespace)

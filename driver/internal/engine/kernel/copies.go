@@ -42,6 +42,7 @@ func (e *Engine) spanOfCopy(t *thread, r *bpf.Report) *span {
 	case result.Addresses != nil:
 	case r.Dropped || !p.knowsCodeAt(r.Time):
 		result.Addresses = walk.Lost
+		e.learning = e.learning || !t.isPassedOver()
 	default:
 		outcome := e.step.Read(&t.copies, r.ForWalk())
 		// The programs copy no more of a stack than MaxStack, however much is asked for.
