@@ -21,8 +21,7 @@ type Engine string
 const (
 	// Auto, like "", is the first of Kernel, Snapshot and GDB that can serve.
 	Auto Engine = "auto"
-	// Kernel stops nothing. It serves local 64-bit processes, given the right to use perf events and BPF,
-	// and reads no captures.
+	// Kernel stops nothing. It serves local 64-bit processes, given the right to use perf events and BPF.
 	Kernel Engine = "kernel"
 	// Snapshot stops a thread for microseconds, to copy its stack. It serves local 64-bit processes.
 	Snapshot Engine = "snapshot"

@@ -149,7 +149,7 @@ func (c *cache) keyOf(s *moment, fields fieldSet) []byte {
 	if fields&fieldTitle != 0 {
 		c.addText(s.Thread.Title)
 	}
-	if fields&fieldState != 0 {
+	if fields&(fieldState|fieldThrottled) != 0 {
 		c.addNumber(uint64(s.Activity))
 	}
 	if fields&(fieldIdle|fieldClass) != 0 {

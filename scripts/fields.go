@@ -41,6 +41,7 @@ const (
 	fieldTitle
 	fieldRunning
 	fieldState
+	fieldThrottled
 	fieldWait
 	fieldIdle
 	fieldClass
@@ -62,14 +63,14 @@ const (
 	// waitFields depend on a sample's Wait.
 	waitFields = fieldWait | fieldIdle | fieldClass | fieldHeldUp | fieldHolderName
 	// steadyFields follow from a sample's question.
-	steadyFields = fieldThread | fieldTID | fieldPID | fieldProcess | fieldTitle | fieldRunning | fieldState | waitFields
+	steadyFields = fieldThread | fieldTID | fieldPID | fieldProcess | fieldTitle | fieldRunning | fieldState | fieldThrottled | waitFields
 	// fleetingFields hardly ever repeat, so a result that depends on them is not worth keeping.
 	fleetingFields = fieldTime | fieldRound | fieldClock | fieldDuration | fieldsOfHolder
 )
 
 var fieldsByName = map[string]fieldSet{
 	"thread": fieldThread, "tid": fieldTID, "pid": fieldPID, "process": fieldProcess, "title": fieldTitle,
-	"running": fieldRunning, "state": fieldState, "wait": fieldWait, "idle": fieldIdle, "class": fieldClass,
+	"running": fieldRunning, "state": fieldState, "throttled": fieldThrottled, "wait": fieldWait, "idle": fieldIdle, "class": fieldClass,
 	"held_up": fieldHeldUp, "holder": fieldHolder, "holder_name": fieldHolderName, "last_holder": fieldLastHolder,
 	"vars": fieldVars, "count": fieldCount, "time": fieldTime, "round": fieldRound, "clock": fieldClock,
 	"returned": fieldReturned, "depth": fieldDepth, "duration": fieldDuration,
@@ -98,6 +99,8 @@ func (m *moment) get(ls *lua.LState, field fieldSet) lua.LValue {
 			return lua.LNil
 		}
 		return lua.LString(m.Activity.String())
+	case fieldThrottled:
+		return lua.LBool(m.Activity == stacks.Throttled)
 	case fieldWait:
 		return m.wait(ls)
 	case fieldIdle:

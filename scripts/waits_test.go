@@ -121,3 +121,11 @@ func TestStuckKeepsAThreadWhoseTimedWaitWokeOnce(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestARuleTellsThrottledFromRunnable(t *testing.T) {
+	rules := load(t, `pure = true function stack(s) return s.state .. " " .. tostring(s.throttled) end`)
+	round := threadsOf("spin", "spin")
+	round.Samples[0].Activity = stacks.Throttled
+	round.Samples[1].Activity = stacks.Runnable
+	expect(t, "throttled", apply(t, rules, round), "runnable true | runnable false")
+}

@@ -91,7 +91,9 @@ func TestAllNamesTheCulpritsOfAHost(t *testing.T) {
 	}
 	expectText(t, h.pmprof("dump --all --gdb none"), `^8 threads, blocked: pileup`, `held by pileup`, `, idle: idle \(`, `^status 0$`)
 
-	folded := h.pmprof("record --all -n 50 --gdb none --waits")
+	saved := filepath.Join(t.TempDir(), "all.pmprof")
+	h.pmprof("record --all -n 50 --gdb none --save " + saved)
+	folded := run(t, "report", saved, "--waits", "--gdb", "none").stdout
 	expectText(t, folded, `;main;spin;\[throttled\] \d+$`)
 	if os.Getenv("PMPROF_GUEST") != "" {
 		expectText(t, folded, `^\[kernel thread\];.*kthread_\[k\];.*worker_thread_\[k\]`)

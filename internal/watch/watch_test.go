@@ -259,11 +259,11 @@ func TestThePastIsBoundedWhateverItHolds(t *testing.T) {
 
 func TestCountThreads(t *testing.T) {
 	got := countThreads(stacks.Round{Samples: []stacks.Sample{
-		{Activity: stacks.RunningActivity}, {Activity: stacks.OnCPU}, {Activity: stacks.Runnable},
+		{Activity: stacks.RunningActivity}, {Activity: stacks.OnCPU}, {Activity: stacks.Runnable}, {Activity: stacks.Throttled},
 		{Activity: stacks.Uninterruptible}, {Activity: stacks.WaitingActivity, Wait: &stacks.Wait{Kind: stacks.WaitCondition}},
 		{Activity: stacks.WaitingActivity, Wait: &stacks.Wait{Kind: stacks.WaitLock}}, {Activity: stacks.WaitingActivity, Wait: &stacks.Wait{Kind: stacks.WaitLock, Deadlocked: true}},
 	}}, new(waiting.Classifier))
-	if want := (counts{threads: 7, cpu: 2, runnable: 1, disk: 1, locked: 2, deadlocked: 1}); got != want {
+	if want := (counts{threads: 8, cpu: 2, runnable: 2, throttled: 1, disk: 1, locked: 2, deadlocked: 1}); got != want {
 		t.Errorf("got %+v", got)
 	}
 }

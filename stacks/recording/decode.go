@@ -174,7 +174,7 @@ func (d *definitions) decodeSample(f *fields) stacks.Sample {
 	}
 	if flags&hasActivity != 0 {
 		// An activity that a later release has added reads as the state alone.
-		if activity := f.uint(); 0 < activity && activity <= uint64(stacks.Stopped) {
+		if activity := f.uint(); activity <= math.MaxUint8 && stacks.Activity(activity).Exact() {
 			s.Activity = stacks.Activity(activity)
 		}
 	}
