@@ -164,8 +164,10 @@ static __always_inline u64 saved_word(const u64 *registers, u32 word)
 	return value;
 }
 
-static __always_inline bool is_futex(u32 call)
+static __always_inline bool is_futex(u32 number)
 {
+	u64 call = number;
+	barrier_var(call); // Otherwise clang checks a copy, and the verifier of Linux 5.10 does not see the bound.
 	return call < MAX_CALLS && options.notes[call] == NOTE_MEMORY; // No other call has that note.
 }
 
