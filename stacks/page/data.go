@@ -7,6 +7,7 @@ import (
 
 	"pmprof/stacks"
 	"pmprof/stacks/internal/timeline"
+	"pmprof/stacks/report"
 )
 
 // data is what the script is given. The type Data in assets/profile.js is its twin.
@@ -32,6 +33,12 @@ type data struct {
 	Starts    []int64        `json:"starts"`
 	Ends      []int64        `json:"ends"`
 	Incidents []incidentData `json:"incidents"`
+	// Story is nil unless the page is that of an incident.
+	Story *storyData `json:"story"`
+	// Columns are those of the activity table, which gives averages over the Rounds. There are none if
+	// the samples have neither statements nor several processes.
+	Columns []string `json:"columns"`
+	Rounds  int      `json:"rounds"`
 }
 
 type incidentData struct {
@@ -55,35 +62,63 @@ type threadData struct {
 	Title string `json:"title"`
 	// Runs has five numbers for each run: node, status, first tick, ticks, and the count in each.
 	Runs []float64 `json:"runs"`
+	// Blamed has the runs in which the thread was held up, with the nodes of its holders' stacks.
+	Blamed []float64 `json:"blamed"`
+	// Holder says that the thread held up others for much of their waiting.
+	Holder bool `json:"holder"`
+	// Row names the thread's row in the activity table, for its samples without a statement.
+	Row string `json:"row"`
 }
 
 const numbersPerRun = 5
 
-func newData(h heading, tracks []*timeline.Track) *data {
+// newData takes the threads' own tracks, and for those that were held up, the tracks of their holders' stacks.
+func newData(h heading, tracks, blamed []*timeline.Track) *data {
 	// The script expects lists, and a nil slice would be null.
 	d := &data{
 		heading: h, Threads: []threadData{}, Statuses: []statusData{},
-		Starts: []int64{}, Ends: []int64{}, Incidents: []incidentData{},
+		Starts: []int64{}, Ends: []int64{}, Incidents: []incidentData{}, Columns: []string{},
 	}
 	calls := newTree()
-	var statuses numbering[timeline.Status]
-	for _, track := range tracks {
+	var statuses numbering[status]
+	encode := func(track *timeline.Track) []float64 {
 		runs := make([]float64, 0, numbersPerRun*len(track.Runs))
 		for _, r := range track.Runs {
 			node := calls.add(r.Stack, r.Total())
-			status := statuses.number(r.Status)
-			runs = append(runs, float64(node), float64(status), float64(r.First), float64(r.Ticks), r.Count)
+			number := statuses.number(status{r.Status, statementOf(track.Thread, r.Stack)})
+			runs = append(runs, float64(node), float64(number), float64(r.First), float64(r.Ticks), r.Count)
 		}
-		d.Threads = append(d.Threads, threadData{track.Thread.Name, timeline.Title(track.Thread), runs})
+		return runs
 	}
-	for _, status := range statuses.Values {
-		d.Statuses = append(d.Statuses, newStatusData(status))
+
+	byProcess := slices.ContainsFunc(tracks, func(t *timeline.Track) bool { return t.Thread.PID != tracks[0].Thread.PID })
+	places := map[stacks.Thread]int{}
+	for i, track := range tracks {
+		places[timeline.Identity(track.Thread)] = i
+		d.Threads = append(d.Threads, threadData{
+			Name: track.Thread.Name, Title: timeline.Title(track.Thread), Runs: encode(track), Blamed: []float64{},
+			Row: report.OwnerOf(&stacks.Sample{Thread: track.Thread}, "").Label(byProcess),
+		})
 	}
+	if byProcess || slices.ContainsFunc(statuses.Values, func(s status) bool { return s.statement != "" }) {
+		for column := report.OnCPU; column <= report.Unknown; column++ {
+			d.Columns = append(d.Columns, column.String())
+		}
+	}
+	for _, track := range blamed {
+		d.Threads[places[timeline.Identity(track.Thread)]].Blamed = encode(track)
+	}
+	for _, each := range statuses.Values {
+		d.Statuses = append(d.Statuses, newStatusData(each))
+	}
+
 	calls.chooseFrames()
 	positions := d.setNodes(calls)
 	for _, thread := range d.Threads {
-		for i := 0; i < len(thread.Runs); i += numbersPerRun {
-			thread.Runs[i] = float64(positions[int(thread.Runs[i])])
+		for _, runs := range [][]float64{thread.Runs, thread.Blamed} {
+			for i := 0; i < len(runs); i += numbersPerRun {
+				runs[i] = float64(positions[int(runs[i])])
+			}
 		}
 	}
 	return d

@@ -12,10 +12,13 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"pmprof/stacks"
 	"pmprof/stacks/internal/timeline"
+	"pmprof/stacks/stall"
+	"pmprof/stacks/waiting"
 )
 
 var (
@@ -28,24 +31,73 @@ var (
 )
 
 type writer struct {
-	timeline.Timeline
 	files []string
+	// sampled has each thread's own stacks, and blamed those of its holders.
+	sampled, blamed timeline.Timeline
+	classifier      waiting.Classifier
+	blamer          stall.Blamer
+	// tally is nil unless the run has an incident.
+	tally  *stall.Tally
+	rounds int
 }
 
 // NewWriter returns a writer of flame graph pages. If the samples name no process, the title is
 // taken from the files that they come from.
-func NewWriter(files ...string) stacks.Writer { return &writer{files: files} }
+func NewWriter(files ...string) stacks.Writer {
+	w := &writer{files: files}
+	w.sampled.Classify, w.blamed.Classify, w.blamer.Classifier = w.classify, w.classify, &w.classifier
+	return w
+}
+
+// classify spares the walk over the stack where the page has no use for the class: for a thread that
+// runs, and for a file of sums.
+func (w *writer) classify(s *stacks.Sample) waiting.Class {
+	if s.State() == stacks.Running || s.Thread.TID == 0 && s.Wait == nil {
+		return waiting.Working
+	}
+	return w.classifier.Class(s)
+}
+
+// Begin gives the info of the run, before its first round. Without that, the page tells no story.
+func (w *writer) Begin(info stacks.Info) {
+	if len(info.Incidents) > 0 {
+		w.tally = &stall.Tally{HideValues: true} // Pages get passed around.
+		w.tally.Begin(info)
+	}
+}
+
+func (w *writer) Add(round stacks.Round) {
+	w.rounds++
+	w.sampled.Add(round)
+	w.blamed.Add(w.blamer.Blame(round))
+	if w.tally != nil {
+		w.tally.Add(round)
+	}
+}
 
 func (w *writer) Write(out io.Writer, info stacks.Info) error {
-	d := newData(newHeading(info, w.files, len(w.Tracks)), w.BusiestFirst())
-	if !info.Start.IsZero() && len(w.Ticks) > 1 {
-		ends := w.Ticks // A hit of a breakpoint is an instant.
+	var story *stall.Stall
+	if w.tally != nil {
+		story = w.tally.Stall()
+	}
+	tracks, holders := w.sampled.BusiestFirst(), mainHolders(story, &w.blamer)
+	holdersFirst(tracks, holders)
+	d := newData(newHeading(info, w.files, len(tracks)), tracks, w.blamed.Tracks)
+	d.Rounds = w.rounds
+	for i, track := range tracks {
+		d.Threads[i].Holder = slices.Contains(holders, track.Thread.TID)
+	}
+	if !info.Start.IsZero() && len(w.sampled.Ticks) > 1 {
+		ends := w.sampled.Ticks // A hit of a breakpoint is an instant.
 		if info.Engine != "trace" {
-			ends = w.Ends(info)
+			ends = w.sampled.Ends(info)
 		}
-		d.setTicks(info.Start, w.Ticks, ends)
+		d.setTicks(info.Start, w.sampled.Ticks, ends)
 	}
 	d.setIncidents(info)
+	if story != nil {
+		d.setStory(story, info, tracks)
+	}
 	return writePage(out, d)
 }
 
@@ -72,7 +124,7 @@ func WriteComparison(out io.Writer, before, after Side, noise float64) error {
 		tracks = append(tracks, track)
 		h.Facts = append(h.Facts, stacks.FormatCount(total)+" samples "+[]string{"before", "after"}[i])
 	}
-	d := newData(h, tracks)
+	d := newData(h, tracks, nil)
 	d.Noise = noise
 	return writePage(out, d)
 }

@@ -84,6 +84,12 @@ var pageTests = []struct {
 	{"trace", tracePage, testTrace, false},
 	{"chosen lane", crowdedPage, testChosenLane, false},
 
+	{"story", rowLockPage, testStory, true},
+	{"story on the first screen", rowLockPage, testFirstScreen, false},
+	{"story without a holder", unendedPage, testStoryWithoutHolder, false},
+	{"blamed", rowLockPage, testBlamed, false},
+	{"activity", rowLockPage, testActivity, false},
+
 	{"comparison", comparisonPage, testComparison, false},
 	{"growth", growthPage, testGrowth, false},
 
@@ -91,6 +97,7 @@ var pageTests = []struct {
 	{"layout", crowdedPage, testLayout, false},
 	{"layout of a comparison", growthPage, testLayout, true},
 	{"contrast", crowdedPage, testContrast, false},
+	{"contrast of a story", rowLockPage, testContrast, false},
 	{"contrast of a comparison", comparisonPage, testContrast, false},
 }
 
@@ -297,15 +304,15 @@ func hostilePage(t *testing.T) string {
 	sample.Thread.Name = hostile
 	sample.Wait = &stacks.Wait{Kind: stacks.WaitFile, Object: hostile, Owner: 7, OwnerName: hostile}
 	info := stacktest.Timed
-	info.Incidents = []stacks.Incident{{Time: info.Start, Reason: hostile}}
+	info.Incidents = []stacks.Incident{{Time: info.Start, Reason: hostile, Exec: &stacks.ExecResult{Output: hostile, Failure: hostile}}}
 	info.Host, info.Notes, info.Processes = hostile, []string{hostile}, []stacks.Process{{Name: hostile}}
-	return save(t, stacktest.Write(t, NewWriter(), info, stacktest.Round(0, sample), stacktest.Round(1, sample, m.Sample(2, stacks.Waiting, "all"))))
+	return save(t, stacktest.Write(t, begun(info), info, stacktest.Round(0, sample), stacktest.Round(1, sample, m.Sample(2, stacks.Waiting, "all"))))
 }
 
 func testHostileNames(p tab) {
 	p.expectGraph("all 100 / __proto__ 67, all 33 / caf\uFFFD 67 / " + hostile + " 67")
 	p.hover(hostile)
-	for _, id := range []string{"title", "facts", "notes", "flags", "thread", "rows", "tooltip"} {
+	for _, id := range []string{"title", "facts", "notes", "trigger", "outputs", "flags", "thread", "rows", "tooltip"} {
 		p.expect(fmt.Sprintf("byId(%q).textContent.includes(%q)", id, hostile), "true")
 	}
 	p.hoverTimeline(0, 0)

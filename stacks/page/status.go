@@ -5,6 +5,7 @@ import (
 
 	"pmprof/stacks"
 	"pmprof/stacks/internal/timeline"
+	"pmprof/stacks/report"
 	"pmprof/stacks/waiting"
 )
 
@@ -17,18 +18,40 @@ type statusData struct {
 	// Wait and Owner read as "lock ledger_lock" and "keeper (4122)". Each is "" if it is not known.
 	Wait  string `json:"wait"`
 	Owner string `json:"owner"`
+	// Statement and Column say where the samples count in the activity table. Idle ones have no Column.
+	Statement string `json:"statement"`
+	Column    string `json:"column"`
 }
 
-func newStatusData(status timeline.Status) statusData {
+// status is all that statusData is made from.
+type status struct {
+	timeline.Status
+	statement string
+}
+
+func statementOf(thread *stacks.Thread, stack *stacks.Stack) string {
+	if thread.TID == 0 { // The frames of a folded file are all mere labels.
+		return ""
+	}
+	return stack.RootLabel()
+}
+
+func newStatusData(status status) statusData {
 	state := status.Activity.State().String()
-	d := statusData{State: state, Activity: cmp.Or(status.Activity.String(), state, "unknown")}
+	d := statusData{State: state, Activity: cmp.Or(status.Activity.String(), state, "unknown"), Statement: status.statement}
+	if column, active := report.ColumnOf(&stacks.Sample{Activity: status.Activity}, status.Class); active {
+		d.Column = column.String()
+	}
+	// A stall, and a holder that sleeps through it, would otherwise look like the idle time before.
+	asleep := d.Activity == "sleep" || d.Activity == "waiting"
+	if asleep && status.Class == waiting.Locked {
+		d.Activity = "lock"
+	} else if asleep && status.Holding {
+		d.Activity = "holding"
+	}
 	wait := status.Wait
 	if wait == nil {
 		return d
-	}
-	// A stall on a lock would otherwise look like the idle time before it.
-	if wait.Kind == stacks.WaitLock && (d.Activity == "sleep" || d.Activity == "waiting") {
-		d.Activity = "lock"
 	}
 	d.Wait = waiting.Subject(wait)
 	switch owner := waiting.OwnerOrWaker(wait); {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"pmprof/stacks"
+	"pmprof/stacks/stall"
 	"pmprof/stacks/waiting"
 )
 
@@ -148,7 +149,7 @@ func (a *Activity) Write(w io.Writer, _ stacks.Info) error {
 		all = all.plus(counts)
 	}
 	if len(rows) == 0 {
-		p.printf("No thread was active in %s.\n", counted(float64(a.rounds), "round"))
+		p.printf("No thread was active in %s.\n", stall.CountOf(float64(a.rounds), "round"))
 		return p.flush()
 	}
 	columns := []Column{OnCPU, Runnable, OnDisk, Locked, Blocked}
@@ -158,7 +159,7 @@ func (a *Activity) Write(w io.Writer, _ stacks.Info) error {
 	if all[Unknown] > 0 {
 		columns = append(columns, Unknown)
 	}
-	p.printf("Average number of threads in %s, without the idle ones\n\n", counted(float64(a.rounds), "round"))
+	p.printf("Average number of threads in %s, without the idle ones\n\n", stall.CountOf(float64(a.rounds), "round"))
 	heading := fmt.Sprintf("%7s %6s", "total", "share")
 	for _, column := range columns {
 		heading += fmt.Sprintf(" %*s", column.width(), column)

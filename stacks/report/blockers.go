@@ -47,7 +47,7 @@ func (b *Blockers) Write(w io.Writer, info stacks.Info) error {
 }
 
 func (b *Blockers) writeCause(s summary, c *stall.Cause) {
-	s.heading("== %s holds up %s (%s of the waiting)", causeName(c), b.threads(c.Count), percent(c.Count, b.Total))
+	s.heading("== %s holds up %s (%s of the waiting)", stacks.Printable(c.Name()), b.threads(c.Count), percent(c.Count, b.Total))
 	s.writeCause(c)
 	if c.Kind == stall.Deadlock {
 		b.writeGroups(s.page, "In the cycle", c.Doing, c.Count, maxThreadsNamed)
@@ -72,9 +72,9 @@ func (b *Blockers) writeUnexplained(p page) {
 // threads puts a count of samples in terms of threads.
 func (b *Blockers) threads(count float64) string {
 	if b.Rounds <= 1 {
-		return counted(count, "thread")
+		return stall.CountOf(count, "thread")
 	}
-	return fmt.Sprintf("%.1f threads on average, in %s", count/float64(b.Rounds), counted(count, "sample"))
+	return fmt.Sprintf("%.1f threads on average, in %s", count/float64(b.Rounds), stall.CountOf(count, "sample"))
 }
 
 func (b *Blockers) writeGroups(p page, title string, samples stall.Sightings, whole float64, most int) {
@@ -87,10 +87,10 @@ func (b *Blockers) writeGroups(p page, title string, samples stall.Sightings, wh
 		if b.Rounds > 1 {
 			writeGroup(p, g, fmt.Sprintf("%s (%s)", title, percent(g.Count, whole)), "sample", 0)
 		} else {
-			writeGroup(p, g, title, unitOf(g.Threads), 0)
+			writeGroup(p, g, title, stall.UnitOf(g.Threads), 0)
 		}
 	}
 	if more := len(groups) - most; more > 0 {
-		p.printf("\n%s: %s\n", title, counted(float64(more), "other stack"))
+		p.printf("\n%s: %s\n", title, stall.CountOf(float64(more), "other stack"))
 	}
 }

@@ -3,15 +3,12 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/fatih/color"
 
 	"pmprof/stacks"
 	"pmprof/stacks/stall"
-	"pmprof/stacks/waiting"
 )
 
 // These bounds make a summary fit the first screen.
@@ -39,28 +36,17 @@ type summary struct {
 
 // writeStall tells the story of an incident.
 func (s summary) writeStall(story *stall.Stall, info stacks.Info) {
-	clock := func(t time.Time) string { return t.In(info.Start.Location()).Format("15:04:05.000") }
-	trigger := story.Triggers[0]
-	s.heading("Incident at %s: %s", clock(trigger.Time), stacks.Printable(trigger.Reason))
-	if len(story.Causes) == 0 {
-		s.printf("At that moment no thread was seen waiting for a lock or for another thread.\n")
-	} else {
-		began, lasted := "at", "lasted"
-		if story.BeganEarlier {
-			began = "before"
-		}
-		if story.Unended {
-			lasted = "had not ended after"
-		} else if story.BeganEarlier {
-			lasted = "lasted more than"
-		}
-		s.printf("The stall began %s %s, and %s %.1f s.\n\n", began, clock(story.Began), lasted, story.Lasted.Seconds())
+	zone, trigger := info.Start.Location(), story.Triggers[0]
+	s.heading("Incident at %s: %s", stall.Clock(trigger.Time, zone), stacks.Printable(trigger.Reason))
+	s.printf("%s\n", story.When())
+	if len(story.Causes) > 0 {
+		s.printf("\n")
 		s.writeCauses(story.Causes)
 	}
 	for _, each := range story.Triggers {
 		if each.Exec != nil {
 			s.printf("\n")
-			s.heading("== The output of --exec at %s%s", clock(each.Time), optional(": ", stacks.Printable(each.Exec.Failure)))
+			s.heading("== The output of --exec at %s%s", stall.Clock(each.Time, zone), optional(": ", stacks.Printable(each.Exec.Failure)))
 			writeOutput(s.page, "", each.Exec.Output)
 		}
 	}
@@ -83,26 +69,12 @@ func (s summary) writeCauses(causes []*stall.Cause) {
 		if i > 0 {
 			s.printf("\n")
 		}
-		s.heading("== %s holds up %s", causeName(cause), counted(cause.MostWaiters, unitOf(cause.Waiters.Threads())))
+		s.heading("== %s", stacks.Printable(cause.Headline()))
 		s.writeCause(cause)
 	}
 	if more := len(causes) - maxCausesSummed; more > 0 {
-		s.printf("\nAnd %s.\n", counted(float64(more), "smaller cause"))
+		s.printf("\nAnd %s.\n", stall.CountOf(float64(more), "smaller cause"))
 	}
-}
-
-func causeName(c *stall.Cause) string {
-	switch {
-	case c.Kind == stall.Deadlock:
-		return "A deadlock"
-	case c.Kind == stall.Held:
-		return stacks.Printable(waiting.Holder{ID: c.HolderID, Name: c.HolderName}.String())
-	case c.Kind == stall.Handover:
-		return "The handover of " + cmp.Or(optional("lock ", stacks.Printable(c.Lock)), "a lock")
-	case c.Lock != "":
-		return "The unknown holder of lock " + stacks.Printable(c.Lock)
-	}
-	return "A lock with no known holder"
 }
 
 // writeCause writes what follows the heading of a cause.
@@ -113,7 +85,7 @@ func (s summary) writeCause(c *stall.Cause) {
 	case stall.Held:
 		s.writeHolder(c)
 	default:
-		s.row("Holder", s.whyUnknown(c))
+		s.row("Holder", c.HowKnown(s.engine))
 	}
 	s.writeWaiters(c.Waiters)
 	if len(c.Suspects) > 0 {
@@ -121,35 +93,11 @@ func (s summary) writeCause(c *stall.Cause) {
 	}
 }
 
-func (s summary) whyUnknown(c *stall.Cause) string {
-	switch {
-	case unitOf(c.Waiters.Threads()) == "goroutine":
-		return "Go's locks store no owner."
-	case c.Kind == stall.Unended:
-		return "No owner is stored, and the waits have not ended, so there is no waker yet."
-	case c.Kind == stall.Handover:
-		return "The lock may have changed hands before its waiters were woken, so the waker proves nothing."
-	case s.engine != "kernel":
-		return "No owner is stored, and only the kernel engine sees who ends a wait."
-	}
-	return "No owner is stored, and no thread was seen to end the waits, as when they time out."
-}
-
-var evidenceTexts = map[waiting.Evidence]string{
-	waiting.ByOwner: "the owner: the lock or the kernel names it",
-	waiting.ByWaker: "the waker: it ended the waits",
-	waiting.ByPeer:  "the peer: the process at the other end",
-}
-
 func (s summary) writeHolder(c *stall.Cause) {
-	var evidence []string
-	for _, each := range slices.Sorted(slices.Values(c.Evidence)) {
-		evidence = append(evidence, evidenceTexts[each])
-	}
-	s.row("Holder", "It is "+strings.Join(evidence, ", and ")+".")
+	s.row("Holder", c.HowKnown(s.engine))
 	activities := c.Doing.ByActivity()
 	if len(activities) == 0 {
-		s.row("", "No sample shows what it was doing. For another process, add it with -p or --children.")
+		s.row("", stall.HolderNotSampled)
 	}
 	for _, g := range activities[:min(len(activities), maxActivities)] {
 		share := ""
@@ -172,19 +120,15 @@ func (s summary) writeCycle(threads stall.Sightings) {
 func (s summary) writeWaiters(waiters stall.Sightings) {
 	groups, title := waiters.ByActivity(), "Held up"
 	for _, g := range groups[:min(len(groups), maxActivities)] {
-		who := counted(max(1, float64(len(g.Threads))), unitOf(g.Threads))
-		if g.Queued {
-			who += " behind those"
-		}
 		g.Title = ""
-		s.writeActivity(title, who, g, g.Statement == "")
+		s.writeActivity(title, g.HowMany(), g, g.Statement == "")
 		title = ""
 	}
 	s.writeRest(len(groups) - maxActivities)
 }
 
 func (s summary) writeSuspects(suspects stall.Sightings) {
-	s.row("Suspects", "These sessions have a transaction open. That proves nothing.")
+	s.row("Suspects", stall.AboutSuspects)
 	sessions := suspects.ByThread()
 	for _, g := range sessions[:min(len(sessions), maxThreadsSummed)] {
 		s.row("", s.threadName(g)+": "+shortened(cmp.Or(g.Statement, g.Title, g.Place)))
@@ -204,11 +148,7 @@ func (s summary) writeRest(more int) {
 
 // writeActivity writes a group's statement, its title and its place, each on a line. The first starts with lead.
 func (s summary) writeActivity(title, lead string, g stall.Group, withWait bool) {
-	place := optional("in ", g.Place)
-	if withWait && len(g.Waits) > 0 && g.Waits[0].Count > g.Count/2 {
-		place += "; " + g.Waits[0].Text
-	}
-	lines := []string{s.paint(shortened(g.Statement), color.Bold), shortened(g.Title), stacks.Printable(strings.TrimPrefix(place, "; "))}
+	lines := []string{s.paint(shortened(g.Statement), color.Bold), shortened(g.Title), stacks.Printable(g.Where(withWait))}
 	if lead != "" {
 		lead += ": "
 	}

@@ -9,14 +9,6 @@ import (
 	"pmprof/stacks"
 )
 
-// unitOf returns the word for what some samples were taken of: "goroutine" if all were of goroutines, or else "thread".
-func unitOf(threads []stacks.Thread) string {
-	if len(threads) == 0 || slices.ContainsFunc(threads, func(t stacks.Thread) bool { return t.GoroutineID() == 0 }) {
-		return "thread"
-	}
-	return "goroutine"
-}
-
 // goroutinesText returns ": 7, 8, 9, and 20 more".
 func goroutinesText(goroutines []stacks.Thread, most int) string {
 	var ids []uint64

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"pmprof/stacks"
+	"pmprof/stacks/stall"
 )
 
 // Info writes what was recorded, where, and at what cost. It leaves out what is not known. Its zero
@@ -126,7 +127,7 @@ func (r *Info) samplesText(info stacks.Info) string {
 		text += fmt.Sprintf(", %s running and %s waiting", percent(r.running, r.total), percent(r.waiting, r.total))
 	}
 	if info.Truncated > 0 {
-		text += ", " + counted(float64(info.Truncated), "incomplete stack")
+		text += ", " + stall.CountOf(float64(info.Truncated), "incomplete stack")
 	}
 	return text
 }

@@ -7,8 +7,6 @@ import (
 	"io"
 
 	"github.com/fatih/color"
-
-	"pmprof/stacks"
 )
 
 // page buffers a report, and keeps its first write error for flush.
@@ -42,12 +40,4 @@ func percent(part, whole float64) string {
 		return "0.0%"
 	}
 	return fmt.Sprintf("%.1f%%", 100*part/whole)
-}
-
-// counted returns "1 thread" or "3 threads".
-func counted(count float64, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return stacks.FormatCount(count) + " " + noun
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/fatih/color"
 
 	"pmprof/stacks"
+	"pmprof/stacks/stall"
 )
 
 const (
@@ -101,7 +102,7 @@ func (p treePage) children(n *node, depth int) {
 		p.children(child, depth+1)
 	}
 	if small > 0 {
-		p.line(smallTotal, "-", depth, p.paint("["+counted(small, "small call")+"]", color.Faint))
+		p.line(smallTotal, "-", depth, p.paint("["+stall.CountOf(small, "small call")+"]", color.Faint))
 	}
 }
 

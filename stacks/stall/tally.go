@@ -55,6 +55,9 @@ type Cause struct {
 	now float64
 }
 
+// maxStacks bounds each cache of stacks.
+const maxStacks = 1 << 16
+
 type causeKey struct {
 	kind Kind
 	id   int
@@ -63,6 +66,9 @@ type causeKey struct {
 
 // Tally gathers the causes of the waiting in rounds that have passed the stages. Its zero value is ready.
 type Tally struct {
+	// HideValues keeps captured values out of the statements, unless they have become frames.
+	HideValues bool
+
 	// Rounds counts the rounds, and Total the samples of all waiters.
 	Rounds int
 	Total  float64
@@ -79,7 +85,8 @@ type Tally struct {
 type blame struct {
 	key    causeKey
 	holder waiting.Holder
-	waiter *stacks.Sample
+	// last is the sample at the end of the waiter's chain.
+	waiter, last *stacks.Sample
 	// doing is the holder's sample, or nil.
 	doing  *stacks.Sample
 	queued bool
@@ -103,7 +110,7 @@ func (t *Tally) Add(round stacks.Round) {
 			continue
 		}
 		t.Total += s.Count
-		b := t.blameFor(s, holders)
+		b := blameFor(&t.classifier, s, holders)
 		for _, cause := range []*Cause{causeIn(t.causes, b, round.Time), t.episodes.causeFor(b, round.Time)} {
 			if cause == nil {
 				continue
@@ -125,16 +132,16 @@ func (t *Tally) Add(round stacks.Round) {
 }
 
 // blameFor follows a waiter's chain to its end.
-func (t *Tally) blameFor(s *stacks.Sample, holders waiting.Holders) blame {
+func blameFor(classifier *waiting.Classifier, s *stacks.Sample, holders waiting.Holders) blame {
 	chain := holders.Follow(s)
 	last := chain.Last
-	b := blame{waiter: s, queued: chain.Steps > 0}
-	switch named := t.classifier.HolderOf(last); {
+	b := blame{waiter: s, last: last, queued: chain.Steps > 0}
+	switch named := classifier.HolderOf(last); {
 	case last.Wait != nil && last.Wait.Deadlocked:
 		b.key = causeKey{kind: Deadlock, id: holders.Deadlock(last)}
 	case named.ID != 0: // It has no sample.
 		b.key, b.holder = causeKey{kind: Held, id: named.ID}, named
-	case chain.Steps > 0 && (chain.Evidence != waiting.ByWaker || !t.classifier.HeldUp(last)):
+	case chain.Steps > 0 && (chain.Evidence != waiting.ByWaker || !classifier.HeldUp(last)):
 		// A waker that was itself waiting for somebody unknown was merely ahead in the queue.
 		b.key, b.holder = causeKey{kind: Held, id: last.Thread.TID}, waiting.Holder{ID: last.Thread.TID, Name: last.Thread.Name, Evidence: chain.Evidence}
 		b.doing, b.queued = last, chain.Steps > 1
@@ -190,12 +197,11 @@ func (t *Tally) count(cause *Cause, b blame, now time.Duration) {
 }
 
 func (t *Tally) sighting(s *stacks.Sample) Sighting {
-	const maxStacks = 1 << 16
 	seen := SightingOf(s, t.classifier.Class(s))
 	if s.Stack != nil && s.Thread.TID != 0 { // The frames of a folded file are all mere labels.
 		seen.Statement = t.roots.Load(s.Stack, (*stacks.Stack).RootLabel, maxStacks)
 	}
-	if seen.Statement == "" {
+	if seen.Statement == "" && !t.HideValues {
 		seen.Statement = capturedStatement(s)
 	}
 	return seen

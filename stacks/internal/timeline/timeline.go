@@ -9,10 +9,13 @@ import (
 	"time"
 
 	"pmprof/stacks"
+	"pmprof/stacks/waiting"
 )
 
 // Timeline gathers rounds. Its zero value is ready.
 type Timeline struct {
+	// Classify, if set, has the runs told apart by Class and Holding too.
+	Classify func(*stacks.Sample) waiting.Class
 	// Ticks holds the time of each round; rounds in a row with the same time are one tick.
 	// Time goes back where a merged file begins.
 	Ticks []time.Duration
@@ -49,6 +52,8 @@ type Run struct {
 // Status is what a thread was doing, apart from its stack.
 type Status struct {
 	Activity stacks.Activity
+	Class    waiting.Class
+	Holding  bool
 	Wait     *stacks.Wait
 }
 
@@ -73,8 +78,12 @@ func (t *Timeline) Add(round stacks.Round) {
 		t.Ticks = append(t.Ticks, round.Time)
 	}
 	tick := int32(len(t.Ticks) - 1)
-	for _, sample := range round.Samples {
-		status := Status{sample.Activity, t.intern(sample.Wait)}
+	for i := range round.Samples {
+		sample := &round.Samples[i]
+		status := Status{Activity: sample.Activity, Wait: t.intern(sample.Wait)}
+		if t.Classify != nil {
+			status.Class, status.Holding = t.Classify(sample), sample.Holding
+		}
 		t.track(sample.Thread).add(Run{Stack: sample.Stack, Status: status, Count: sample.Count, First: tick, Ticks: 1})
 	}
 }

@@ -20,7 +20,7 @@ class App {
     this.profile = profile;
     this.view = readView();
     this.threadChoices = threadChoices(profile.data.threads);
-    this.allSamples = profile.count({ threads: profile.data.threads, state: "", range: [] });
+    this.allSamples = profile.count({ threads: profile.data.threads, state: "", range: [] }).sum;
     this.prefersDark = matchMedia("(prefers-color-scheme: dark)");
     this.wide = matchMedia("(min-width: 1100px)");
     /** @type {Map<string, {key: string, value: unknown}>} */
@@ -38,6 +38,7 @@ class App {
 
     setUpControls(this);
     setUpKeys(this);
+    if (profile.data.story) showStory(this, profile.data.story);
     for (const query of [this.prefersDark, this.wide]) query.addEventListener("change", () => this.draw());
     addEventListener("popstate", (event) => this.restore(event.state === null));
     this.restore(true);
@@ -51,13 +52,18 @@ class App {
     return this.view.table ? this.view.table === "on" : this.wide.matches;
   }
 
+  get showsActivity() {
+    return this.view.table === "activity" && this.profile.data.columns.length > 0;
+  }
+
   /**
    * Takes a step that Back undoes. Changes in a row that name the same gesture are one step.
    * @param {Partial<View>} changes
    */
   change(changes, gesture = "") {
-    const turned = changes.direction !== undefined && changes.direction !== this.view.direction;
-    this.show({ ...this.view, ...changes, ...(turned && { zoom: "" }) });
+    const view = { ...this.view, ...changes };
+    const otherGraph = view.direction !== this.view.direction || (view.state === "blamed") !== (this.view.state === "blamed");
+    this.show(otherGraph ? { ...view, zoom: "" } : view);
     if (fragmentOf(this.view) === fragmentOf(readView())) return;
     for (const key of Object.keys(changes)) delete this.adjusted[/** @type {keyof View} */ (key)];
     saveView(this.view, !gesture || gesture !== this.gesture);
@@ -82,8 +88,10 @@ class App {
   }
 
   /** Whether any sample has the zoomed stack. The address may be that of another page. @param {View} view */
-  hasZoom({ zoom, direction }) {
-    return follow(rootBox({ profile: this.profile, shown: this.allSamples, other: null }, direction), zoom).path === zoom;
+  hasZoom({ zoom, direction, state }) {
+    const { profile } = this;
+    const shown = profile.count({ threads: profile.data.threads, state: state === "blamed" ? state : "", range: [] });
+    return follow(rootBox({ profile, shown, other: null }, direction), zoom).path === zoom;
   }
 
   /**
@@ -144,7 +152,7 @@ class App {
     const { profile, view } = this;
     const threads = this.threadChoices.get(view.thread) ?? profile.data.threads;
     const range = profile.data.starts.length ? parseRange(view.range) : [];
-    const state = profile.hasStates && ["running", "waiting"].includes(view.state) ? view.state : "";
+    const state = profile.states.includes(view.state) ? view.state : "";
     const filter = { threads, state, range };
     return { ...filter, shown: profile.count(filter), other: null, comparison: null };
   }
@@ -165,6 +173,8 @@ class App {
     byId("functions").hidden = !this.showsTable;
     const tableInputs = [this.filters, this.searcher.text, view.sort, this.dark];
     if (this.showsTable) this.remember("table", tableInputs, () => this.table.draw());
+    byId("activity").hidden = !this.showsActivity;
+    if (this.showsActivity) this.remember("activity", this.filters, () => drawActivity(this));
     this.timeline?.draw();
     this.graph.show();
   }

@@ -30,17 +30,21 @@ function setUpControls(app) {
   onClick("clear-range", () => app.change({ range: "" }));
   onClick("fold-timeline", () => app.adjust({ timeline: app.view.timeline ? "" : "off" }));
   onClick("show-table", () => app.adjust({ table: app.showsTable ? "off" : "on" }));
+  onClick("show-activity", () => app.adjust({ table: app.showsActivity ? "off" : "activity" }));
   onClick("theme", () => app.adjust({ theme: app.dark ? "light" : "dark" }));
   onClick("show-help", () => typed("help", HTMLDialogElement).showModal());
 }
 
 /** Controls and lines of the help say in data-needs what the profile must have for them. @param {Profile} profile */
-function hideWhatDoesNotApply({ data, isDiff, hasStates }) {
+function hideWhatDoesNotApply({ data, isDiff, hasStates, hasWaits }) {
   const has = {
     samples: data.threads.length > 0,
     threads: data.threads.length > 1 && !isDiff,
     times: data.starts.length > 0,
     states: hasStates,
+    waits: hasWaits,
+    "states-or-waits": hasStates || hasWaits,
+    activity: data.columns.length > 0,
     sides: isDiff,
   };
   for (const [need, met] of Object.entries(has)) {
@@ -55,6 +59,7 @@ function updateControls(app) {
     for (const button of byId(key).querySelectorAll("button")) button.setAttribute("aria-pressed", String(button.value === view[key]));
   }
   byId("show-table").setAttribute("aria-pressed", String(app.showsTable));
+  byId("show-activity").setAttribute("aria-pressed", String(app.showsActivity));
   typed("thread", HTMLSelectElement).value = app.threadChoices.has(view.thread) ? view.thread : "";
   typed("reset", HTMLButtonElement).disabled = Object.entries(view).every(([key, value]) => !value || !(key in UNFILTERED));
 
@@ -68,6 +73,7 @@ function updateControls(app) {
   showRange(app);
 
   byId("empty").hidden = scene.shown.sum > 0;
+  byId("empty").textContent = scene.state === "blamed" ? "Here no thread waited for a lock or for another thread." : "No samples here.";
   byId("status").textContent = statusText(app);
   showLegend("legend", scene.palette.legend());
 }
@@ -96,8 +102,9 @@ function matchText({ scene, searcher }) {
 function statusText({ profile, scene, view, allSamples }) {
   const { zoomed } = scene;
   const { sum } = scene.shown;
-  const filtered = !profile.isDiff && countText(sum) !== countText(allSamples.sum);
-  const count = filtered ? `${countText(sum)} of ${countText(allSamples.sum, profile.data.unit)}` : countText(sum, profile.data.unit);
+  const filtered = !profile.isDiff && countText(sum) !== countText(allSamples);
+  const count = filtered ? `${countText(sum)} of ${countText(allSamples, profile.data.unit)}` : countText(sum, profile.data.unit);
   const zoom = zoomed.parent ? ` · zoomed to ${percent(zoomed.total / sum)}, ${profile.name(zoomed.label)}` : "";
-  return count + zoom + (zoomed.path === view.zoom ? "" : " · the chosen zoom has no samples in this range");
+  const blamed = scene.state === "blamed" ? " · each waiter has its holder's stack" : "";
+  return count + blamed + zoom + (zoomed.path === view.zoom ? "" : " · the chosen zoom has no samples in this range");
 }

@@ -30,7 +30,7 @@ function actionOfKey(app, { key, target, ctrlKey, metaKey, altKey, shiftKey }, t
     return () => timeline.rangePicker.nudge(key === "ArrowLeft" ? -1 : 1, shiftKey);
   }
   if (tabbing && target instanceof HTMLSelectElement && key !== "/" && key !== "Escape") return undefined;
-  if (tabbing && key === "Enter" && target instanceof HTMLElement && target.matches("button, tr")) return () => target.click();
+  if (tabbing && key === "Enter" && target instanceof HTMLElement && target.matches("button, tr, summary")) return () => target.click();
   if (isArrow) {
     return () => {
       toGraph();
@@ -38,13 +38,14 @@ function actionOfKey(app, { key, target, ctrlKey, metaKey, altKey, shiftKey }, t
     };
   }
 
-  const click = (/** @type {string} */ id) => () => byId(id).click();
+  const click = (/** @type {string} */ id) => () => byId(id).hidden || byId(id).click();
   /** @type {Record<string, () => void>} */
   const actions = {
     "/": () => search.select(),
     "?": click("show-help"),
     0: click("reset"),
     f: click("show-table"),
+    a: click("show-activity"),
     t: click("theme"),
     i: () => chooseNext("direction"),
     b: () => chooseNext("side"),
@@ -58,7 +59,7 @@ function actionOfKey(app, { key, target, ctrlKey, metaKey, altKey, shiftKey }, t
 
 /** Presses the next button of a row. @param {string} id */
 function chooseNext(id) {
-  const buttons = [...byId(id).querySelectorAll("button")];
+  const buttons = [...byId(id).querySelectorAll("button")].filter((button) => !button.hidden);
   const chosen = buttons.findIndex((button) => button.getAttribute("aria-pressed") === "true");
   if (!byId(id).hidden) buttons[(chosen + 1) % buttons.length].click();
 }

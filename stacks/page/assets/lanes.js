@@ -11,6 +11,7 @@ const ACTIVITIES = {
   running: { text: "running", colour: "running" },
   runnable: { text: "waiting for a CPU", colour: "runnable" },
   disk: { text: "in disk sleep", colour: "disk" },
+  holding: { text: "asleep, holding up others", colour: "holding" },
   lock: { text: "waiting for a lock", colour: "lock" },
   stopped: { text: "stopped", colour: "stopped" },
   sleep: { text: "asleep", colour: "waiting", idle: true },
@@ -34,12 +35,12 @@ class Lane {
     const { search, state } = scene;
     this.timeline = timeline;
     this.threads = threads;
-    this.all = this.measure(() => true);
+    this.all = this.measure("", () => true);
     this.activities = profile.activities.map((name) => ({
       ...ACTIVITIES[name],
-      counts: this.measure((_, status) => status.activity === name),
+      counts: this.measure("", (_, status) => status.activity === name),
     }));
-    this.matched = search && this.measure((node, status) => search.stacks[node] > 0 && hasState(status, state));
+    this.matched = search && this.measure(state, (node) => search.stacks[node] > 0);
   }
 
   /** The bands to draw, from the bottom up. Each has the sum of its own counts and of those below it. */
@@ -51,10 +52,10 @@ class Lane {
     });
   }
 
-  /** @param {(node: number, status: Status) => boolean} wanted */
-  measure(wanted) {
+  /** @param {string} state as in a Filter @param {(node: number, status: Status) => boolean} wanted */
+  measure(state, wanted) {
     const { profile } = this.timeline.app;
-    const counts = profile.countByTick(this.threads, wanted);
+    const counts = profile.countByTick(this.threads, state, wanted);
     const total = new Float32Array(this.timeline.columns);
     for (const pass of profile.passes) {
       this.means(counts, pass).forEach((mean, column) => (total[column] += mean));

@@ -3,8 +3,8 @@
 /**
  * What the Go type data holds; see data.go.
  * @typedef {{label: number, module: number, file: number, line: number, inlined: boolean}} Frame
- * @typedef {{name: string, title: string, runs: number[]}} Thread
- * @typedef {{state: string, activity: string, wait: string, owner: string}} Status
+ * @typedef {{name: string, title: string, runs: number[], blamed: number[], holder: boolean, row: string}} Thread
+ * @typedef {{state: string, activity: string, wait: string, owner: string, statement: string, column: string}} Status
  * @typedef {object} Data
  * @property {string} title
  * @property {string[]} facts
@@ -24,6 +24,9 @@
  * @property {number[]} starts
  * @property {number[]} ends
  * @property {{time: number, reason: string}[]} incidents
+ * @property {Story | null} story
+ * @property {string[]} columns
+ * @property {number} rounds
  */
 
 /**
@@ -35,7 +38,7 @@
  * A choice of samples.
  * @typedef {object} Filter
  * @property {Thread[]} threads
- * @property {string} state "running", "waiting", or empty for both
+ * @property {string} state "running", "waiting", empty for both, or "blamed" for the waiters with their holders' stacks
  * @property {number[]} range its start, and the first time after it, in microseconds; or empty for all of the time
  */
 
@@ -50,7 +53,12 @@ const RUN = { node: 0, status: 1, first: 2, ticks: 3, count: 4, length: 5 };
 
 /** @param {Status} status @param {string} state as in a Filter */
 function hasState(status, state) {
-  return !state || status.state === state;
+  return !state || state === "blamed" || status.state === state;
+}
+
+/** @param {Thread} thread @param {string} state as in a Filter */
+function runsOf(thread, state) {
+  return state === "blamed" ? thread.blamed : thread.runs;
 }
 
 /** @param {number[]} starts */
@@ -101,6 +109,8 @@ class Profile {
     }
     this.hasStates = new Set(data.statuses.map(({ state }) => state)).size > 1;
     this.hasWaits = data.statuses.some(({ wait }) => wait);
+    /** The states that the filter offers. */
+    this.states = [...(this.hasStates ? ["running", "waiting"] : []), ...(this.hasWaits ? ["blamed"] : [])];
     /** The names of the activities that occur. */
     this.activities = Object.keys(ACTIVITIES).filter((name) => data.statuses.some(({ activity }) => activity === name));
     this.passes = findPasses(data.starts);
@@ -128,17 +138,18 @@ class Profile {
 
   /**
    * Visits each run that has samples in the filter, with the count of those.
-   * @param {Filter} filter @param {(node: number, status: Status, count: number) => void} visit
+   * @param {Filter} filter @param {(node: number, status: Status, count: number, thread: Thread) => void} visit
    */
   eachRun({ threads, state, range }, visit) {
     const before = range.length ? this.ticksInRange(range) : null;
-    for (const { runs } of threads) {
+    for (const thread of threads) {
+      const runs = runsOf(thread, state);
       for (let at = 0; at < runs.length; at += RUN.length) {
         const status = this.data.statuses[runs[at + RUN.status]];
         const first = runs[at + RUN.first];
         const end = first + runs[at + RUN.ticks];
         const ticks = before ? before[end] - before[first] : end - first;
-        if (ticks && hasState(status, state)) visit(runs[at + RUN.node], status, runs[at + RUN.count] * ticks);
+        if (ticks && hasState(status, state)) visit(runs[at + RUN.node], status, runs[at + RUN.count] * ticks, thread);
       }
     }
   }
@@ -160,13 +171,15 @@ class Profile {
     return before;
   }
 
-  /** @param {Thread[]} threads @param {(node: number, status: Status) => boolean} wanted */
-  countByTick(threads, wanted) {
+  /** @param {Thread[]} threads @param {string} state @param {(node: number, status: Status) => boolean} wanted */
+  countByTick(threads, state, wanted) {
     // Each run first notes where the count steps up and down; the sum of the steps is the count.
     const counts = new Float64Array(this.data.starts.length + 1);
-    for (const { runs } of threads) {
+    for (const thread of threads) {
+      const runs = runsOf(thread, state);
       for (let at = 0; at < runs.length; at += RUN.length) {
-        if (!wanted(runs[at + RUN.node], this.data.statuses[runs[at + RUN.status]])) continue;
+        const status = this.data.statuses[runs[at + RUN.status]];
+        if (!hasState(status, state) || !wanted(runs[at + RUN.node], status)) continue;
         counts[runs[at + RUN.first]] += runs[at + RUN.count];
         counts[runs[at + RUN.first] + runs[at + RUN.ticks]] -= runs[at + RUN.count];
       }

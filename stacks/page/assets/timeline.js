@@ -81,8 +81,9 @@ class Timeline {
       // A thread has two samples at once where two recordings of it overlap.
       this.drawLane(pen, lane, y + 1, LANE_HEIGHT - 3, (column) => Math.max(1, lane.all[column]));
       pen.globalAlpha = 1;
-      pen.fillStyle = scene.palette.named(chosen ? "accent" : "faint");
-      surface.write(threads[row].title, 0, y + LANE_HEIGHT / 2, this.left - 10);
+      const { holder, title } = threads[row];
+      pen.fillStyle = scene.palette.named(chosen ? "accent" : holder ? "holding" : "faint");
+      surface.write(holder ? `◆ ${title}` : title, 0, y + LANE_HEIGHT / 2, this.left - 10);
     }
     pen.clearRect(0, 0, surface.width, LANES_TOP);
     this.drawSummary(pen);
@@ -167,8 +168,9 @@ class Timeline {
   /** @param {CanvasRenderingContext2D} pen */
   drawAxis(pen) {
     const { clock } = this.app.profile;
-    const labelWidth = clock.needsDate ? 130 : 90;
-    const step = axisStep(Math.max(1, ((this.to - this.from) * labelWidth) / this.columns));
+    const pixel = (this.to - this.from) / this.columns;
+    const labelWidth = pen.measureText(clock.text(this.to, 50 * pixel)).width + 20;
+    const step = axisStep(Math.max(1, labelWidth * pixel));
     pen.fillStyle = this.app.scene.palette.named("faint");
     for (let time = clock.floor(this.from + step - 1, step); time < this.to; time += step) {
       const x = Math.round(this.xOf(time));
@@ -223,7 +225,7 @@ class Timeline {
     const thread = this.threadAt(y);
     this.surface.canvas.style.cursor = x >= this.left ? "col-resize" : thread ? "pointer" : "";
     if (x >= this.left) showTip(timelineTip(this, x, thread), event.clientX, event.clientY);
-    else if (thread) showTip({ title: thread.title, rows: [] }, event.clientX, event.clientY);
+    else if (thread) showTip({ title: thread.title, rows: [["◆", thread.holder ? "It held up other threads." : ""]] }, event.clientX, event.clientY);
     else hideTip();
   }
 }
@@ -231,6 +233,6 @@ class Timeline {
 /** The two lines that say what the height of the summary is. @param {Profile} profile @param {number} peak */
 function summaryTitle({ isTrace, activities, data }, peak) {
   if (isTrace || activities.includes("unknown")) return [`All ${data.unit}`];
-  const blocked = ["disk", "lock", "stopped"].some((name) => activities.includes(name));
+  const blocked = ["disk", "holding", "lock", "stopped"].some((name) => activities.includes(name));
   return [blocked ? "Running or blocked" : "Running", `0 to ${countText(peak, "threads")}`];
 }

@@ -87,10 +87,12 @@ function waitRows({ profile, scene }, box) {
 class Tally {
   /** @type {Map<string, number>} */
   counts = new Map();
+  sum = 0;
 
   /** @param {string} name @param {number} count */
   add(name, count) {
     this.counts.set(name, (this.counts.get(name) ?? 0) + count);
+    this.sum += count;
   }
 
   /** @param {number} limit */
@@ -124,6 +126,7 @@ function timelineTip(timeline, x, laneThread) {
 /** What a thread was doing in one sample. @param {Profile} profile @param {{node: number, status: Status}} sample */
 function sampleRows(profile, { node, status }) {
   const rows = [["State", ACTIVITIES[status.activity].text], ["Waits for", status.wait], ["held by", status.owner]];
+  rows.unshift(["Statement", withoutMiddle(status.statement)]);
   for (let depth = 0; node > 0 && depth < TIP_FRAMES; depth++) {
     rows.push([depth ? "from" : "In", profile.name(profile.label[node])]);
     node = profile.caller[node];

@@ -7,11 +7,11 @@
  * @property {string} search
  * @property {string} direction "inverted"
  * @property {string} side "before"
- * @property {string} state "running" or "waiting"
+ * @property {string} state as in a Filter
  * @property {string} thread a thread's title, or a group's
  * @property {string} pool the group whose lanes stay in sight while one of its threads is chosen
  * @property {string} range two times in seconds, joined by a dash
- * @property {string} table "on" or "off"; by default it depends on the window's width
+ * @property {string} table "on" for the functions, "activity" or "off"; by default it depends on the window's width
  * @property {string} timeline "off" when it is folded away
  * @property {string} sort a column of the table, after a dash if reversed
  * @property {string} theme "light" or "dark"; by default the system's
