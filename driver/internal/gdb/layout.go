@@ -21,7 +21,8 @@ type Layout struct {
 
 	session *Session
 	placed  map[*module.Module]*placement
-	// spare is the next address that no process uses. Its top byte is 0, since on arm64 gdb takes that for a tag.
+	// spare is the next address for a module whose place does not matter. Linux puts no modules there. It stays below
+	// 48 bits, since on arm64 gdb takes the higher ones for a tag or a signature, and clears them in a breakpoint.
 	spare uint64
 	// detour leads to the root folder through a deleted one. gdb resolves the name of each file that
 	// it is given, and opens the result again later, when that may be another file. A name that
@@ -34,7 +35,7 @@ type Layout struct {
 
 // NewLayout takes over gdb's loading of modules.
 func NewLayout(session *Session) (*Layout, error) {
-	l := &Layout{session: session, placed: map[*module.Module]*placement{}, spare: 1 << 54}
+	l := &Layout{session: session, placed: map[*module.Module]*placement{}, spare: 1 << 45}
 	if err := l.makeDetour(); err != nil {
 		return nil, fmt.Errorf("make a temporary folder: %w; set TMPDIR to one that is writable", err)
 	}
