@@ -15,7 +15,10 @@ type Sleep struct {
 }
 
 // NotedBefore and NotedAfter are how many bytes are noted before the address in the first argument, and from it on.
-const NotedBefore, NotedAfter = 64, 48
+const (
+	NotedBefore = 64
+	NotedAfter  = 48
+)
 
 // Noted is what the kernel notes of a system call as its thread resumes, before the call returns. What the call
 // does not need, and what could not be read, is zero.

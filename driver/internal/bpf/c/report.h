@@ -35,6 +35,14 @@ static __always_inline void copy_title(u32 slot, struct scratch *s)
 		send_chunk(s, CHUNK_TITLE, start, size);
 }
 
+// note_for takes any number. The barrier keeps the check and the access on one register, as old verifiers need.
+static __always_inline u8 note_for(u32 number)
+{
+	u64 call = number;
+	barrier_var(call);
+	return call < MAX_CALLS ? options.notes[call] : NOTE_NOTHING;
+}
+
 // note_file identifies the file behind a descriptor, and sends its name.
 static __always_inline void note_file(struct scratch *s, u32 descriptor)
 {
@@ -56,11 +64,7 @@ __noinline int note_call(u32 slot)
 	struct scratch *s = scratch_in(slot);
 	if (!s)
 		return 0;
-	u64 call = (u32)word_of(s->copy.registers, machine.call_word);
-	barrier_var(call);
-	if (call >= MAX_CALLS)
-		return 0;
-	u8 note = options.notes[call];
+	u8 note = note_for(word_of(s->copy.registers, machine.call_word));
 	u64 argument = word_of(s->copy.registers, note == NOTE_PATH_1 ? machine.argument_words[1] : machine.argument_words[0]);
 	if (note == NOTE_MEMORY || note == NOTE_POLL)
 		copy_group(slot, CHUNK_ARGUMENT, argument - options.noted_before, argument + options.noted_after);

@@ -164,11 +164,9 @@ static __always_inline u64 saved_word(const u64 *registers, u32 word)
 	return value;
 }
 
-static __always_inline bool is_futex(u32 number)
+static __always_inline bool is_futex(u32 call)
 {
-	u64 call = number;
-	barrier_var(call); // Otherwise clang checks a copy, and the verifier of Linux 5.10 does not see the bound.
-	return call < MAX_CALLS && options.notes[call] == NOTE_MEMORY; // No other call has that note.
+	return note_for(call) == NOTE_MEMORY; // No other call has that note.
 }
 
 // wake runs in the thread that wakes another, or in the interrupt that does.

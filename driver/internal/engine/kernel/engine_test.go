@@ -16,12 +16,12 @@ import (
 
 func TestEachInstantHasTheCopyAndTheStateOfItsOwn(t *testing.T) {
 	s := play(t)
-	s.resume(1, 1.5, 2.5)
+	s.resume(1.5, 2.5)
 	s.tick(1, 'a', 3)
-	s.sleep(1, 'b', 3.999)
-	s.resume(1, 4.001, 4.002)
+	s.sleep('b', 3.999)
+	s.resume(4.001, 4.002)
 	s.tick(1, 'c', 5)
-	s.sleep(1, 'd', 5.5)
+	s.sleep('d', 5.5)
 	s.expect(s.collectAt(7), "1:z-sleep", "1:z-runnable", "1:a-cpu", "1:b-sleep", "1:c-cpu", "1:d-sleep", "1:d-sleep")
 }
 
@@ -38,7 +38,7 @@ func TestALongSleeperIsReadOnceAndThenPassedOver(t *testing.T) {
 
 func TestRoundsWaitForACopyThatIsOnItsWay(t *testing.T) {
 	s := play(t)
-	s.resume(1, 0.5, 0.5)
+	s.resume(0.5, 0.5)
 	s.tick(1, 'a', 1)
 	s.expect(s.collectAt(2), "1:a-cpu")
 	s.tick(1, 'b', 2)
@@ -50,13 +50,13 @@ func TestATickThatComesJustBeforeTheReportOfASleepWins(t *testing.T) {
 	asleep := s.tasks[1]
 	s.report(bpf.Report{Copy: s.copyOf(1, 'a'), Activity: stacks.OnCPU, After: s.at(2) - 1, ExactFrom: s.at(2), Until: s.at(2)})
 	s.tasks[1] = asleep
-	s.resume(1, 1.9, 2)
+	s.resume(1.9, 2)
 	s.expect(s.collectAt(2), "1:z-sleep", "1:a-cpu")
 }
 
 func TestNothingStandsInForALostCopy(t *testing.T) {
 	s := play(t)
-	s.resume(1, 0.5, 0.5)
+	s.resume(0.5, 0.5)
 	s.tick(1, 'a', 1)
 	s.tick(1, 'b', 2)
 	s.tasks[1].Dropped = true
@@ -72,8 +72,8 @@ func TestNothingStandsInForALostCopy(t *testing.T) {
 
 func TestASleepWhoseEndWasLostIsNotShownOn(t *testing.T) {
 	for name, later := range map[string]func(*script){
-		"the thread sleeps elsewhere": func(s *script) { s.sleep(1, 'a', 2.5) },
-		"it reports a later sleep":    func(s *script) { s.sleep(1, 'a', 2.5); s.resume(1, 3.5, 3.5) },
+		"the thread sleeps elsewhere": func(s *script) { s.sleep('a', 2.5) },
+		"it reports a later sleep":    func(s *script) { s.sleep('a', 2.5); s.resume(3.5, 3.5) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := play(t)
@@ -108,12 +108,12 @@ func TestAThreadIsInTheRoundsOfItsLifeEvenIfItsIDIsReusedAtOnce(t *testing.T) {
 
 func TestASampleHasTheNameOfItsMoment(t *testing.T) {
 	s := play(t)
-	s.resume(1, 0.5, 0.5)
+	s.resume(0.5, 0.5)
 	for i, name := range []string{"old", "new"} {
 		s.tick(1, 'a', float64(i+1))
 		s.tasks[1].Name = name
 	}
-	s.sleep(1, 'b', 2.5)
+	s.sleep('b', 2.5)
 	s.expect(s.collectAt(3), "old:a-cpu", "new:a-cpu", "1:b-sleep")
 	s.change(bpf.Renamed, 1, 3.5)
 	s.tasks[1].Name = "renamed"
@@ -122,7 +122,7 @@ func TestASampleHasTheNameOfItsMoment(t *testing.T) {
 
 func TestCopiesAreLostWhileTheCodeIsInDoubt(t *testing.T) {
 	s := play(t)
-	s.resume(1, 0.5, 0.5)
+	s.resume(0.5, 0.5)
 	s.tick(1, 'a', 1)
 	s.events = append(s.events, func(l bpf.Listener) { l.ProcessEvent(bpf.ProcessEvent{Kind: bpf.Gap}) })
 	s.tick(1, 'b', 2)
@@ -165,7 +165,7 @@ func TestOnlyAThreadInItsOwnCallIsAWaker(t *testing.T) {
 
 func TestTheRunEndsWithItsProcessAfterItsLastRound(t *testing.T) {
 	s := play(t)
-	s.resume(1, 2.5, 2.5)
+	s.resume(2.5, 2.5)
 	s.change(bpf.Exited, 1, 2.6)
 	s.now = s.at(5)
 	batch, err := s.engine.Collect(engine.Wanted{Rounds: math.MaxInt, Until: s.Time(math.MaxInt64)})

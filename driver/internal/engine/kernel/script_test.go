@@ -143,13 +143,14 @@ func (s *script) tick(task bpf.Task, letter rune, instant float64) {
 	s.report(bpf.Report{Copy: s.copyOf(task, letter), Activity: stacks.OnCPU, After: s.at(instant - 1), ExactFrom: s.at(instant), Until: s.at(instant)})
 }
 
-// sleep has a thread leave its CPU, and resume has it report that sleep.
-func (s *script) sleep(task bpf.Task, letter rune, left float64) {
+// sleep has thread 1 leave its CPU, and resume has it report that sleep.
+func (s *script) sleep(letter rune, left float64) {
+	const task = 1
 	s.tasks[task] = bpf.Report{Copy: s.copyOf(task, letter), Activity: stacks.Sleeping, After: s.at(math.Floor(left)), Left: s.at(left)}
 }
 
-func (s *script) resume(task bpf.Task, woken, resumed float64) {
-	r := s.tasks[task]
+func (s *script) resume(woken, resumed float64) {
+	r := s.tasks[1]
 	r.Woken, r.Until = s.at(woken), s.at(math.Floor(resumed))
 	s.report(r)
 }
