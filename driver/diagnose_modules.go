@@ -3,7 +3,6 @@ package driver
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -111,9 +110,9 @@ func (c *moduleCheck) countThreads(pid int) {
 }
 
 func (c *moduleCheck) ranked() []*module.Mapping {
-	program, _ := os.Readlink(proc.Path(c.space.TID, "exe"))
+	program := proc.Program(c.space.TID)
 	weight := func(m *module.Mapping) int {
-		if m.Path() == strings.TrimSuffix(program, " (deleted)") {
+		if m.Path() == program {
 			return 1 << 30
 		}
 		return c.threads[m.Path()]

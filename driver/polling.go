@@ -64,7 +64,7 @@ func (s *sampling) step(ctx context.Context, e engine.Polling) (ended string, er
 
 func (s *sampling) takeRound(e engine.Polling, now time.Time) error {
 	before := osthread.CPUTime()
-	changes, err := e.Round(engine.Tick{Time: now, Period: s.schedule.Period()})
+	changes, err := e.Round(now)
 	if err != nil {
 		return err
 	}

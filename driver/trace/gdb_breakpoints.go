@@ -10,6 +10,7 @@ import (
 
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/proc"
 	"pmprof/driver/mi"
 )
 
@@ -21,7 +22,7 @@ const maxFunctions = 20000
 func (s *session) addNewModules(t *thread) error {
 	p := t.inferior
 	p.space = nil
-	program := programOf(t.tid)
+	program := proc.Program(t.tid)
 	for _, mapping := range s.spaceOf(t).Mappings() {
 		m := mapping.Module
 		if m == nil || p.modules[m] {

@@ -4,11 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
 
 	"pmprof/driver/internal/capture"
+	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 )
@@ -93,9 +92,6 @@ func (s *session) track(e event) {
 	}
 }
 
-// kernelID finds the tid in "process 41", "LWP 42" or "Thread 0x7f3c (LWP 42)".
-var kernelID = regexp.MustCompile(`(?:process|LWP) (\d+)`)
-
 // identify returns a stopped thread with its tid and process, or nil if it has been killed.
 func (s *session) identify(id string) (*thread, error) {
 	t := s.threads[id]
@@ -105,13 +101,13 @@ func (s *session) identify(id string) (*thread, error) {
 	reply, err := s.do("-thread-info %s", id)
 	listed := reply.Get("threads").Items
 	if len(listed) == 0 {
-		return nil, unlessRefused(err)
+		return nil, gdb.UnlessRefused(err)
 	}
-	match := kernelID.FindStringSubmatch(listed[0].Str("target-id"))
-	if match == nil {
+	tid, found := gdb.TID(listed[0])
+	if !found {
 		return nil, fmt.Errorf("identify a thread: gdb calls it %q", listed[0].Str("target-id"))
 	}
-	t.tid, _ = strconv.Atoi(match[1])
+	t.tid = tid
 	if s.groups[t.group] == nil { // After an exec only the main thread is left.
 		s.groups[t.group] = &inferior{process: s.shared.newProcess(t.tid)}
 	}

@@ -3,7 +3,6 @@ package trace
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -43,10 +42,7 @@ func (s *session) resume(t *thread, level int, command string) error {
 }
 
 // isHeld says whether a thread is stopped by its tracer.
-func isHeld(tid int) bool {
-	status, _ := proc.ReadStatus(tid) // one that is gone has no state
-	return status.State == 't'
-}
+func isHeld(tid int) bool { return proc.State(tid) == 't' }
 
 const (
 	checkPeriod = 100 * time.Millisecond
@@ -90,22 +86,17 @@ func (s *session) watchHeld() (longest int) {
 	before := s.held
 	s.held = map[int]hold{}
 	for _, p := range s.living() {
-		process, err := proc.Open(p.PID)
-		if err != nil {
-			continue
-		}
-		for _, tid := range slices.DeleteFunc(process.Threads(), func(tid int) bool { return !isHeld(tid) }) {
-			thread := process.Thread(tid)
-			now := hold{checks: 1}
-			now.runs, _ = thread.Runs()
+		for tid, thread := range proc.ReadSched(p.PID) {
+			if thread.State != 't' {
+				continue
+			}
+			now := hold{runs: thread.Runs, checks: 1}
 			if now.runs == before[tid].runs {
 				now.checks += before[tid].checks
 			}
-			thread.Close()
 			s.held[tid] = now
 			longest = max(longest, now.checks)
 		}
-		process.Close()
 	}
 	return longest
 }
@@ -159,5 +150,5 @@ func (s *session) resumeIdle(id string) error {
 			return err
 		}
 	}
-	return unlessRefused(err)
+	return gdb.UnlessRefused(err)
 }

@@ -211,20 +211,12 @@ func (s *session) begin(t *thread) error {
 	return nil
 }
 
-// unlessRefused drops gdb's refusal of a command, which is what a process's sudden end causes.
-func unlessRefused(err error) error {
-	if gdb.Refused(err) {
-		return nil
-	}
-	return err
-}
-
 // afterExit ends the run if no process is left, and otherwise forgets those that have exited.
 func (s *session) afterExit() error {
 	reply, err := s.do("-list-thread-groups")
 	switch {
 	case err != nil:
-		return unlessRefused(err)
+		return gdb.UnlessRefused(err)
 	case slices.ContainsFunc(reply.Get("groups").Items, func(group mi.Item) bool { return group.Str("pid") != "" }):
 		s.forgetUnused()
 	case s.events.has(func(e event) bool { return e.Class == "stopped" }):

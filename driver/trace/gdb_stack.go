@@ -19,7 +19,7 @@ const maxFrames = 100_000
 func (g *gdbTracer) backtrace(t *thread, stop event) ([]gdb.Frame, error) {
 	space := g.spaceOf(t)
 	reply, err := g.do("-stack-list-frames --thread %s 0 %d", t.id, maxFrames-1)
-	if unlessRefused(err) != nil {
+	if gdb.UnlessRefused(err) != nil {
 		return nil, err
 	}
 	if len(reply.Get("stack").Items) == 0 {

@@ -247,7 +247,8 @@ func (g *gdbTracer) takeHit(t *thread, p *place, frames []gdb.Frame, level int, 
 	h := g.take(stacks.Thread{PID: t.inferior.PID, TID: t.tid, Name: nameOf(t.tid), Process: t.inferior.Name}, at)
 	h.Stack = g.stackOf(t, frames[level:])
 	if len(g.options.Captures) > 0 {
-		h.Vars = g.capture(t, frames)
+		captured, _ := t.inferior.captures.Read(g.capturer, g.spaceOf(t), g.gdb, t.id, frames, gdb.Patience)
+		h.Vars = captured.Finish()
 	}
 	if g.full() {
 		g.remove(slices.Collect(maps.Keys(g.placeOf)))
@@ -259,13 +260,4 @@ func (g *gdbTracer) takeHit(t *thread, p *place, frames []gdb.Frame, level int, 
 	if p.entry && !g.full() && g.isLoopHead(frames[level].Site) {
 		g.openCall(t, frames, level, nil)
 	}
-}
-
-// capture reads the captures of a stopped thread. gdb evaluates those that need it.
-func (g *gdbTracer) capture(t *thread, frames []gdb.Frame) map[string]string {
-	attached := &t.inferior.captures
-	captured := attached.Read(g.capturer, g.spaceOf(t), func() uint64 { return g.gdb.ThreadPointer(gdb.Patience, t.id) })
-	byGDB, _ := g.gdb.CaptureMoved(time.Now().Add(gdb.Patience), t.id, frames, attached.ForGDB, attached.Moved)
-	captured.Add(byGDB)
-	return g.capturer.Finished(captured).Finish()
 }

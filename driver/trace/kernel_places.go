@@ -91,7 +91,7 @@ func (k *kernelTracer) locateIn(p *place, file *code.File) (found []offline.Loca
 	if file.HasDWARF && len(locations) > 0 {
 		found, err = k.namer.Locate(file.Module, locations)
 		// gdb falls back on the PLT entry of a function whose library it has not seen.
-		return slices.DeleteFunc(found, func(l offline.Location) bool { return file.InPLT(l.Address) }), err
+		return slices.DeleteFunc(found, func(l offline.Location) bool { return file.PLTAt(l.Address) != nil }), err
 	}
 	for _, s := range file.Module.Functions(k.target.DebugDirs) {
 		_, listed := slices.BinarySearch(names, s.Name)
@@ -161,7 +161,7 @@ func (k *kernelTracer) entryProbes(p *image, m *module.Mapping) (probes []*entry
 func (k *kernelTracer) nameLeaf(probe *entryProbe, l location) {
 	named := []*stacks.Frame{new(probe.site.Finish(probe.site.Frame, k.target.DebugDirs))}
 	file := k.file(probe.site.Module)
-	if file.HasDWARF || file.InPLT(l.address) {
+	if file.HasDWARF || file.PLTAt(l.address) != nil {
 		named = k.namer.NameSite(probe.site)
 	}
 	meant := (&stacks.Frame{Name: l.function}).ShortName()

@@ -61,7 +61,7 @@ func (s *kernelSession) update(p *image) error {
 	}
 	s.dropCode(p)
 	p.code = walk.NewProcess(space)
-	p.program = programOf(tid)
+	p.program = proc.Program(tid)
 	present := modulesOf(space)
 	s.detach(p, func(a *attachment) bool { return !slices.Contains(present, a.placed) })
 	maps.DeleteFunc(p.watched, func(at placed, _ bool) bool { return !slices.Contains(present, at) })

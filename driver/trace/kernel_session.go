@@ -115,7 +115,7 @@ func (s *kernelSession) start() (target follow.Target, err error) {
 	space.Reload()
 	for _, m := range space.Mappings() {
 		if m.Module != nil && err == nil && s.shared.ctx.Err() == nil {
-			err = s.observer.prepare(m.Module, m.Module.Path == programOf(tid))
+			err = s.observer.prepare(m.Module, m.Module.Path == proc.Program(tid))
 		}
 	}
 	return follow.Target{PID: t.PID, Children: t.Children}, err

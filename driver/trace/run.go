@@ -229,9 +229,3 @@ func nameOf(id int) string {
 	name, _ := os.ReadFile(proc.Path(id, "comm"))
 	return strings.TrimSuffix(string(name), "\n")
 }
-
-// programOf returns the path of the program that a thread runs, or "" if it is gone.
-func programOf(tid int) string {
-	path, _ := os.Readlink(proc.Path(tid, "exe"))
-	return strings.TrimSuffix(path, " (deleted)")
-}

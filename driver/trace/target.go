@@ -72,7 +72,7 @@ func (t Target) check() error {
 	if err := proc.Check(t.PID); err != nil {
 		return err
 	}
-	if status, _ := proc.ReadStatus(t.PID); status.State == 'T' {
+	if proc.State(t.PID) == 'T' {
 		return fmt.Errorf("attach to %d: it is stopped, so it would meet no breakpoint; continue it first", t.PID)
 	}
 	return nil

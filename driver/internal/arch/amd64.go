@@ -66,11 +66,17 @@ var Host = Machine{
 	KernelWords:      21,
 	ReadContext:      readContext,
 	SystemCall:       systemCall,
+	ReturnedCall:     returnedCall,
 	Is32Bit:          func(c *Context) bool { return uint16(c[segmentWord]) == 0x23 },
 	Interrupted:      interrupted,
 	WillRestart:      willRestart,
 	Repeat:           repeat,
 	TransparentCalls: []int64{unix.SYS_PAUSE, unix.SYS_POLL, unix.SYS_SELECT, unix.SYS_VFORK},
+	OwnCalls: map[int64]string{
+		unix.SYS_POLL: "poll", unix.SYS_SELECT: "select", unix.SYS_EPOLL_WAIT: "epoll_wait", unix.SYS_PAUSE: "pause", unix.SYS_VFORK: "vfork",
+		unix.SYS_OPEN: "open", unix.SYS_STAT: "stat", unix.SYS_LSTAT: "lstat", unix.SYS_ACCESS: "access", unix.SYS_UNLINK: "unlink",
+		unix.SYS_MKDIR: "mkdir", unix.SYS_RENAME: "rename", unix.SYS_READLINK: "readlink",
+	},
 
 	SignalReturn:        []byte{0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x00, 0x00, 0x0f, 0x05}, // mov $15, %rax; syscall
 	SignalReturnCall:    7,
@@ -90,6 +96,7 @@ var Host = Machine{
 	TrampolineFrames: map[uint64]int64{13: 24, 15: 16, 16: 8}, // pop %r11; pop %rcx; ret
 	PLTSlot:          pltSlot,
 	CallSize:         7,
+	ExpectsTwo:       []byte{0xb9, 2, 0, 0, 0}, // mov $2, %ecx
 
 	ThreadPointer: func(_ int, c *Context) uint64 { return c[fsBaseWord] },
 	// The variables end at the thread pointer, but for padding.
@@ -191,4 +198,10 @@ func indirectCallLength(code []byte) int {
 		length += 4
 	}
 	return length
+}
+
+func returnedCall(c *Context, _ func(address uint64, into []byte) int) (call Call, ok bool) {
+	call.Number, call.Args = systemCall(c)
+	call.Result = int64(c[resultWord])
+	return call, call.Number >= 0
 }

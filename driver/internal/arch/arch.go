@@ -50,6 +50,10 @@ type Machine struct {
 	ReadContext func(tid int, into *Context) bool
 	// SystemCall returns the call that a context from BPF is in, or -1 outside any.
 	SystemCall func(c *Context) (number int64, arguments [6]uint64)
+	// ReturnedCall returns the system call from which a thread that ptrace has stopped is just returning, if any.
+	ReturnedCall func(c *Context, read func(address uint64, into []byte) int) (call Call, ok bool)
+	// OwnCalls names the system calls in which threads sleep that not every machine has.
+	OwnCalls map[int64]string
 	// Is32Bit says whether the context is one of 32-bit code.
 	Is32Bit func(c *Context) bool
 	// Interrupted says whether a stop broke into a system call, which then fails with EINTR or is
@@ -95,6 +99,9 @@ type Machine struct {
 	// is given the CallSize bytes before a return address.
 	CallBefore func(code []byte) (distance int64, direct, indirect bool)
 	CallSize   int
+	// ExpectsTwo is the instruction that passes the constant 2 as the fourth argument of a call. In
+	// syscall(SYS_futex, address, operation, 2, ...), that is the value which the futex is expected to have.
+	ExpectsTwo []byte
 	// PLTSlot returns the address of the pointer that a stub of the procedure linkage table jumps through, or 0. The
 	// table's code is at start, and the stub holds the byte at offset. entrySize is 0 if the linker does not give it.
 	PLTSlot func(code []byte, start, offset, entrySize uint64) uint64
@@ -158,3 +165,13 @@ func (r *Registers) SP() uint64 { return r.values[Host.SP] }
 
 // PC returns the instruction pointer, which is always known.
 func (r *Registers) PC() uint64 { return r.values[PC] }
+
+// Call is a system call that has its result.
+type Call struct {
+	Number int64
+	Args   [6]uint64
+	Result int64
+}
+
+// UnknownArgument stands for an argument whose register was overwritten.
+const UnknownArgument = ^uint64(0)

@@ -56,6 +56,7 @@ var Host = Machine{
 	KernelWords:   contextWords,
 	ReadContext:   readContext,
 	SystemCall:    systemCall,
+	ReturnedCall:  returnedCall,
 	Is32Bit:       func(c *Context) bool { return c[stateWord]&0x10 != 0 },
 	Interrupted:   func(c *Context) bool { return int64(c[0]) == -int64(unix.EINTR) },
 	Rewind:        4,
@@ -70,6 +71,7 @@ var Host = Machine{
 	ProbeSlotSize:       4,
 	PLTSlot:             pltSlot,
 	CallSize:            4,
+	ExpectsTwo:          []byte{0x43, 0, 0x80, 0x52}, // mov w3, #2
 
 	ThreadPointer: threadPointer,
 	// The variables follow two words that the C library keeps at the thread pointer.
@@ -183,4 +185,15 @@ func callBefore(code []byte) (distance int64, direct, indirect bool) {
 		return int64(int32(instruction<<6)>>4) - 4, true, false
 	}
 	return 0, false, instruction&0xfefff000 == 0xd63f0000 // blr, also in its authenticating forms
+}
+
+// returnedCall goes by the instruction before the pc, since the kernel hides the call from a tracer. The result has
+// replaced the first argument, which is given as UnknownArgument.
+func returnedCall(c *Context, read func(address uint64, into []byte) int) (call Call, ok bool) {
+	const numberWord, pcWord = 8, 32
+	var before [4]byte
+	read(c[pcWord]-4, before[:])
+	call = Call{Number: int64(c[numberWord]), Args: [6]uint64(c[:6]), Result: int64(c[0])}
+	call.Args[0] = UnknownArgument
+	return call, before == [4]byte{0x01, 0x00, 0x00, 0xd4} // svc #0
 }

@@ -99,26 +99,19 @@ func (c *compiler) threadLocalAddress(name string, offset uint64, file string) (
 // addressOfCopy is for a library's variable that the executable uses, such as optind. The loader has moved
 // that into the executable, and gdb would read the unused original. It returns "" for any other variable.
 func (c *compiler) addressOfCopy(name string, original uint64) string {
-	library := moduleAt(c.mappings, original)
+	library := module.FindModule(c.mappings, original)
 	if library == nil || library.Module.IsProgram() || library.Module.ExportedVariable(name) != original-library.Bias {
 		return ""
 	}
 	for _, m := range c.mappings {
-		if address := copyIn(m, name); address != 0 {
-			return fmt.Sprintf("%#x", address)
+		if m.Module == nil || !m.Module.IsProgram() {
+			continue
+		}
+		if address := m.Module.ExportedVariable(name); address != 0 {
+			return fmt.Sprintf("%#x", m.Bias+address)
 		}
 	}
 	return ""
-}
-
-func copyIn(m *module.Mapping, name string) uint64 {
-	if m.Module == nil || !m.Module.IsProgram() {
-		return 0
-	}
-	if address := m.Module.ExportedVariable(name); address != 0 {
-		return m.Bias + address
-	}
-	return 0
 }
 
 // local returns what a variable of the function stands for: a place in memory, or else a value.

@@ -33,7 +33,7 @@ func (c *Capturer) noteSlow(name, cause string) {
 // or asked for, which guess that it will be at the same addresses again.
 func (s *Sample) readByGDB(captures []stacks.Capture) (needed []bytecode.Chain) {
 	s.depth = s.depthOf(captures)
-	memory := &memoryForGDB{memory: copyMemory{&s.copy}}
+	memory := &memoryForGDB{memory: &s.copy}
 	var captured gdb.Captured
 	alive := s.capturer.withGDB(s.layout.mappings, func(evaluator *offline.Evaluator) {
 		captured = evaluate(evaluator, memory.view(s.copy.Registers), gdb.Patience, s.depth, captures)

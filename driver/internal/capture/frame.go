@@ -7,7 +7,6 @@ import (
 	"pmprof/driver/internal/capture/bytecode"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/module"
-	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/unwind"
 	"pmprof/driver/internal/walk"
 )
@@ -21,7 +20,7 @@ type frame struct {
 
 // leafOf returns the innermost frame of a copy.
 func leafOf(c walk.Copy) *frame {
-	return &frame{Frame: bytecode.Frame{Registers: c.Registers, ThreadPointer: c.ThreadPointer, Memory: copyMemory{&c}}}
+	return &frame{Frame: bytecode.Frame{Registers: c.Registers, ThreadPointer: c.ThreadPointer, Memory: &c}}
 }
 
 // code is what unwinding needs to know of a process's code.
@@ -58,12 +57,6 @@ func framesAt(sites []*module.Site, c walk.Copy, code code) map[*module.Site]*fr
 	return frames
 }
 
-// copyMemory is the stack of a copy, and what its plan has read.
-type copyMemory struct{ copy *walk.Copy }
-
-// From implements bytecode.Memory.
-func (m copyMemory) From(address uint64) []byte { return (&read.Walked{Copy: *m.copy}).From(address) }
-
 // liveMemory reads the pages that a process has in memory now, and keeps what it has read.
 type liveMemory struct {
 	space *module.Space
@@ -80,7 +73,7 @@ func (m *liveMemory) From(address uint64) []byte {
 	// A read of several pages would fill those that are missing with zeros.
 	data := make([]byte, min(gdb.MaxText, arch.PageSize-address%arch.PageSize))
 	length := m.space.Read(address, data)
-	if length == 0 && m.bringsIn && moduleAt(m.space.Mappings(), address) != nil && bringIn(m.space.TID, address) {
+	if length == 0 && m.bringsIn && module.FindModule(m.space.Mappings(), address) != nil && bringIn(m.space.TID, address) {
 		length = m.space.Read(address, data)
 	}
 	m.recorded = append(m.recorded, unwind.Region{Address: address, Data: data[:length]})

@@ -49,7 +49,7 @@ func serves(plan readplan.Plan, p *program) bool {
 	for seed := range uint64(tries) {
 		f := newProbe(0, seed, nil).frame()
 		result.Run(plan, &f.Registers, f.ThreadPointer, source{f})
-		f.Memory = copyMemory{&walk.Copy{Planned: result.Memory}}
+		f.Memory = &walk.Copy{Planned: result.Memory}
 		_, err := p.fetch(f)
 		if _, lacks := errors.AsType[bytecode.MemoryError](err); lacks {
 			return false

@@ -66,7 +66,7 @@ func (p *probe) From(address uint64) []byte { return p.from(address, 1) }
 
 func (p *probe) from(address uint64, wanted int) []byte {
 	data := make([]byte, wanted)
-	if m := moduleAt(p.files, address); m != nil && m.Module.Read(address-m.Bias, data) {
+	if m := module.FindModule(p.files, address); m != nil && m.Module.Read(address-m.Bias, data) {
 		return data
 	}
 	for i := range data {
@@ -85,14 +85,4 @@ func (p *probe) words() (addresses, values []uint64) {
 		values = append(values, binary.LittleEndian.Uint64(p.from(address, 8)))
 	}
 	return addresses, values
-}
-
-// moduleAt returns a mapping of the module whose code or data lies at an address, or nil.
-func moduleAt(mappings []*module.Mapping, address uint64) *module.Mapping {
-	for _, m := range mappings {
-		if m.Module != nil && m.Module.Start <= address-m.Bias && address-m.Bias < m.Module.End {
-			return m
-		}
-	}
-	return nil
 }

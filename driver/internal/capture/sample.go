@@ -13,7 +13,6 @@ import (
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/read"
-	"pmprof/driver/internal/unwind"
 	"pmprof/driver/internal/walk"
 	"pmprof/stacks"
 )
@@ -147,24 +146,15 @@ func (s *Sample) keepCopy() {
 		s.dropCopy()
 		return
 	}
-	s.copy.Memory = cloned(s.copy.Memory)
-	s.copy.Planned = cloned(s.copy.Planned)
-	for _, region := range slices.Concat(s.copy.Memory, s.copy.Planned) {
-		s.size += len(region.Data)
-	}
+	s.copy.Memory = s.copy.Memory.Clone()
+	s.copy.Planned = s.copy.Planned.Clone()
+	s.size = s.copy.Memory.Size() + s.copy.Planned.Size()
 }
 
 func (s *Sample) dropCopy() {
 	s.copy = walk.Copy{}
 	s.frames = nil
 	s.space = nil
-}
-
-func cloned(memory unwind.Memory) (clone unwind.Memory) {
-	for _, region := range memory {
-		clone = append(clone, unwind.Region{Address: region.Address, Data: slices.Clone(region.Data)})
-	}
-	return clone
 }
 
 // evaluate works out the values, and learns from them what the thread's next copy should hold. Unless it may wait, it
@@ -270,7 +260,7 @@ func (s *Sample) run(name string, p *program, f *frame) bool {
 		s.capturer.noteSlow(name, p.untranslated)
 		return false
 	}
-	f.Memory = copyMemory{&s.copy}
+	f.Memory = &s.copy
 	value, err := p.fetch(&f.Frame)
 	if err != nil {
 		s.Miss(name, s.explain(err))
@@ -303,7 +293,7 @@ func (s *Sample) processHad(address uint64) bool {
 	if s.space == nil || s.space.Read(address, make([]byte, 1)) == 1 {
 		return true
 	}
-	if moduleAt(s.layout.mappings, address) != nil {
+	if module.FindModule(s.layout.mappings, address) != nil {
 		s.absent = append(s.absent, address)
 	}
 	return false

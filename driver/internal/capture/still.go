@@ -5,6 +5,7 @@ package capture
 
 import (
 	"slices"
+	"time"
 
 	"pmprof/driver/internal/capture/bytecode"
 	"pmprof/driver/internal/capture/cexpr"
@@ -81,22 +82,18 @@ func (c *Completer) Read(copied walk.Copy) unwind.Memory {
 	return live.recorded[len(copied.Memory):]
 }
 
-// Finished returns the sample for values that the gdb engine has read.
-func (c *Capturer) Finished(captured gdb.Captured) *Sample {
-	return &Sample{Captured: captured, capturer: c}
-}
-
 // Attached is what the gdb engine keeps for each process. That engine has its own gdb evaluate the captures, but for
 // those that gdb cannot read or would read in the wrong place. The zero value is ready.
 type Attached struct {
 	process
-	// ForGDB holds the captures that Read leaves to gdb, and Moved the variables of theirs that the loader has moved.
-	ForGDB []stacks.Capture
-	Moved  map[string]gdb.Moved
+	// forGDB holds the captures that are left to gdb, and moved the variables of theirs that the loader has moved.
+	forGDB []stacks.Capture
+	moved  map[string]gdb.Moved
 }
 
-// Read returns the values of a stopped thread that need no gdb. threadPointer is called only if there are any.
-func (a *Attached) Read(c *Capturer, space *module.Space, threadPointer func() uint64) (captured gdb.Captured) {
+// Read returns the captures of a thread that a gdb has stopped. patience is how long that gdb may evaluate them.
+func (a *Attached) Read(c *Capturer, space *module.Space, session *gdb.Session, thread string, frames []gdb.Frame, patience time.Duration) (*Sample, error) {
+	s := &Sample{capturer: c}
 	if mappings := space.Mappings(); !a.isCurrent(mappings) {
 		a.compile(c, mappings)
 	}
@@ -106,19 +103,22 @@ func (a *Attached) Read(c *Capturer, space *module.Space, threadPointer func() u
 			continue
 		}
 		if f == nil {
-			f = &bytecode.Frame{ThreadPointer: threadPointer(), Memory: &liveMemory{space: space, bringsIn: space.Memory != nil}}
+			pointer := session.ThreadPointer(max(patience, time.Minute), thread)
+			f = &bytecode.Frame{ThreadPointer: pointer, Memory: &liveMemory{space: space, bringsIn: space.Memory != nil}}
 		}
 		if value, err := p.fetch(f); err != nil {
-			captured.Miss(c.captures[i].Name, err.Error())
+			s.Miss(c.captures[i].Name, err.Error())
 		} else if text, formatted := p.format(value); formatted {
-			captured.Give(c.captures[i].Name, text)
+			s.Give(c.captures[i].Name, text)
 		}
 	}
-	return captured
+	byGDB, err := session.Capture(time.Now().Add(patience), thread, frames, a.forGDB, a.moved)
+	s.Add(byGDB)
+	return s, err
 }
 
 func (a *Attached) compile(c *Capturer, mappings []*module.Mapping) {
-	*a = Attached{process: process{mappings, &layout{globals: make(programs, len(c.captures))}}, Moved: map[string]gdb.Moved{}}
+	*a = Attached{process: process{mappings, &layout{globals: make(programs, len(c.captures))}}, moved: map[string]gdb.Moved{}}
 	for i, capture := range c.captures {
 		if need := needOf(capture); need == cexpr.NoGDB || need == cexpr.NeverGDB {
 			if p := c.compileWithoutGDB(mappings, capture.Expression); p.missing == "" || need == cexpr.NeverGDB {
@@ -126,10 +126,10 @@ func (a *Attached) compile(c *Capturer, mappings []*module.Mapping) {
 				continue
 			}
 		}
-		a.ForGDB = append(a.ForGDB, capture)
+		a.forGDB = append(a.forGDB, capture)
 		for _, name := range gdb.Names(capture.Expression) {
 			if moved, found := (processSymbols{c, mappings}).moved(name); found {
-				a.Moved[name] = moved
+				a.moved[name] = moved
 			}
 		}
 	}

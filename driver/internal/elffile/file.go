@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -149,6 +150,16 @@ func (f *File) IsNative() bool {
 func (f *File) HasSection(name string) bool {
 	section := f.elf.Section(name)
 	return section != nil && section.Type != elf.SHT_NOBITS
+}
+
+// PLTAt returns the section of the procedure linkage table that holds an address, or nil.
+func (f *File) PLTAt(address uint64) *elf.Section {
+	for _, section := range f.elf.Sections {
+		if strings.HasPrefix(section.Name, ".plt") && address-section.Addr < section.Size {
+			return section
+		}
+	}
+	return nil
 }
 
 // HasDebugInfo says whether the file has DWARF of its own.

@@ -3,12 +3,14 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/meter"
 	"pmprof/driver/internal/module"
+	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/read"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/symbols"
@@ -32,7 +34,7 @@ type Engine interface {
 type Polling interface {
 	Engine
 	// Round returns how the threads differ from the round before. With an error there is no round.
-	Round(tick Tick) ([]rounds.Change, error)
+	Round(now time.Time) ([]rounds.Change, error)
 }
 
 // Batched is an engine that keeps the schedule by itself, and hands its rounds over afterwards.
@@ -67,13 +69,6 @@ type Local interface {
 	threads.Listener
 }
 
-// Tick is the moment of a round.
-type Tick struct {
-	Time time.Time
-	// Period is the average time between rounds at present.
-	Period time.Duration
-}
-
 // Debugger is an engine that runs gdbs of its own. Any goroutine may call these methods.
 type Debugger interface {
 	// Helpers returns the pids of the gdbs.
@@ -100,4 +95,14 @@ type Shared struct {
 	EngineNamed bool
 	// IgnoreSeccomp lets an engine stop the threads of a sandboxed process even where that could kill it.
 	IgnoreSeccomp bool
+}
+
+// CheckSandbox refuses a process that has a seccomp filter, for an engine that cannot keep a stopped
+// thread from calling restart_syscall. Whether the filter allows that call cannot be learnt without a stop.
+func (s Shared) CheckSandbox(pid int) error {
+	if s.IgnoreSeccomp || !proc.Sandboxed(pid) {
+		return nil
+	}
+	return errors.New("it has a seccomp filter, and this engine's stops make a sleeping thread call restart_syscall, " +
+		"for which a filter may kill it; use another engine, or --ignore-seccomp if the filter allows that call, as Docker's and systemd's do")
 }

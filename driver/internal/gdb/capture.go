@@ -70,14 +70,9 @@ type Moved struct {
 	Copy      uint64
 }
 
-// Capture evaluates each capture in the innermost frame of its function, if the stopped thread's
-// frames have one. If it returns late values, gdb is still busy with them.
-func (s *Session) Capture(deadline time.Time, thread string, frames []Frame, captures []stacks.Capture) (Captured, error) {
-	return s.CaptureMoved(deadline, thread, frames, captures, nil)
-}
-
-// CaptureMoved is Capture for a process in which some variables, given by name, have moved.
-func (s *Session) CaptureMoved(deadline time.Time, thread string, frames []Frame, captures []stacks.Capture, moved map[string]Moved) (Captured, error) {
+// Capture evaluates each capture in the innermost frame of its function, if the stopped thread's frames have one.
+// moved is by the variables' names, and may be nil. If some values are late, gdb is still busy with them.
+func (s *Session) Capture(deadline time.Time, thread string, frames []Frame, captures []stacks.Capture, moved map[string]Moved) (Captured, error) {
 	var c Captured
 	for _, capture := range captures {
 		if _, have := c.Values[capture.Name]; have {

@@ -2,6 +2,8 @@ package gdb
 
 import (
 	"cmp"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -99,4 +101,16 @@ func (s *Session) Symbol(timeout time.Duration, address uint64) (string, error) 
 		symbol = symbol[:i]
 	}
 	return linkname.Demangle(symbol), nil
+}
+
+// targetID matches "LWP 7", "process 7", "Thread 5.7" and "Thread 0x7f31c0 (LWP 7)".
+var targetID = regexp.MustCompile(`(?:LWP |process |Thread \d+\.|Thread )(\d+)\b`)
+
+// TID returns the kernel's id of a thread in the reply to -thread-info.
+func TID(thread mi.Item) (tid int, found bool) {
+	match := targetID.FindStringSubmatch(thread.Str("target-id"))
+	if match != nil {
+		tid, _ = strconv.Atoi(match[1])
+	}
+	return tid, match != nil
 }

@@ -50,6 +50,8 @@ type Session struct {
 	PID     int
 	// In and Out are our ends of gdb's standard input and output.
 	In, Out *os.File
+	// Layout is nil until TakeOverModules.
+	Layout *Layout
 
 	process *os.Process
 	exited  chan struct{}
@@ -213,12 +215,6 @@ func (s *Session) Set(settings ...string) error {
 	return nil
 }
 
-// PassSignals makes gdb hand every signal straight on. "all" leaves out SIGINT and SIGTRAP.
-func (s *Session) PassSignals() error {
-	_, err := s.Run(Patience, CLI("handle all SIGINT SIGTRAP nostop noprint pass"))
-	return err
-}
-
 // hangPatience is how long gdb may owe an answer without doing anything.
 const hangPatience = 2 * time.Second
 
@@ -254,6 +250,9 @@ func (s *Session) Close() {
 	<-s.exited
 	_ = s.In.Close()
 	_ = s.Out.Close()
+	if s.Layout != nil {
+		s.Layout.Close()
+	}
 }
 
 // Refused says whether err is gdb's refusal of a command, after which it goes on working.
@@ -262,7 +261,21 @@ func Refused(err error) bool {
 	return refused
 }
 
+// UnlessRefused drops a refusal, which is what the sudden end of a thread or a process causes.
+func UnlessRefused(err error) error {
+	if Refused(err) {
+		return nil
+	}
+	return err
+}
+
 // Word returns s as one argument of a console command that takes file names.
 func Word(s string) string {
 	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(s) + `"`
+}
+
+// TakeOverModules keeps gdb from loading modules by itself, and gives the session the Layout that does it instead.
+func (s *Session) TakeOverModules() (err error) {
+	s.Layout, err = NewLayout(s)
+	return err
 }

@@ -74,7 +74,7 @@ func sweep(target, debugger *os.Process, leased bool) {
 func awaitDismissal(pmprof int, leased bool) bool {
 	lastAwake := time.Now()
 	for leased && !readable(pmprofFD) {
-		if status, _ := proc.ReadStatus(pmprof); status.State != 'T' {
+		if proc.State(pmprof) != 'T' {
 			lastAwake = time.Now()
 		} else if time.Since(lastAwake) > lease {
 			return false

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -41,7 +42,7 @@ func init() {
 // watch is the guard's main function.
 func watch(targetID, gdbID string, stopped bool) {
 	target, gdb, pmprof := openProcess(targetID), openProcess(gdbID), os.Getppid()
-	earlierChildren := childrenOf(target.Pid)
+	earlierChildren := proc.AllChildren(target.Pid)
 	reportReady(processName)
 	heard := time.Now()
 	for alive(gdb) {
@@ -67,8 +68,8 @@ func watch(targetID, gdbID string, stopped bool) {
 	if !stopped {
 		undoStop(target)
 	}
-	for child := range childrenOf(target.Pid) {
-		if !earlierChildren[child] && isNewborn(child) {
+	for _, child := range proc.AllChildren(target.Pid) {
+		if !slices.Contains(earlierChildren, child) && isNewborn(child) {
 			undoStop(openProcess(strconv.Itoa(child)))
 		}
 	}
@@ -128,25 +129,17 @@ func endGDB(gdb *os.Process) {
 // a CPU, which on a busy host takes a while. So it looks until every thread has run or is asleep.
 func undoStop(process *os.Process) {
 	const leastLooks, patience = 3, 5 * time.Second
-	files, err := proc.Open(process.Pid)
-	if err != nil {
-		return
-	}
-	defer files.Close()
-	waiting := map[int]proc.Runs{}
-	for _, tid := range files.Threads() {
-		waiting[tid], _ = files.Look(tid)
-	}
+	waiting := proc.ReadSched(process.Pid)
 	start := time.Now()
 	for looksLeft := leastLooks; looksLeft > 0 && time.Since(start) < patience; time.Sleep(pollInterval) {
-		maps.DeleteFunc(waiting, func(tid int, before proc.Runs) bool {
-			runs, state := files.Look(tid)
-			return state != 'R' || !runs.Same(before)
+		now := proc.ReadSched(process.Pid)
+		maps.DeleteFunc(waiting, func(tid int, before proc.Sched) bool {
+			return now[tid].State != 'R' || !now[tid].Same(before.Runs)
 		})
 		if len(waiting) == 0 {
 			looksLeft--
 		}
-		for _, tid := range files.Threads() {
+		for _, tid := range proc.ThreadIDs(process.Pid) {
 			if status, err := proc.ReadStatus(tid); err == nil && (status.State == 'T' || status.StopPending()) {
 				_ = process.Signal(syscall.SIGCONT)
 				return
@@ -155,24 +148,9 @@ func undoStop(process *os.Process) {
 	}
 }
 
-func childrenOf(pid int) map[int]bool {
-	children := map[int]bool{}
-	for _, tid := range proc.ThreadIDs(pid) {
-		for _, child := range proc.Children(pid, tid) {
-			children[child] = true
-		}
-	}
-	return children
-}
-
 // isNewborn says whether a child has hardly run. A child of a traced process starts with a SIGSTOP for the
 // tracer, which stops it for good if the tracer is gone.
 func isNewborn(pid int) bool {
-	process, err := proc.Open(pid)
-	if err != nil {
-		return false
-	}
-	defer process.Close()
-	runs, _ := process.Look(pid)
-	return runs.Times <= 3 && time.Duration(runs.Nanoseconds) < time.Millisecond
+	main, alive := proc.ReadSched(pid)[pid]
+	return alive && main.Times <= 3 && time.Duration(main.Nanoseconds) < time.Millisecond
 }

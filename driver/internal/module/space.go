@@ -292,6 +292,16 @@ func Find(mappings []*Mapping, address uint64) *Mapping {
 	return mappings[i]
 }
 
+// FindModule returns a mapping of the module whose code or data has an address, or nil. Find knows only code.
+func FindModule(mappings []*Mapping, address uint64) *Mapping {
+	for _, m := range mappings {
+		if m.Module != nil && m.Module.Start <= address-m.Bias && address-m.Bias < m.Module.End {
+			return m
+		}
+	}
+	return nil
+}
+
 // HasPerfMap says whether the process names its generated code.
 func (s *Space) HasPerfMap() bool {
 	s.jit.names.Update(s.TID)

@@ -52,8 +52,7 @@ func Find(name string, tree bool) (int, error) {
 }
 
 func runs(pid int, name string) bool {
-	program, _ := os.Readlink(Path(pid, "exe")) // unreadable for others' processes
-	program = strings.TrimSuffix(program, deletedMark)
+	program := Program(pid)
 	if program != "" && (program == name || filepath.Base(program) == name) {
 		return true
 	}

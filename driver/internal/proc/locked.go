@@ -105,10 +105,8 @@ func (r *reader) awaitSlow(tid int) bool {
 // returnsWithin gives up only on a proxy that sleeps in its call. One that waits for a CPU proves nothing.
 func (r *reader) returnsWithin(patience time.Duration) bool {
 	for deadline := time.Now().Add(patience); ; {
-		if time.Now().After(deadline) {
-			if status, _ := ReadStatus(r.TID); status.State != 'R' {
-				return r.Wait(0)
-			}
+		if time.Now().After(deadline) && State(r.TID) != 'R' {
+			return r.Wait(0)
 		}
 		if r.Wait(glance) {
 			return true

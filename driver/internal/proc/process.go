@@ -83,12 +83,3 @@ func TitleOf(commandLine []byte) string {
 	text := bytes.TrimRight(commandLine, "\x00 ")
 	return strings.Join(redact.Command(strings.Split(string(text), "\x00")), " ")
 }
-
-// Look reads a thread's runs and state once. Both are zero if it is gone.
-func (p *Process) Look(tid int) (Runs, byte) {
-	thread := p.Thread(tid)
-	defer thread.Close()
-	runs, _ := thread.Runs()
-	state, _ := thread.State()
-	return runs, state
-}

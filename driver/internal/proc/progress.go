@@ -31,17 +31,35 @@ func CountsRuns() bool {
 	return work > 0
 }
 
-// activity returns a process's CPU time, and whether a thread of it is runnable or waits for a disk.
-func activity(pid int) (work uint64, active bool) {
+// Sched is what the scheduler says of a thread. Both parts are zero if the thread is gone.
+type Sched struct {
+	Runs
+	State byte
+}
+
+// ReadSched reads every thread of a process once, and returns them by their ids.
+func ReadSched(pid int) map[int]Sched {
 	process, err := Open(pid)
 	if err != nil {
-		return 0, false
+		return nil
 	}
 	defer process.Close()
+	all := map[int]Sched{}
 	for _, tid := range process.Threads() {
-		runs, state := process.Look(tid)
-		work += runs.Nanoseconds
-		active = active || state == 'R' || state == 'D'
+		thread := process.Thread(tid)
+		runs, _ := thread.Runs()
+		state, _ := thread.State()
+		thread.Close()
+		all[tid] = Sched{runs, state}
+	}
+	return all
+}
+
+// activity returns a process's CPU time, and whether a thread of it is runnable or waits for a disk.
+func activity(pid int) (work uint64, active bool) {
+	for _, thread := range ReadSched(pid) {
+		work += thread.Nanoseconds
+		active = active || thread.State == 'R' || thread.State == 'D'
 	}
 	return work, active
 }

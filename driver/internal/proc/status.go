@@ -103,6 +103,12 @@ func parseStatus(text string) Status {
 	return s
 }
 
+// State returns the Status.State of a process or thread, or 0 if it is gone.
+func State(id int) byte {
+	status, _ := ReadStatus(id)
+	return status.State
+}
+
 // Dead says whether the thread has exited and only waits to be reaped.
 func (s Status) Dead() bool { return s.State == 'Z' || s.State == 'X' }
 
@@ -125,6 +131,15 @@ func Command(pid int) []string {
 	return redact.Command(strings.Split(string(text), "\x00"))
 }
 
+// Program returns the path of the program that a thread runs. It is "" if the thread is gone, or is another user's.
+func Program(tid int) string {
+	path, _ := os.Readlink(Path(tid, "exe"))
+	return strings.TrimSuffix(path, deletedMark)
+}
+
+// Descriptors lists the open file descriptors of a process or thread.
+func Descriptors(id int) []int { return numbersIn(Path(id, "fd")) }
+
 // PIDs lists all processes.
 func PIDs() []int { return numbersIn("/proc") }
 
@@ -135,6 +150,14 @@ func ThreadIDs(pid int) []int { return numbersIn(Path(pid, "task")) }
 func Children(pid, tid int) []int {
 	text, _ := os.ReadFile(Path(pid, "task/"+strconv.Itoa(tid)+"/children"))
 	return numbers(strings.Fields(string(text)))
+}
+
+// AllChildren lists the children of all threads of a process.
+func AllChildren(pid int) (children []int) {
+	for _, tid := range ThreadIDs(pid) {
+		children = append(children, Children(pid, tid)...)
+	}
+	return children
 }
 
 // LiveThread returns a thread that has not exited: the main one, if it lives. Once the main thread

@@ -2,7 +2,6 @@ package read
 
 import (
 	"context"
-	"encoding/binary"
 
 	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/rounds"
@@ -49,24 +48,4 @@ type Walked struct {
 	Notes *any
 	// Wait is that of the Step.
 	Wait func(work func())
-}
-
-// From returns the longest run of copied bytes from an address on, from the stack or from what the plan has read.
-func (w *Walked) From(address uint64) []byte {
-	longest := w.Copy.Memory.From(address)
-	for _, region := range w.Copy.Planned {
-		offset := address - region.Address
-		if offset < uint64(len(region.Data)) && len(region.Data[offset:]) > len(longest) {
-			longest = region.Data[offset:]
-		}
-	}
-	return longest
-}
-
-// Word returns the eight bytes at an address, and whether they were copied.
-func (w *Walked) Word(address uint64) (uint64, bool) {
-	if data := w.From(address); len(data) >= 8 {
-		return binary.LittleEndian.Uint64(data), true
-	}
-	return 0, false
 }

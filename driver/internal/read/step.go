@@ -52,8 +52,13 @@ type Outcome struct {
 func (s *Step) Read(t *Thread, c walk.Copy) Outcome {
 	s.walk(t, c)
 	short := s.Walker.Teach(&t.Extent)
-	outcome := s.extract(t)
-	outcome.ShortStack = short
+	outcome := Outcome{Result: rounds.Result{Addresses: s.Walker.Addresses()}, ShortStack: short}
+	for i, extractor := range s.Extractors {
+		walked := Walked{Thread: t, Copy: s.Walker.Copy(), Walk: &s.Walker.Walk, Notes: s.notes(t, i), Wait: s.Wait}
+		request := extractor.Extract(&walked, &outcome.Result)
+		outcome.ShortPlan = outcome.ShortPlan || request.Short
+		outcome.Volatile = outcome.Volatile || request.Volatile
+	}
 	return outcome
 }
 
@@ -64,18 +69,6 @@ func (s *Step) walk(t *Thread, c walk.Copy) {
 	case !s.Walker.TryRun(t.Process, c):
 		s.WhileServing(func() { s.Walker.Run(t.Process, c) })
 	}
-}
-
-// extract gives the last walk to the extractors.
-func (s *Step) extract(t *Thread) Outcome {
-	outcome := Outcome{Result: rounds.Result{Addresses: s.Walker.Addresses()}}
-	for i, extractor := range s.Extractors {
-		walked := Walked{Thread: t, Copy: s.Walker.Copy(), Walk: &s.Walker.Walk, Notes: s.notes(t, i), Wait: s.Wait}
-		request := extractor.Extract(&walked, &outcome.Result)
-		outcome.ShortPlan = outcome.ShortPlan || request.Short
-		outcome.Volatile = outcome.Volatile || request.Volatile
-	}
-	return outcome
 }
 
 // Plan returns what the thread's next copy should hold beside the stack.

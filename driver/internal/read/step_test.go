@@ -148,7 +148,7 @@ func (b *beyondTop) Plan(_ *walk.Process, notes *any) readplan.Plan {
 func (b *beyondTop) Extract(walked *Walked, _ *rounds.Result) Request {
 	b.copies++
 	*walked.Notes = true
-	_, b.found = walked.Word(b.address)
+	b.found = len(walked.Copy.From(b.address)) >= 8
 	return Request{Short: !b.found}
 }
 

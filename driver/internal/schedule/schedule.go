@@ -69,9 +69,6 @@ func (s *Schedule) wander() (step float64) {
 	return step
 }
 
-// Period returns the present average of the time between ticks.
-func (s *Schedule) Period() time.Duration { return s.period }
-
 // Resume starts afresh after a break that should not count as lateness.
 func (s *Schedule) Resume(now time.Time) { s.tick = now }
 

@@ -2,8 +2,6 @@ package symtab
 
 import (
 	"debug/elf"
-	"slices"
-	"strings"
 
 	"pmprof/driver/internal/arch"
 )
@@ -11,13 +9,10 @@ import (
 // PLTEntry returns a name such as malloc@plt for an address in the procedure linkage table, or "". No symbol covers
 // those stubs. Each jumps through a slot, and the relocation of that slot names the function.
 func (x *Index) PLTEntry(address uint64) string {
-	file := x.file.ELF()
-	inPLT := func(s *elf.Section) bool { return strings.HasPrefix(s.Name, ".plt") && address-s.Addr < s.Size }
-	i := slices.IndexFunc(file.Sections, inPLT)
-	if i < 0 || !x.file.IsNative() {
+	plt := x.file.PLTAt(address)
+	if plt == nil || !x.file.IsNative() {
 		return ""
 	}
-	plt := file.Sections[i]
 	code, _ := plt.Data()
 	if address-plt.Addr >= uint64(len(code)) {
 		return ""
@@ -29,7 +24,7 @@ func (x *Index) PLTEntry(address uint64) string {
 		}
 		// A relocation without a symbol is for an indirect function of this very module.
 		name, _ := x.Symbol(uint64(relocation.Addend))
-		imports, _ := file.DynamicSymbols()
+		imports, _ := x.file.ELF().DynamicSymbols()
 		if number := int(elf.R_SYM64(relocation.Info)); 0 < number && number <= len(imports) {
 			name = imports[number-1].Name
 		}

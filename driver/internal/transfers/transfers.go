@@ -107,7 +107,7 @@ func (p *Process) Asleep(t *proc.Thread, call *proc.Syscall) {
 func (p *Process) Stopped(tid int, context *arch.Context) error {
 	h := p.historyOf(tid)
 	h.details.sleeps++ // The kernel counts a stop as a sleep.
-	call, ok := arch.ReturnedCall(context, p.memory)
+	call, ok := arch.Host.ReturnedCall(context, p.memory)
 	if !ok || call.Result <= 0 {
 		return nil
 	}

@@ -4,6 +4,7 @@ package unwind
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
@@ -44,6 +45,22 @@ func (m Memory) Word(address uint64) (uint64, bool) {
 		return binary.LittleEndian.Uint64(data), true
 	}
 	return 0, false
+}
+
+// Size returns the number of bytes that were copied.
+func (m Memory) Size() (size int) {
+	for _, region := range m {
+		size += len(region.Data)
+	}
+	return size
+}
+
+// Clone returns the same regions in buffers of their own.
+func (m Memory) Clone() (clone Memory) {
+	for _, region := range m {
+		clone = append(clone, Region{region.Address, slices.Clone(region.Data)})
+	}
+	return clone
 }
 
 // PC is where a frame is in its code.

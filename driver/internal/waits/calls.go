@@ -44,7 +44,7 @@ var callNames = func() map[int64]string {
 		unix.SYS_EXECVE: "execve", unix.SYS_MSGRCV: "msgrcv", unix.SYS_MSGSND: "msgsnd", unix.SYS_MQ_TIMEDRECEIVE: "mq_timedreceive",
 		unix.SYS_MQ_TIMEDSEND: "mq_timedsend", unix.SYS_GETRANDOM: "getrandom", unix.SYS_SCHED_YIELD: "sched_yield",
 	}
-	maps.Copy(names, arch.OwnCalls)
+	maps.Copy(names, arch.Host.OwnCalls)
 	return names
 }()
 

@@ -52,17 +52,15 @@ func (q childQuery) resolve(*scan) any {
 		return proc.Status{}
 	}
 	var found proc.Status
-	for _, tid := range proc.ThreadIDs(q.process.pid) {
-		for _, pid := range proc.Children(q.process.pid, tid) {
-			child, err := proc.ReadStatus(pid)
-			if err != nil || !q.fits(child, parent) {
-				continue
-			}
-			if found.TGID != 0 {
-				return proc.Status{}
-			}
-			found = child
+	for _, pid := range proc.AllChildren(q.process.pid) {
+		child, err := proc.ReadStatus(pid)
+		if err != nil || !q.fits(child, parent) {
+			continue
 		}
+		if found.TGID != 0 {
+			return proc.Status{}
+		}
+		found = child
 	}
 	return found
 }

@@ -32,7 +32,7 @@ func OfCore(file io.ReaderAt, space *module.Space) map[int]*stacks.Wait {
 		var w window
 		space.Read(call.Args[0]-proc.NotedBefore, w[:])
 		f := names.describe(wait, call, &w, space.Mappings())
-		if f.owner == nil || f.shared && moduleAt(space.Mappings(), f.address) == nil { // Outside a module's data, another process could hold it.
+		if f.owner == nil || f.shared && module.FindModule(space.Mappings(), f.address) == nil { // Outside a module's data, another process could hold it.
 			continue
 		}
 		id := int(f.owner(&w))

@@ -138,10 +138,8 @@ type contendersQuery struct {
 
 type contenders struct {
 	file        string
-	descriptors []contender
+	descriptors []openFile
 }
-
-type contender struct{ pid, descriptor int }
 
 func (q contendersQuery) resolve(s *scan) any {
 	const maxContenders = 64
@@ -176,12 +174,10 @@ func (q contendersQuery) file(locks []fileLock) (file string) {
 }
 
 // descriptorsNamed goes by the file's name alone, since a container has it in another folder.
-func descriptorsNamed(pid int, name string) (found []contender) {
-	entries, _ := os.ReadDir(proc.Path(pid, "fd"))
-	for _, entry := range entries {
-		descriptor, _ := strconv.Atoi(entry.Name())
+func descriptorsNamed(pid int, name string) (found []openFile) {
+	for _, descriptor := range proc.Descriptors(pid) {
 		if link, _ := os.Readlink(descriptorPath(pid, "fd", descriptor)); path.Base(link) == name {
-			found = append(found, contender{pid, descriptor})
+			found = append(found, openFile{pid, descriptor})
 		}
 	}
 	return found

@@ -29,16 +29,6 @@ func (s *Sleep) hasSymbols(m *module.Mapping) bool {
 	return false
 }
 
-// moduleAt returns a mapping of the module whose code or data has an address, or nil.
-func moduleAt(mappings []*module.Mapping, address uint64) *module.Mapping {
-	for _, m := range mappings {
-		if m.Module != nil && m.Module.Start <= address-m.Bias && address-m.Bias < m.Module.End {
-			return m
-		}
-	}
-	return nil
-}
-
 // libcFunction matches the functions in which a static glibc or musl calls futex.
 var libcFunction = regexp.MustCompile(`^_+(GI_+)?(lll_|futex_|pthread_|new_sem_|cp_|syscall_c|internal_syscall_cancel|timedwait|wait$|lock$)|^pthread_|^sccp$`)
 
@@ -81,7 +71,7 @@ func callerAt(pc place) caller {
 
 // describe recognises the futex of a call, and sets a wait's kind and object. It may read symbol tables.
 func (n *futexNames) describe(wait *stacks.Wait, call *proc.Syscall, w *window, mappings []*module.Mapping) futex {
-	code, data := moduleAt(mappings, call.PC), moduleAt(mappings, call.Args[0])
+	code, data := module.FindModule(mappings, call.PC), module.FindModule(mappings, call.Args[0])
 	by := n.callers.Load(place{code, call.PC}, callerAt, maxCached)
 	f := recognise(call, w, by)
 	wait.Kind = f.kind

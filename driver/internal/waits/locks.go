@@ -1,6 +1,7 @@
 package waits
 
 import (
+	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
 	"pmprof/stacks"
 )
@@ -33,8 +34,8 @@ func (s *Sleep) examineFutex() {
 	w := s.memoryAtArgument()
 	s.finish = func() bool {
 		mappings := s.process.mappings()
-		codeReady := s.hasSymbols(moduleAt(mappings, s.at.PC))
-		dataReady := s.hasSymbols(moduleAt(mappings, s.at.Args[0]))
+		codeReady := s.hasSymbols(module.FindModule(mappings, s.at.PC))
+		dataReady := s.hasSymbols(module.FindModule(mappings, s.at.Args[0]))
 		if !codeReady || !dataReady {
 			return false
 		}

@@ -111,9 +111,7 @@ func (e end) isOpenAs(file openFile) bool {
 func (s *scan) descriptorsOf(pid int) map[string][]int {
 	if s.descriptors[pid] == nil {
 		s.descriptors[pid] = map[string][]int{}
-		entries, _ := os.ReadDir(proc.Path(pid, "fd"))
-		for _, entry := range entries {
-			descriptor, _ := strconv.Atoi(entry.Name())
+		for _, descriptor := range proc.Descriptors(pid) {
 			link, _ := os.Readlink(descriptorPath(pid, "fd", descriptor))
 			s.descriptors[pid][link] = append(s.descriptors[pid][link], descriptor)
 		}

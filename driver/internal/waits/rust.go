@@ -27,6 +27,6 @@ func (s *Sleep) isRustMutex() bool {
 
 func passesTwo(call *module.Site) bool {
 	var code [24]byte // Only the instructions for the last few arguments come between.
-	instruction := arch.Host.ExpectsTwo()
+	instruction := arch.Host.ExpectsTwo
 	return instruction != nil && call.Module.Read(call.Address-uint64(len(code)), code[:]) && bytes.Contains(code[:], instruction)
 }

@@ -54,7 +54,7 @@ type Addresses struct {
 func (a *Addresses) Size() int {
 	size := 8 * len(a.Sites)
 	if a.Unfinished != nil {
-		size += a.Unfinished.size()
+		size += a.Unfinished.Memory.Size()
 	}
 	return size
 }
@@ -80,13 +80,6 @@ func (u *Unfinished) Tried(finished bool) {
 	} else {
 		u.stuck.DeadEnds.Add(1)
 	}
-}
-
-func (u *Unfinished) size() (bytes int) {
-	for _, region := range u.Memory {
-		bytes += len(region.Data)
-	}
-	return bytes
 }
 
 // allowance bounds the copies that are left for gdb, and so the wait at the end of a run: gdb unwinds

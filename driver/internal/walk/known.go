@@ -7,6 +7,7 @@ import (
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/module"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/unwind"
 )
 
@@ -58,7 +59,7 @@ func (k *KnownSleeps[Stack]) Learn(pc, sp uint64, slots []Slot, stack Stack) {
 
 // Recognise returns the stack of a thread that is in a known sleep. The caller must check afterwards
 // that the thread has not run.
-func (k *KnownSleeps[Stack]) Recognise(at *proc.Syscall, memory Source) (stack Stack, known bool) {
+func (k *KnownSleeps[Stack]) Recognise(at *proc.Syscall, memory readplan.Source) (stack Stack, known bool) {
 	for _, sleep := range slices.Backward(k.sleeps) {
 		sameCall := sleep.pc == at.PC || sleep.pc+arch.Host.Rewind == at.PC
 		if sameCall && sleep.sp == at.SP && unchanged(sleep.slots, memory) {
@@ -68,7 +69,7 @@ func (k *KnownSleeps[Stack]) Recognise(at *proc.Syscall, memory Source) (stack S
 	return stack, false
 }
 
-func unchanged(slots []Slot, memory Source) bool {
+func unchanged(slots []Slot, memory readplan.Source) bool {
 	const chunkSize = 8 << 10
 	chunk := unwind.Region{Data: make([]byte, 0, chunkSize)}
 	for _, slot := range slots {

@@ -4,19 +4,14 @@ import (
 	"slices"
 
 	"pmprof/driver/internal/arch"
+	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/unwind"
 )
-
-// Source is a process's memory.
-type Source interface {
-	// Read returns how many bytes it copied.
-	Read(address uint64, into []byte) int
-}
 
 // Plan says what to copy of a thread's memory, and has the room for it. It is made before the thread
 // is stopped, so that the stop allocates nothing.
 type Plan struct {
-	Source Source
+	Source readplan.Source
 	// Stack is the room for the stack. If Top lies within its reach, nothing above Top is copied.
 	Stack []byte
 	Top   uint64

@@ -5,7 +5,6 @@ package walk
 
 import (
 	"bytes"
-	"slices"
 	"time"
 
 	"pmprof/driver/internal/arch"
@@ -27,6 +26,18 @@ type Copy struct {
 	Probed []unwind.ProbedReturn
 	// Exact says that the process's mappings are known to be those of that moment.
 	Exact bool
+}
+
+// From returns the longest run of copied bytes from an address on, from the stack or from what the plan has read.
+func (c *Copy) From(address uint64) []byte {
+	longest := c.Memory.From(address)
+	for _, region := range c.Planned {
+		offset := address - region.Address
+		if offset < uint64(len(region.Data)) && len(region.Data[offset:]) > len(longest) {
+			longest = region.Data[offset:]
+		}
+	}
+	return longest
 }
 
 // Process is the code of one process, with what walks have learnt about it.
@@ -117,15 +128,6 @@ func (w *Walker) checkModules() {
 	}
 }
 
-// ModulesInPlace says whether the process has all modules of the walk where the walk took them to be, right now.
-func (w *Walker) ModulesInPlace() bool {
-	w.process.Space.Tick()
-	return !slices.ContainsFunc(w.Frames, func(frame unwind.Frame) bool {
-		m := module.Find(w.process.Mappings(), frame.Within())
-		return m == nil || !w.lookup.InPlace(m)
-	})
-}
-
 // inPlace goes by the module's header in the copy, and if that is not there, by the process's memory.
 func (w *Walker) inPlace(m *module.Mapping) (inPlace bool) {
 	header := w.copy.Memory.At(m.HeaderAddress)
@@ -187,13 +189,10 @@ func (w *Walker) keepCopy(stuck *module.Site) *Unfinished {
 	kept := &Unfinished{Copy: w.copy, Mappings: w.process.Mappings(), stuck: stuck}
 	// gdb follows the same CFI through the same memory, and knows nothing of Go's stacks.
 	hopeless := stuck.Row != nil && w.End == unwind.LacksMemory || stuck.Switch != nil
-	if hopeless || !kept.Promising() || !w.allowance.take(kept.size()) {
+	if hopeless || !kept.Promising() || !w.allowance.take(kept.Memory.Size()) {
 		return nil
 	}
 	kept.Planned = nil
-	kept.Memory = slices.Clone(kept.Memory)
-	for i := range kept.Memory {
-		kept.Memory[i].Data = slices.Clone(kept.Memory[i].Data)
-	}
+	kept.Memory = kept.Memory.Clone()
 	return kept
 }

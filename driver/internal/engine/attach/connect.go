@@ -30,12 +30,10 @@ func (p *process) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	status, _ := proc.ReadStatus(p.pid)
-	if p.guard, err = guard.Start(d.Session, p.pid, status.State == 'T'); err != nil {
+	if p.guard, err = guard.Start(d.Session, p.pid, proc.State(p.pid) == 'T'); err != nil {
 		return err
 	}
-	status, _ = proc.ReadStatus(p.pid) // The guard took a while to start.
-	stopped := status.State == 'T'
+	stopped := proc.State(p.pid) == 'T' // Read again, since the guard took a while to start.
 	p.guard.Stopped(stopped)
 	p.attachPerThread = !canAttachWhole(p.pid)
 	if p.attachPerThread {
@@ -98,8 +96,8 @@ func (p *process) attachTo(command string) (err error) {
 }
 
 // load gives a new gdb the process's modules.
-func (p *process) load(d *debugger) (err error) {
-	if p.layout, err = gdb.NewLayout(d.Session); err != nil {
+func (p *process) load(d *debugger) error {
+	if err := d.TakeOverModules(); err != nil {
 		return err
 	}
 	if err := d.handleSignals(); err != nil {
@@ -124,7 +122,7 @@ func (p *process) matchModules() error {
 	if !p.code.Reload() {
 		return nil
 	}
-	return p.layout.Match(p.code.Mappings())
+	return p.debugger.Load().Layout.Match(p.code.Mappings())
 }
 
 func stoppable(tid int) bool {
@@ -135,7 +133,7 @@ func stoppable(tid int) bool {
 // stuck says that a thread is in a wait that no signal ends, as in vfork, and not just briefly.
 func stuck(tid int) bool {
 	for range 20 {
-		if status, _ := proc.ReadStatus(tid); status.State != 'D' {
+		if proc.State(tid) != 'D' {
 			return false
 		}
 		time.Sleep(time.Millisecond)

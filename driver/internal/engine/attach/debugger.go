@@ -1,8 +1,6 @@
 package attach
 
 import (
-	"regexp"
-	"strconv"
 	"sync"
 	"time"
 
@@ -45,7 +43,8 @@ func startDebugger(options gdb.Options, nonStop bool) (*debugger, error) {
 		err = d.Set("mi-async on", "non-stop on", "print frame-info short-location", "dcache line-size 4096")
 	}
 	if err == nil {
-		err = d.PassSignals()
+		// gdb hands every signal straight on. "all" leaves out SIGINT and SIGTRAP.
+		_, err = d.Run(gdb.Patience, gdb.CLI("handle all SIGINT SIGTRAP nostop noprint pass"))
 	}
 	if err == nil {
 		err = d.PrepareEvaluation()
@@ -78,33 +77,22 @@ func (d *debugger) takeStops() []mi.Record {
 	return stops
 }
 
-// kernelID matches "LWP 7", "process 7", "Thread 5.7" and "Thread 0x7f31c0 (LWP 7)".
-var kernelID = regexp.MustCompile(`(?:LWP |process |Thread \d+\.|Thread )(\d+)\b`)
-
 // listThreads asks gdb for its threads.
 func (d *debugger) listThreads() error {
 	reply, err := d.Run(patience, "-thread-info")
 	d.threads = map[int]threadInfo{}
 	for _, item := range reply.Get("threads").Items {
-		if match := kernelID.FindStringSubmatch(item.Str("target-id")); match != nil {
-			tid, _ := strconv.Atoi(match[1])
+		if tid, found := gdb.TID(item); found {
 			d.threads[tid] = threadInfo{item.Str("id"), item.Str("name"), item.Str("state") == "stopped"}
 		}
 	}
-	return unlessRefused(err)
+	return gdb.UnlessRefused(err)
 }
 
 // do runs a command that gdb may refuse, as it does when the thread has just ended.
 func (d *debugger) do(command string) error {
 	_, err := d.Run(patience, command)
-	return unlessRefused(err)
-}
-
-func unlessRefused(err error) error {
-	if gdb.Refused(err) {
-		return nil
-	}
-	return err
+	return gdb.UnlessRefused(err)
 }
 
 // ping finds out that gdb hangs even when nothing is wanted of it: the process's signals and new

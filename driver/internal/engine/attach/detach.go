@@ -34,10 +34,6 @@ func (p *process) disconnect() {
 	p.stopping = false
 	p.debugger.Store(nil)
 	d.Close()
-	if p.layout != nil {
-		p.layout.Close()
-		p.layout = nil
-	}
 }
 
 // prepareDetach says whether gdb can detach. To do so it stops all threads, and would hold the rest
@@ -106,18 +102,10 @@ func (p *process) parkStopped(record mi.Record, moving map[string]int) error {
 
 // activeThreads returns the threads that do not sleep through a short wait.
 func activeThreads(pid int) (active []int) {
-	process, err := proc.Open(pid)
-	if err != nil {
-		return nil
-	}
-	defer process.Close()
-	before := map[int]proc.Runs{}
-	for _, tid := range process.Threads() {
-		before[tid], _ = process.Look(tid)
-	}
+	before := proc.ReadSched(pid)
 	time.Sleep(shortWait)
-	for _, tid := range process.Threads() {
-		if runs, state := process.Look(tid); runs != before[tid] || state != 'S' {
+	for tid, now := range proc.ReadSched(pid) {
+		if now.Runs != before[tid].Runs || now.State != 'S' {
 			active = append(active, tid)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/threads"
+	"pmprof/driver/internal/transfers"
 )
 
 const (
@@ -118,7 +119,7 @@ func (e *Engine) Start(ctx context.Context) error {
 
 // Round first waits for gdb to finish the last round. A stack counts once for each round that its reading is
 // under way. That is right if the thread was slow to stop, but not if gdb was slow to answer.
-func (e *Engine) Round(tick engine.Tick) ([]rounds.Change, error) {
+func (e *Engine) Round(now time.Time) ([]rounds.Change, error) {
 	for t, r := range e.requests {
 		e.awaitGDB(r)
 		if r.reading.IsFinished() {
@@ -128,7 +129,7 @@ func (e *Engine) Round(tick engine.Tick) ([]rounds.Change, error) {
 	if err := e.err(); err != nil {
 		return nil, err
 	}
-	changes, err := e.poller.Round(tick.Time)
+	changes, err := e.poller.Round(now)
 	e.awaitGDB(e.last)
 	return changes, err
 }
@@ -210,4 +211,19 @@ func (e *Engine) Helpers() (pids []int) {
 func (e *Engine) Close() {
 	e.poller.Roster.Close()
 	e.leaving.Wait()
+}
+
+// checkTransfers refuses a process that makes large transfers, since attaching stops every thread. If the user
+// has asked for this engine, it only warns.
+func (e *Engine) checkTransfers(p *threads.Process) error {
+	tid := transfers.Find(p.Process)
+	if tid == 0 {
+		return nil
+	}
+	risk := fmt.Sprintf("thread %d makes large transfers, which the gdb engine's stops can cut short, so that data is lost", tid)
+	if !e.EngineNamed {
+		return fmt.Errorf("%s; give --engine gdb to sample it all the same", risk)
+	}
+	e.Meter.Note("%s; use another engine", risk)
+	return nil
 }

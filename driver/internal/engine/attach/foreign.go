@@ -30,13 +30,12 @@ import (
 type Foreign struct {
 	engine.Shared
 	finisher
-	selection                stacks.Selection
-	core, executable, remote string
-	open                     func(path string) (*os.File, error)
+	Place
+	selection stacks.Selection
+	open      func(path string) (*os.File, error)
 
 	debugger *debugger
 	running  atomic.Pointer[debugger]
-	layout   *gdb.Layout
 	coreFile *os.File
 	// files holds the mappings of each file that was seen, and loaded is when they were last listed.
 	files  map[mappedFile][]*module.Mapping
@@ -60,7 +59,7 @@ type Place struct {
 // NewForeign returns an engine that is connected by Start.
 func NewForeign(shared engine.Shared, place Place, selection stacks.Selection) *Foreign {
 	f := &Foreign{
-		Shared: shared, selection: selection, core: place.Core, executable: place.Executable, remote: place.Remote,
+		Shared: shared, Place: place, selection: selection,
 		files: map[mappedFile][]*module.Mapping{}, threads: map[int]*foreignThread{},
 	}
 	f.code = walk.NewProcess(shared.Modules.NewForeignSpace(func(address uint64, into []byte) int {
@@ -74,16 +73,16 @@ func (f *Foreign) Start(ctx context.Context) (err error) {
 	if f.debugger != nil {
 		return nil
 	}
-	f.GDB.DiesWithUs = f.remote == ""
-	if f.debugger, err = startDebugger(f.GDB, f.remote != ""); err != nil {
+	f.GDB.DiesWithUs = f.Remote == ""
+	if f.debugger, err = startDebugger(f.GDB, f.Remote != ""); err != nil {
 		return err
 	}
 	f.running.Store(f.debugger)
 	defer context.AfterFunc(ctx, f.debugger.Kill)()
-	if f.layout, err = gdb.NewLayout(f.debugger.Session); err != nil {
+	if err := f.debugger.TakeOverModules(); err != nil {
 		return err
 	}
-	if f.remote != "" {
+	if f.Remote != "" {
 		err = f.connect()
 	} else {
 		err = f.openCore()
@@ -102,14 +101,14 @@ func (f *Foreign) Start(ctx context.Context) (err error) {
 
 func (f *Foreign) openCore() error {
 	f.open = openRegular
-	file, err := openRegular(f.core)
+	file, err := openRegular(f.Core)
 	if err == nil {
 		f.coreFile = file // gdb opens it again later
 		// This name needs no quoting, which gdb's versions disagree on.
 		_, err = f.debugger.Run(gdb.Patience, gdb.CLI("core-file %s", elffile.OpenPath(file)))
 	}
 	if err != nil {
-		return fmt.Errorf("open the core file %s: %w", f.core, err)
+		return fmt.Errorf("open the core file %s: %w", f.Core, err)
 	}
 	return nil
 }
@@ -125,8 +124,8 @@ func (f *Foreign) connect() error {
 			return err
 		}
 	}
-	if _, err := f.debugger.Do(patience, "-target-select remote "+f.remote); err != nil {
-		return fmt.Errorf("connect to %s: %w; start gdbserver --attach there", f.remote, err)
+	if _, err := f.debugger.Do(patience, "-target-select remote "+f.Remote); err != nil {
+		return fmt.Errorf("connect to %s: %w; start gdbserver --attach there", f.Remote, err)
 	}
 	// gdbserver has held the process since it attached.
 	if err := f.debugger.listThreads(); err != nil {
@@ -136,8 +135,8 @@ func (f *Foreign) connect() error {
 }
 
 // Round reads every selected thread.
-func (f *Foreign) Round(engine.Tick) (changes []rounds.Change, err error) {
-	if f.remote != "" && time.Since(f.loaded) > time.Second {
+func (f *Foreign) Round(time.Time) (changes []rounds.Change, err error) {
+	if f.Remote != "" && time.Since(f.loaded) > time.Second {
 		f.loaded = time.Now()
 		err = f.loadModules()
 	}
@@ -191,7 +190,7 @@ func (f *Foreign) sample(t *foreignThread, info threadInfo) (*rounds.Reading, er
 		}
 	}
 	s, err := f.debugger.read(f.Shared, info.id, f.site, &f.finisher)
-	if err == nil && f.remote != "" {
+	if err == nil && f.Remote != "" {
 		err = f.debugger.do("-exec-continue --thread " + info.id)
 		f.Meter.Stopped(&t.pauses, time.Since(began), false)
 	}
@@ -204,7 +203,7 @@ func (f *Foreign) sample(t *foreignThread, info threadInfo) (*rounds.Reading, er
 // interrupt stops a thread, and lets any other go that has stopped late.
 func (f *Foreign) interrupt(id string) (stopped bool, err error) {
 	if _, err := f.debugger.Run(patience, "-exec-interrupt --thread "+id); err != nil {
-		return false, unlessRefused(err)
+		return false, gdb.UnlessRefused(err)
 	}
 	for timeout := time.After(stopPatience); !stopped && err == nil; {
 		select {
@@ -254,13 +253,10 @@ func (f *Foreign) Helpers() (pids []int) {
 // Close detaches, and ends gdb.
 func (f *Foreign) Close() {
 	if f.debugger != nil {
-		if f.remote != "" {
+		if f.Remote != "" {
 			_ = f.debugger.do("-target-detach")
 		}
 		f.debugger.Close()
-	}
-	if f.layout != nil {
-		f.layout.Close()
 	}
 	_ = f.coreFile.Close() // which a nil file allows
 }

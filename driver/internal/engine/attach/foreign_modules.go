@@ -50,7 +50,7 @@ func parseMappedFiles(text string) (files []mappedFile) {
 func (f *Foreign) loadModules() error {
 	listing, err := f.debugger.Run(patience, gdb.CLI("info proc mappings"))
 	if err != nil {
-		return unlessRefused(err)
+		return gdb.UnlessRefused(err)
 	}
 	auxv, _ := f.debugger.Run(patience, gdb.CLI("info auxv"))
 	aux := map[string]uint64{}
@@ -73,7 +73,7 @@ func (f *Foreign) loadModules() error {
 	}
 	slices.SortFunc(mappings, func(a, b *module.Mapping) int { return cmp.Compare(a.Start, b.Start) })
 	f.code.SetMappings(mappings)
-	return f.layout.Match(mappings)
+	return f.debugger.Layout.Match(mappings)
 }
 
 // openModule fails only for an executable that the user named.
@@ -86,9 +86,9 @@ func (f *Foreign) openModule(mapped mappedFile, isMain bool) ([]*module.Mapping,
 	if isMain {
 		f.program = mapped.path
 	}
-	named := isMain && f.executable != ""
+	named := isMain && f.Executable != ""
 	if named {
-		path = f.executable
+		path = f.Executable
 		open = openRegular
 	}
 	file, err := open(path)

@@ -7,6 +7,7 @@ import (
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/proc"
+	"pmprof/driver/internal/readplan"
 	"pmprof/driver/internal/rounds"
 	"pmprof/driver/internal/walk"
 )
@@ -79,7 +80,7 @@ func (k *knownStacks) learn(tid int, at *proc.Syscall, slots []walk.Slot, result
 
 // findSlots searches a stopped thread's stack for its return addresses, since gdb does not say where
 // it read them. It takes every match up to that of the root, and fails if there is none for the root.
-func findSlots(memory walk.Source, at *proc.Syscall, returns []uint64) (slots []walk.Slot, ok bool) {
+func findSlots(memory readplan.Source, at *proc.Syscall, returns []uint64) (slots []walk.Slot, ok bool) {
 	const chunkSize, maxSize, wordSize = 16 << 10, 4 << 20, 4
 	if len(returns) == 0 {
 		return nil, true

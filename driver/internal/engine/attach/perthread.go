@@ -23,11 +23,10 @@ func (p *process) takeAlone(d *debugger, r *request) error {
 		r.reading.Finish(p.readUnstopped(tid))
 		return nil
 	}
-	status, _ := proc.ReadStatus(tid)
-	p.guard.Stopped(status.State == 'T')
+	p.guard.Stopped(proc.State(tid) == 'T')
 	began := time.Now()
 	if _, err := d.Run(patience, gdb.CLI("attach %d", tid)); err != nil {
-		return unlessRefused(err)
+		return gdb.UnlessRefused(err)
 	}
 	select {
 	case <-d.hasStops:

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"pmprof/driver/internal/engine"
-	"pmprof/driver/internal/gdb"
 	"pmprof/driver/internal/guard"
 	"pmprof/driver/internal/proc"
 	"pmprof/driver/internal/rounds"
@@ -45,7 +44,6 @@ type process struct {
 
 	// The rest is the goroutine's own.
 	finisher
-	layout *gdb.Layout
 	// guard is set while gdb is attached.
 	guard *guard.Guard
 	// attachPerThread says that gdb attaches to a thread for each sample, and to nothing in between.
@@ -171,4 +169,26 @@ func (p *process) close() {
 	close(p.jobs)
 	close(p.closed)
 	p.code.Close()
+}
+
+// watchForLock kills a gdb that has waited for a second for the process's address-space lock. gdb cannot give
+// up such a read, and holds a thread meanwhile. Another gdb attaches once the lock is free.
+func (p *process) watchForLock() {
+	const period, patience = 250 * time.Millisecond, 4
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for blocked := 0; ; {
+		select {
+		case <-p.closed:
+			return
+		case <-ticker.C:
+		}
+		blocked++
+		if d := p.debugger.Load(); d == nil || proc.State(d.PID) != 'D' || !proc.ProbeLock(p.pid) {
+			blocked = 0
+		} else if blocked == patience {
+			p.killedForLock.Store(true)
+			d.Kill()
+		}
+	}
 }

@@ -1,8 +1,6 @@
 package attach
 
 import (
-	"time"
-
 	"pmprof/driver/internal/capture"
 	"pmprof/driver/internal/engine"
 	"pmprof/driver/internal/gdb"
@@ -34,17 +32,9 @@ func (d *debugger) read(shared engine.Shared, thread string, sites gdb.Sites, f 
 		return s.walked != nil
 	})
 	if err == nil && shared.Capturer != nil {
-		s.captured, err = d.capture(shared.Capturer, thread, s.backtrace.Levels(), f)
+		s.captured, err = f.captures.Read(shared.Capturer, f.code.Space, d.Session, thread, s.backtrace.Levels(), gdb.CapturePatience)
 	}
 	return s, err
-}
-
-// capture reads the captures of a stopped thread. gdb evaluates those that need it.
-func (d *debugger) capture(capturer *capture.Capturer, thread string, frames []gdb.Frame, f *finisher) (*capture.Sample, error) {
-	captured := f.captures.Read(capturer, f.code.Space, func() uint64 { return d.ThreadPointer(patience, thread) })
-	byGDB, err := d.CaptureMoved(time.Now().Add(gdb.CapturePatience), thread, frames, f.captures.ForGDB, f.captures.Moved)
-	captured.Add(byGDB)
-	return capturer.Finished(captured), err
 }
 
 // result gets the full names for a stop. The thread may be running again.
@@ -82,7 +72,7 @@ func (p *process) readStopped(tid int, id string, asleep bool) (stop, error) {
 
 // siteInGDB is also nil where gdb has another module than the process.
 func (p *process) siteInGDB(pc unwind.PC) *module.Site {
-	if m := module.Find(p.code.Mappings(), pc.Within()); m == nil || !p.layout.Has(m) {
+	if m := module.Find(p.code.Mappings(), pc.Within()); m == nil || !p.debugger.Load().Layout.Has(m) {
 		return nil
 	}
 	return p.site(pc)

@@ -124,11 +124,11 @@ func (e *Engine) Start(ctx context.Context) (err error) {
 	return err
 }
 
-// Round implements engine.Engine.
-func (e *Engine) Round(tick engine.Tick) ([]rounds.Change, error) {
+// Round implements engine.Polling.
+func (e *Engine) Round(now time.Time) ([]rounds.Change, error) {
 	e.avoidCrowding()
 	e.giveUpOnLateStops()
-	return e.poller.Round(tick.Time)
+	return e.poller.Round(now)
 }
 
 // avoidCrowding moves us to another CPU when threads keep being slow to stop. They may be waiting for the

@@ -79,7 +79,7 @@ func (s *stepper) round() (stack string, stops int) {
 	var taken rounds.Taken
 	var err error
 	s.onTracer(func() {
-		taken.Changes, err = s.engine.Round(engine.Tick{Time: time.Now()})
+		taken.Changes, err = s.engine.Round(time.Now())
 		for len(s.engine.stopping) > 0 {
 			s.engine.Idle(time.Now().Add(time.Second))
 		}

@@ -98,7 +98,7 @@ func (d *Debugger) Forget(m *module.Module) {
 	d.forgotten++
 	if d.forgotten >= maxForgotten {
 		d.end()
-	} else if err := s.layout.DropClosed(); err != nil {
+	} else if err := s.Layout.DropClosed(); err != nil {
 		d.fail(err)
 	}
 }
@@ -158,8 +158,8 @@ func (d *Debugger) start() (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.layout.SymbolsOnly = d.banned
-	s.layout.Note = d.note
+	s.Layout.SymbolsOnly = d.banned
+	s.Layout.Note = d.note
 	d.running.Store(s)
 	d.forgotten = 0
 	if d.abandoned.Load() { // Abandon may have come too early to kill it.
@@ -194,7 +194,7 @@ func (d *Debugger) makeRoom(s *session) bool {
 		d.note("the gdb that names frames was restarted, to stay within --max-memory")
 		return true
 	}
-	m := s.layout.Heaviest()
+	m := s.Layout.Heaviest()
 	if m != nil {
 		d.banned[m] = true
 		d.note("the debug info of %s does not fit within --max-memory, so its names come from its symbol table alone", m.Path)
@@ -206,7 +206,7 @@ func (d *Debugger) makeRoom(s *session) bool {
 func (d *Debugger) end() bool {
 	s := d.running.Swap(nil)
 	if s != nil {
-		s.close()
+		s.Close()
 	}
 	return s != nil
 }

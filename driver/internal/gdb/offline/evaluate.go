@@ -22,7 +22,7 @@ func (d *Debugger) Reserve(mappings []*module.Mapping) *Evaluator {
 	e := &Evaluator{debugger: d}
 	ready := d.use(func(s *session) error {
 		e.session = s
-		return s.layout.MatchOnly(mappings)
+		return s.Layout.MatchOnly(mappings)
 	})
 	if !ready {
 		d.mu.Unlock()
@@ -54,12 +54,14 @@ func (e *Evaluator) ScopeAt(pc uint64, capture stacks.Capture) (scope gdb.Scope,
 func (e *Evaluator) Capture(patience time.Duration, depth int, captures []stacks.Capture) gdb.Captured {
 	deadline := time.Now().Add(patience)
 	frames, _ := e.session.ListFrames(patience, thread, 0, depth) // Done meets any failure again.
-	captured, _ := e.session.Capture(deadline, thread, frames, captures)
+	captured, _ := e.session.Capture(deadline, thread, frames, captures, nil)
 	return captured
 }
 
-// Settle waits for what gdb is still doing for a Capture that ran out of time, and says whether gdb lives.
-func (e *Evaluator) Settle() bool {
+// Done waits for what gdb is still doing for a Capture that ran out of time, and frees it for others. It says
+// whether gdb lives. If not, its last answers mean nothing.
+func (e *Evaluator) Done() (alive bool) {
+	defer e.debugger.mu.Unlock()
 	_, err := e.session.Run(gdb.Patience, "-gdb-show confirm")
 	if err != nil && e.debugger.running.Load() == e.session {
 		e.debugger.fail(err)
@@ -67,11 +69,5 @@ func (e *Evaluator) Settle() bool {
 	return err == nil
 }
 
-// Done frees gdb for others, and says whether it lives. If not, its last answers mean nothing.
-func (e *Evaluator) Done() (alive bool) {
-	defer e.debugger.mu.Unlock()
-	return e.Settle()
-}
-
 // Holds says whether a file that gdb names is a module, or has its debug info.
-func (e *Evaluator) Holds(path string, m *module.Module) bool { return e.session.layout.Holds(path, m) }
+func (e *Evaluator) Holds(path string, m *module.Module) bool { return e.session.Layout.Holds(path, m) }

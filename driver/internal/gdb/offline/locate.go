@@ -22,7 +22,7 @@ func (d *Debugger) Locate(m *module.Module, locations []string) (found []Locatio
 	defer d.mu.Unlock()
 	answered := d.use(func(s *session) error {
 		found = nil
-		bias, err := s.layout.Somewhere(m)
+		bias, err := s.Layout.Somewhere(m)
 		if err != nil {
 			return err
 		}
@@ -57,7 +57,7 @@ func (d *Debugger) ResultType(site *module.Site, function string) (result gdb.Ty
 		return result
 	}
 	d.use(func(s *session) error {
-		bias, err := s.layout.Somewhere(site.Module)
+		bias, err := s.Layout.Somewhere(site.Module)
 		if err == nil {
 			s.show(blank(bias + site.Address))
 			result = s.DescribeResult(thread, function)

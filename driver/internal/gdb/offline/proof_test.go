@@ -114,14 +114,14 @@ func compare(t *testing.T, pid, count int, code func(*module.Space) unwind.Code)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer b.close()
+	defer b.Close()
 	library := module.NewCache()
 	defer library.Close()
 	space := library.NewSpace(pid)
 	space.Reload()
 	copies := takeCopies(t, pid, count, space.Mappings()[0].Module.GoroutinePlan())
 	space.Reload()
-	if err := b.layout.Match(space.Mappings()); err != nil {
+	if err := b.Layout.Match(space.Mappings()); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range copies {

@@ -21,7 +21,6 @@ const thread = "1"
 // session is a gdb that is connected to a stub.
 type session struct {
 	*gdb.Session
-	layout  *gdb.Layout
 	stub    stub.Stub
 	started time.Time
 	// tooLarge says that gdb was killed for the memory that it took.
@@ -34,11 +33,10 @@ func startSession(options gdb.Options) (*session, error) {
 		return nil, err
 	}
 	s := &session{Session: started, started: time.Now()}
-	if s.layout, err = gdb.NewLayout(started); err != nil {
-		started.Close()
-		return nil, err
+	if err = s.TakeOverModules(); err == nil {
+		err = s.Set(gdb.NativeTarget...)
 	}
-	if err = s.Set(gdb.NativeTarget...); err == nil {
+	if err == nil {
 		// Without its caches gdb reads just the bytes that it needs, so the edge of a copy is no trouble.
 		err = s.Set("stack-cache off", "code-cache off", "remotetimeout 3600")
 	}
@@ -49,15 +47,10 @@ func startSession(options gdb.Options) (*session, error) {
 		err = s.connect()
 	}
 	if err != nil {
-		s.close()
+		s.Close()
 		return nil, err
 	}
 	return s, nil
-}
-
-func (s *session) close() {
-	s.Close()
-	s.layout.Close()
 }
 
 // connect serves the stub on a socket in a folder that only we can enter, and removes both once gdb
@@ -115,7 +108,7 @@ const maxInlined = 256
 
 // frames names a site: the functions inlined there, innermost first, and the one they are in.
 func (s *session) frames(site *module.Site) ([]stacks.Frame, error) {
-	bias, err := s.layout.Somewhere(site.Module)
+	bias, err := s.Layout.Somewhere(site.Module)
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ func (d *Debugger) Unwind(unfinished *walk.Unfinished) []stacks.Frame {
 }
 
 func (s *session) backtrace(unfinished *walk.Unfinished) (*gdb.Backtrace, error) {
-	if err := s.layout.Match(unfinished.Mappings); err != nil {
+	if err := s.Layout.Match(unfinished.Mappings); err != nil {
 		return nil, err
 	}
 	s.show(viewOf(unfinished.Copy))

@@ -4,7 +4,6 @@ package code
 
 import (
 	"bytes"
-	"debug/elf"
 	"encoding/binary"
 	"regexp"
 	"slices"
@@ -50,13 +49,6 @@ func (f *File) USDTs(probe string) (found []USDT) {
 		}
 		notes = notes[min((end+3)&^3, len(notes)):]
 	}
-}
-
-// InPLT says whether an address is in one of the stubs through which a module calls others.
-func (f *File) InPLT(address uint64) bool {
-	return slices.ContainsFunc(f.ELF().Sections, func(s *elf.Section) bool {
-		return strings.HasPrefix(s.Name, ".plt") && address-s.Addr < s.Size
-	})
 }
 
 // x86At decodes one instruction, and says whether a uprobe can be put on it.

@@ -77,7 +77,7 @@ func serve() {
 			t.adoptOrphans()
 			suspended++
 			// Ctrl-Z suspends a command along with pmprof, and both go on later.
-			if status, _ := proc.ReadStatus(os.Getppid()); status.State != 'T' || target.Launched {
+			if proc.State(os.Getppid()) != 'T' || target.Launched {
 				suspended = 0
 			}
 		}

@@ -49,12 +49,10 @@ func (t *tracer) attach(target Target) error {
 	for found := []int{target.PID}; len(found) > 0; found = found[1:] {
 		pid := found[0]
 		t.report(Event{Kind: Attached, ID: pid})
-		for _, tid := range proc.ThreadIDs(pid) {
-			for _, child := range proc.Children(pid, tid) {
-				// That fails for a child that has been forked since, which has an event of its own.
-				if target.Children && child != unix.Getppid() && t.seize(child) == nil {
-					found = append(found, child)
-				}
+		for _, child := range proc.AllChildren(pid) {
+			// That fails for a child that has been forked since, which has an event of its own.
+			if target.Children && child != unix.Getppid() && t.seize(child) == nil {
+				found = append(found, child)
 			}
 		}
 	}

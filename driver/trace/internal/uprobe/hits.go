@@ -1,7 +1,6 @@
 package uprobe
 
 import (
-	"slices"
 	"time"
 	"unsafe"
 
@@ -9,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"pmprof/driver/internal/bpf"
-	"pmprof/driver/internal/unwind"
 	"pmprof/driver/internal/walk"
 )
 
@@ -45,14 +43,7 @@ type Hit struct {
 
 // Size returns about how many bytes the hit takes.
 func (h *Hit) Size() int {
-	size := int(unsafe.Sizeof(*h))
-	for _, region := range h.Copy.Memory {
-		size += len(region.Data)
-	}
-	for _, region := range h.Copy.Planned {
-		size += len(region.Data)
-	}
-	return size
+	return int(unsafe.Sizeof(*h)) + h.Copy.Memory.Size() + h.Copy.Planned.Size()
 }
 
 // reader is the state of Read. One goroutine calls Read and Wait.
@@ -96,16 +87,9 @@ func (r *reader) hitOf(raw []byte) Hit {
 	if record.Resumed != 0 {
 		h.Resumed = r.boot.Add(time.Duration(record.Resumed))
 	}
-	h.Copy.Memory = cloned(h.Copy.Memory)
-	h.Copy.Planned = cloned(h.Copy.Planned)
+	h.Copy.Memory = h.Copy.Memory.Clone()
+	h.Copy.Planned = h.Copy.Planned.Clone()
 	return h
-}
-
-func cloned(memory unwind.Memory) (clone unwind.Memory) {
-	for _, region := range memory {
-		clone = append(clone, unwind.Region{Address: region.Address, Data: slices.Clone(region.Data)})
-	}
-	return clone
 }
 
 // Wait waits until it is time for the next Read. The probes wake nobody, since that would cost their threads as much
