@@ -45,7 +45,9 @@ func (b *Batches) Next(now time.Time, taken int, cost time.Duration) (count int,
 	count = max(1, int(BatchLength/b.period))
 	b.shift = nextShift(b.shift, count)
 	end := b.even.Add(scale(b.period, float64(count)+b.shift))
-	return count, max(end.Sub(now)/time.Duration(count), b.period/8)
+	// The clocks keep this period if pmprof comes late, so in a long batch it must stay near the average.
+	leeway := scale(b.period, max(0.2, 0.9/float64(count)))
+	return count, min(max(end.Sub(now)/time.Duration(count), b.period-leeway), b.period+leeway)
 }
 
 // nextShift returns how many periods after the even moment a batch ends. That is a random walk which is pulled back

@@ -65,3 +65,10 @@ func TestACostlyPhaseKeepsItsShareOfTheRounds(t *testing.T) {
 		t.Errorf("the costly half has %.3f of %d rounds, and the budget allows 2,000", share, len(times))
 	}
 }
+
+func TestABatchThatStartsLateDoesNotRace(t *testing.T) {
+	start := time.Unix(0, 0)
+	if _, period := NewBatches(start, 20, 1).Next(start.Add(80*time.Millisecond), 0, 0); period < 40*time.Millisecond {
+		t.Errorf("its period is %v, for an average of 50 ms", period)
+	}
+}
