@@ -20,7 +20,8 @@ class App {
     this.profile = profile;
     this.view = readView();
     this.threadChoices = threadChoices(profile.data.threads);
-    this.allSamples = profile.count({ threads: profile.data.threads, state: "", range: [] }).sum;
+    this.allSamples = 0;
+    profile.eachRun({ threads: profile.data.threads, state: "", range: [] }, (_node, _status, count) => (this.allSamples += count));
     this.prefersDark = matchMedia("(prefers-color-scheme: dark)");
     this.wide = matchMedia("(min-width: 1100px)");
     /** @type {Map<string, {key: string, value: unknown}>} */
