@@ -68,15 +68,17 @@ bench:
 	@.ci/install demo test bench
 	$(AS_ROOT) go run ./cmd/pmprof-bench
 	$(GO_TEST) -v -timeout 1h -run 'TestKernel(Shares|Samples)' ./driver -share-samples 5000
-	$(GO_TEST) -p 1 -run '^$$' -bench 'Report|Trace|Cover|LargePage' -benchtime 1x -timeout 1h ./cmd/pmprof ./stacks/page
+	$(GO_TEST) -p 1 -run '^$$' -bench 'Report|Trace|Cover|Statement|AllOn|LargePage' -benchtime 1x -timeout 1h ./cmd/pmprof ./stacks/page
 	$(GO_TEST) -run '^$$' -bench Cost -benchtime 1x ./driver/internal/python
 
-# The walk against gdb on 10,000 stacks, 100,000 rounds of locks that change hands, 1,200 kills, and every Python.
+# The long campaigns: the walk against gdb, locks that change hands, kills, stalls, and every server and Python.
 proof:
 	@.ci/install demo test
 	$(GO_TEST) -v ./driver/internal/gdb/offline -proof 10000
 	$(GO_TEST) -v -run ChangeHands ./driver/internal/waits -handover-rounds 100000
-	$(GO_TEST) -v -timeout 1h -run TestKills ./cmd/pmprof -kills
+	$(GO_TEST) -v -timeout 1h -run 'TestKills|TestKilledTrace' ./cmd/pmprof -kills -trace-kills 200
+	$(GO_TEST) -v -timeout 1h -run 'TestPileUps|TestBlameAgrees|TestStatements' ./cmd/pmprof -stalls 50 -blame-proof -all-servers
+	$(GO_TEST) -v -run AnotherStack ./driver -capture-samples 100000
 	$(GO_TEST) -v -p 1 -timeout 1h ./driver/internal/python ./driver/internal/goroutines -proof
 
 # Ten minutes of mixed faults under all engines, then watch: its cost, and 20 minutes of restarts.
