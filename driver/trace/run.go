@@ -131,6 +131,9 @@ func (r *run) execute(ctx context.Context, engine func() error) error {
 	if r.killUnbegun() && err == nil {
 		err = errors.New("the command was not run, because " + r.Info().Ended)
 	}
+	if !r.Begun() && err == nil {
+		r.note("the run ended before its probes were in place")
+	}
 	if hadChildren && r.Begun() && r.taken == 0 {
 		r.note("process %d may do its work in children; those that it has already are traced only with --children", r.target.PID)
 	}
