@@ -10,7 +10,7 @@ import (
 func TestRunGoesOnThroughAStuckAddressSpaceLock(t *testing.T) {
 	t.Parallel()
 	testproc.SkipIfShort(t, "root")
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		t.Parallel()
 		p := start(t, "hungmap.c", t.TempDir())
 		r := begin(t, brisk(p, engine, 0))
@@ -30,7 +30,7 @@ func TestRunGoesOnThroughAStuckAddressSpaceLock(t *testing.T) {
 func TestRunThatStartsDuringAStuckLockGetsStacksAfterIt(t *testing.T) {
 	t.Parallel()
 	testproc.SkipIfShort(t, "root")
-	bothEngines(t, func(t *testing.T, engine driver.Engine) {
+	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		t.Parallel()
 		p := start(t, "hungmap.c", t.TempDir())
 		p.Ask("stall")

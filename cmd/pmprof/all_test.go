@@ -125,10 +125,11 @@ func BenchmarkAllOnAnIdleHost(b *testing.B) {
 			h.start("hog")
 			progress := filepath.Join(b.TempDir(), "all.folded")
 			pid := h.shell.Ask(testproc.Pmprof(b) + " record --all -F 19 --every 5s -o " + progress + " </dev/null 2>/dev/null & echo $!")
-			testproc.Eventually(b, "the first period is over", func() bool {
-				written, _ := filepath.Glob(filepath.Join(filepath.Dir(progress), "all*.folded"))
-				return len(written) > 0
-			})
+			for written, deadline := []string(nil), time.Now().Add(time.Minute); len(written) == 0; time.Sleep(time.Second) {
+				if written, _ = filepath.Glob(filepath.Join(filepath.Dir(progress), "all*.folded")); time.Now().After(deadline) {
+					b.Fatal("pmprof writes no profile")
+				}
+			}
 			ask := func(command string) float64 {
 				number, _ := strconv.ParseFloat(h.shell.Ask(strings.ReplaceAll(command, "PID", pid)), 64)
 				return number

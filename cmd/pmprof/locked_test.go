@@ -27,6 +27,7 @@ func TestCommandsAnswerWhileTheAddressSpaceIsLocked(t *testing.T) {
 		cmd    *exec.Cmd
 		stdout string
 	}{
+		"kernel":   {exec.Command(pmprof, "dump", "-p", pid), mapper + `.*fuse_file_mmap_\[k\]`},
 		"snapshot": {exec.Command(pmprof, "dump", "-p", pid, "--engine", "snapshot"), mapper + `.*fuse_file_mmap_\[k\]`},
 		"gdb":      {exec.Command(pmprof, "dump", "-p", pid, "--engine", "gdb"), mapper + `.*fuse_file_mmap_\[k\]`},
 		"no root":  {asNobody(pmprof, "dump", "-p", pid), mapper + ` +\w+_\[k\]`},

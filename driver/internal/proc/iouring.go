@@ -3,7 +3,6 @@ package proc
 import (
 	"bytes"
 	"fmt"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -32,12 +31,7 @@ func (t *Thread) IsIOWorker() bool {
 	const flagsField = 6
 	var buffer [192]byte
 	text, _ := t.stat(buffer[:])
-	fields := bytes.Fields(text)
-	if len(fields) <= flagsField {
-		return false
-	}
-	flags, _ := strconv.ParseUint(string(fields[flagsField]), 10, 32)
-	return marksIOWorker(flags, kernelRelease())
+	return marksIOWorker(numberAt(bytes.Fields(text), flagsField), kernelRelease())
 }
 
 // HasIOWorkers says whether io_uring has started any thread in a process.

@@ -248,6 +248,7 @@ func (e *Engine) Stop() {
 
 // Close takes everything out of the kernel.
 func (e *Engine) Close() {
+	clear(e.threads) // Otherwise each process would search them all for its own.
 	e.roster.Close()
 	e.probes.Close()
 }
