@@ -14,7 +14,7 @@ import (
 )
 
 // release is the version that --version prints, before the commit if the build knows it.
-const release = "0.2.0"
+const release = "0.3.0"
 
 // commit is set by packaging/build. Other builds know their commit only if Go recorded it.
 var commit string
