@@ -140,9 +140,31 @@ func specimenWithWakeups() (stacks.Info, []stacks.Round) {
 	}}, stacks.Round{Time: 3 * time.Second})
 }
 
+// specimenWithPython is what testdata/version2-python.rec holds: the optional fields that the other files lack.
+func specimenWithPython() (stacks.Info, []stacks.Round) {
+	var table stacks.Table
+	info, rounds := specimenWithWakeups()
+	throttled := stacks.Sample{
+		Thread: &stacks.Thread{PID: 40, TID: 40, Name: "MainThread", Process: "python3"},
+		Stack: table.Stack(
+			table.Frame(stacks.Frame{Name: "_PyEval_EvalFrameDefault", Interpreter: true}),
+			table.Frame(stacks.Frame{Name: "App.answer", File: "app.py", Line: 7, Language: stacks.Python})),
+		Activity: stacks.Throttled, Count: 1,
+	}
+	asking := throttled
+	asking.Activity = stacks.Sleeping
+	asking.Wait = &stacks.Wait{Kind: stacks.WaitSocket, Object: "127.0.0.1:80", Awaits: stacks.AwaitsAnswer}
+	return info, append(rounds,
+		stacks.Round{Time: 4 * time.Second, Samples: []stacks.Sample{asking}},
+		stacks.Round{Time: 5 * time.Second, Samples: []stacks.Sample{throttled}, Wakeups: []stacks.Wakeup{
+			{Time: 4500 * time.Millisecond, TID: 40, Waker: &stacks.Thread{PID: 40, TID: 41}, WakerAwake: time.Millisecond},
+		}})
+}
+
 func TestEveryVersionStillOpens(t *testing.T) {
 	for name, content := range map[string]func() (stacks.Info, []stacks.Round){
 		"version1.rec": specimen, "version2.rec": specimen2, "version2-wakeups.rec": specimenWithWakeups,
+		"version2-python.rec": specimenWithPython,
 	} {
 		file, err := os.ReadFile("testdata/" + name)
 		if err != nil {
