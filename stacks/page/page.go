@@ -1,4 +1,12 @@
 // Package page writes a profile, or a comparison of two, as one HTML file that works offline.
+//
+// The script and the style are in assets, and are embedded. The tests work the page with real mouse, key
+// and touch events: all of them in chromium, and the main ones in firefox-esr too. $PMPROF_CHROMIUM and
+// $PMPROF_FIREFOX name other browsers.
+//
+//	npx --yes --package typescript@5.9.3 tsc -p stacks/page/assets  # check the script's types
+//	go test ./stacks/page -run Firefox -firefox-all                 # run every test in Firefox
+//	go test ./stacks/page -run '/layout|story' -screenshots /tmp    # save pictures at several widths
 package page
 
 import (

@@ -280,7 +280,7 @@ func deepPage(t *testing.T) string {
 	for i := range 100 {
 		names = append(names, fmt.Sprint("f", i+1))
 	}
-	return save(t, stacktest.Write(t, NewWriter(), stacks.Info{}, stacktest.Lines(strings.Join(names, ";"))))
+	return linesPage(t, strings.Join(names, ";"))
 }
 
 func testDoubleClickAndScroll(p tab) {

@@ -1,11 +1,6 @@
 package page
 
-import (
-	"testing"
-
-	"pmprof/stacks"
-	"pmprof/stacks/internal/stacktest"
-)
+import "testing"
 
 func testSearch(p tab) {
 	corner := pixel("graph", "[app.graph.width - 9, 50]")
@@ -25,7 +20,7 @@ func testSearch(p tab) {
 
 // namesPage has names that are easily taken for patterns, or for each other.
 func namesPage(t *testing.T) string {
-	return save(t, stacktest.Write(t, NewWriter(), stacks.Info{}, stacktest.Lines(
+	return linesPage(t,
 		"main;read 40000",
 		"main;Read 20000",
 		"main;[libjemalloc.so.2] 15000",
@@ -35,7 +30,7 @@ func namesPage(t *testing.T) string {
 		"main;Row::operator++;Überlauf 1000",
 		"main;a_name_that_is_long_enough_to_keep_a_bad_pattern_busy_for_years 999",
 		"main;zero;rare 1",
-	)))
+	)
 }
 
 func testSearchForNames(p tab) {

@@ -146,7 +146,7 @@ class Graph {
     pen.fillStyle = pen.strokeStyle = ink;
     if (box === this.current) pen.stroke();
     if (width < NARROWEST_NAMED) return;
-    pen.font = `${profile.frame(box.node).inlined ? "italic " : ""}12px ${FONT}`;
+    pen.font = `${profile.frame(box.node).inlined ? "italic " : ""}12px ${scene.palette.font}`;
     this.surface.write(profile.name(box.label), x + 4, y + BOX_HEIGHT / 2, width - 8);
   }
 

@@ -2,7 +2,6 @@
 
 /** The OKLCH hues of the modules, the program's first. Purple is kept for matches. */
 const MODULE_HUES = [54, 245, 155, 98, 15, 200, 128, 275];
-const FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, sans-serif';
 
 class Palette {
   /** @param {Profile} profile @param {boolean} dark */
@@ -10,11 +9,12 @@ class Palette {
     this.profile = profile;
     this.dark = dark;
     this.style = getComputedStyle(document.documentElement);
-    this.modules = rankModules(profile);
+    this.font = getComputedStyle(document.body).fontFamily;
+    const modules = rankModules(profile);
     // Folded stacks name no module, and gdb's backtraces only libraries: the rest is the program.
-    this.unnamedProgram = this.modules.every((module) => isLibrary(profile.data.modules[module]));
+    this.unnamedProgram = modules.every((module) => isLibrary(profile.data.modules[module]));
     const first = Number(this.unnamedProgram);
-    this.hues = new Map(this.modules.map((module, rank) => [module, MODULE_HUES[first + rank] ?? (rank * 67) % 280]));
+    this.hues = new Map(modules.map((module, rank) => [module, MODULE_HUES[first + rank] ?? (rank * 67) % 280]));
     this.match = dark ? "hsl(281 52% 46%)" : "hsl(281 85% 79%)";
   }
 

@@ -71,7 +71,7 @@ class Timeline {
     const lanes = threads.length > 1 ? threads.length : 0;
     const pen = surface.clear(LANES_TOP + lanes * LANE_HEIGHT);
     this.revealChosen();
-    pen.font = `11px ${FONT}`;
+    pen.font = `11px ${scene.palette.font}`;
     for (let row = Math.floor(surface.top / LANE_HEIGHT); row < lanes; row++) {
       const y = LANES_TOP + row * LANE_HEIGHT - surface.top;
       if (y > surface.height) break;
