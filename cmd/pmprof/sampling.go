@@ -54,7 +54,7 @@ func (f *samplingFlags) registerTarget(cmd *cobra.Command) {
 	flags.BoolVar(&o.Children, "children", false, "sample all descendants too, present and future")
 	flags.StringVar(&o.Remote, "remote", "", "sample the process of the gdbserver at `HOST:PORT`")
 	flags.StringVar((*string)(&o.Engine), "engine", string(driver.Auto), "`ENGINE` that reads the stacks: auto, kernel, snapshot or gdb")
-	flags.BoolVar(&o.IgnoreSeccomp, "ignore-seccomp", false, "let the gdb engine stop a process with a seccomp filter, which must allow restart_syscall")
+	flags.BoolVar(&o.IgnoreSeccomp, "ignore-seccomp", false, "let the gdb engine, or on arm64 the snapshot engine, stop a process with a seccomp filter, which must allow restart_syscall")
 	registerSymbolFlags(cmd, o)
 	flags.BoolVar(&o.Debuginfod, "debuginfod", false, "fetch missing debug files from the servers in $DEBUGINFOD_URLS")
 	_ = cmd.RegisterFlagCompletionFunc("engine", cobra.FixedCompletions([]string{"auto", "kernel", "snapshot", "gdb"}, cobra.ShellCompDirectiveNoFileComp))
@@ -62,7 +62,7 @@ func (f *samplingFlags) registerTarget(cmd *cobra.Command) {
 
 func registerSymbolFlags(cmd *cobra.Command, o *driver.Options) {
 	cmd.Flags().StringVar(&o.GDB, "gdb", "", "`PATH` of gdb, or none for names from symbol tables alone (default: $PMPROF_GDB, or gdb on PATH)")
-	cmd.Flags().StringArrayVar(&o.DebugDirs, "debug-dir", nil, "also look for debug files in `FOLDER`; may be repeated")
+	cmd.Flags().StringArrayVar(&o.DebugDirs, "debug-dir", nil, "also look for debug files in `FOLDER`; repeatable")
 }
 
 // open makes all checks, and stops nothing. Close the sampler afterwards.
