@@ -95,6 +95,7 @@ type Round struct {
 	// known of the time between one file's last round and the next file's first.
 	Source int
 	// Wakeups tells how the sleeps that earlier rounds showed have ended since the round before, in order of time.
+	// The last round of a run also has those that came just after it.
 	// Only the kernel engine knows them. Like Samples, the slice may be reused.
 	Wakeups []Wakeup
 }

@@ -77,8 +77,9 @@ func (t *wakerTracker) add(round stacks.Round, holds []behind) []behind {
 		t.waiters, t.objects = map[int]*waiter{}, map[objectKey]*object{}
 	}
 	t.rounds++
-	for _, wakeup := range round.Wakeups {
-		t.wake(wakeup, round.Samples)
+	wakeups := round.Wakeups
+	for ; len(wakeups) > 0 && wakeups[0].Time <= round.Time; wakeups = wakeups[1:] {
+		t.wake(wakeups[0], round.Samples)
 	}
 	t.endWaitsNotIn(round)
 
@@ -97,6 +98,9 @@ func (t *wakerTracker) add(round stacks.Round, holds []behind) []behind {
 	}
 	if sessionWaits {
 		t.noteFreeThreads(round)
+	}
+	for _, afterLastRound := range wakeups {
+		t.wake(afterLastRound, round.Samples)
 	}
 	return holds
 }

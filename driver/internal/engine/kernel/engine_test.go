@@ -186,3 +186,13 @@ func TestNoRoundsAreMadeUpForTheTimeThatPmprofWasStopped(t *testing.T) {
 		t.Errorf("the next batch has %d rounds, %d ns apart", len(got), s.batch.period)
 	}
 }
+
+func TestTheLastRoundHasTheWakeupsThatFollowedIt(t *testing.T) {
+	s := play(t)
+	s.wake(bpf.Wakeup{Task: 1, Time: s.at(1.01)})
+	s.now = s.at(1.5)
+	batch, err := s.engine.Collect(engine.Wanted{Rounds: 1, Until: s.Time(math.MaxInt64)})
+	if err != nil || !batch.Finished || len(batch.Rounds) != 1 || len(batch.Rounds[0].Wakeups) != 1 {
+		t.Errorf("got %+v, and %v", batch, err)
+	}
+}

@@ -12,7 +12,7 @@ import (
 // takeRounds puts together the rounds of the instants that are due, as far as all threads have been heard of.
 func (e *Engine) takeRounds(start time.Time) (taken []rounds.Taken, err error) {
 	e.deactivate()
-	slices.SortStableFunc(e.wakeups, func(a, b wakeup) int { return cmp.Compare(a.time, b.time) })
+	e.sortWakeups()
 	if len(e.due) > 0 {
 		e.roster.BeginBatch()
 	}
@@ -122,6 +122,11 @@ func (e *Engine) removeEmptied(instant uint64) {
 	})
 }
 
+// sortWakeups is needed because the CPUs write into the ring in their own time.
+func (e *Engine) sortWakeups() {
+	slices.SortStableFunc(e.wakeups, func(a, b wakeup) int { return cmp.Compare(a.time, b.time) })
+}
+
 // takeWakeups returns how the sleeps that the rounds show have ended, up to an instant.
 func (e *Engine) takeWakeups(instant uint64, start time.Time) (taken []stacks.Wakeup) {
 	for len(e.wakeups) > 0 && e.wakeups[0].time <= instant {
@@ -145,4 +150,12 @@ func (e *Engine) countUnselected() {
 			t.unselectedFor = 0
 		}
 	}
+}
+
+// addLastWakeups gives the last round of a run the wakeups since its instant. A lock that has changed hands by now has
+// no proven owner, so without them a single round would name no holder for it.
+func (e *Engine) addLastWakeups(last *rounds.Taken, start time.Time) {
+	e.probes.Drain(listener{e})
+	e.sortWakeups()
+	last.Wakeups = append(last.Wakeups, e.takeWakeups(forever, start)...)
 }
