@@ -67,6 +67,8 @@ func TestWhoIsTheHolder(t *testing.T) {
 	}{
 		{name: "the first wakeup counts for all waiters of a lock",
 			script: "a:lock@m b:lock@m h:nap x:think | a<h b<x a:pay b:pay h:think x:think", want: "a>h b>h"},
+		{name: "a wakeup just after the last round counts for it",
+			script: "a<h a:lock@m b:lock@m h:nap", want: "a>h b>h", change: func(rounds []stacks.Round) { last(rounds).Time = stacktest.Tick / 2 }},
 		{name: "the next hold has the next waker",
 			script: "a:lock@m b:lock@m h:nap | a<h a:pay b:lock@m | b<a b:pay", want: "a>h b>h | b>a"},
 		{name: "two locks have two holders",

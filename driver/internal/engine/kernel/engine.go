@@ -204,6 +204,9 @@ func (e *Engine) Collect(wanted engine.Wanted) (result engine.Batch, err error) 
 	e.configure()
 	e.noteLosses()
 	result.Finished = finishing && len(e.due) == 0
+	if last := len(result.Rounds) - 1; result.Finished && last >= 0 {
+		e.addLastWakeups(&result.Rounds[last], wanted.Start)
+	}
 	result.Next = e.nextVisit(wanted.Rounds-len(result.Rounds), wanted.Until)
 	if finishing {
 		result.Next = e.probes.Time(e.probes.Now() + settling)
