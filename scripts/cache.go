@@ -28,7 +28,7 @@ type cache struct {
 	names    []string
 }
 
-// question is what is cheap to compare of a sample.
+// question is a cache key made of those fields of a sample that are cheap to compare.
 type question struct {
 	stack *stacks.Stack
 	// unfiltered decides the class, which may differ between samples that a filter has given the same stack.
@@ -53,7 +53,7 @@ func (q question) withoutWait() question {
 	return q
 }
 
-// answer has no question if its result depends on more than that.
+// answer is a cached result. Its question is zero if the result depends on other fields too, so that it never matches.
 type answer struct {
 	question
 	result *stacks.Stack

@@ -9,7 +9,7 @@ import (
 	"pmprof/stacks/waiting"
 )
 
-// moment is the sample behind an s. It is a copy, since a rule may keep s.
+// moment is the sample behind the argument s of a rule's stack hook. It is a copy, since a rule may keep s.
 type moment struct {
 	stacks.Sample
 	round *roundFacts

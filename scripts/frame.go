@@ -15,7 +15,7 @@ type frame struct {
 	label lua.LValue
 	// loose marks a frame that is not in the table: a label that the rule may never return.
 	loose bool
-	// values and table are made when the rule first asks for the frame as an f.
+	// values and table are made when the rule first asks for the frame as a Lua table.
 	values []lua.LValue
 	table  *lua.LTable
 }
@@ -32,7 +32,7 @@ func (r *rule) intern(f stacks.Frame) *frame {
 	return known
 }
 
-// toLua returns the frame as an f. The table is used again for as long as no rule changes it.
+// toLua returns the frame as the Lua table that hooks get. The table is used again for as long as no rule changes it.
 func (f *frame) toLua(ls *lua.LState) *lua.LTable {
 	if f.values == nil {
 		f.values = []lua.LValue{

@@ -36,7 +36,7 @@ func (m *moment) lastHolder() *stacks.Sample {
 	return nil
 }
 
-// holderList returns the s of a holder, or nil. It keeps that in made.
+// holderList returns the Lua table for a holder's stack, or nil. It caches the table in made.
 func (r *rule) holderList(holder *stacks.Sample, round *roundFacts, made **lua.LTable) lua.LValue {
 	if holder == nil {
 		return lua.LNil

@@ -7,7 +7,7 @@ import (
 	"pmprof/stacks"
 )
 
-// list is what stands behind an s, a part of one, or a row. Lua sees a table of nothing but labels;
+// list backs the Lua table for a stack, a part of one, or a row of a report. Lua sees a table of nothing but labels;
 // the other fields come through __index, which costs nothing until they are read, and tells which were.
 //
 // Each such table has a metatable of its own, hidden from Lua: a shallow copy of the rule's model,

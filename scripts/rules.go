@@ -165,18 +165,5 @@ func (r *Rules) Interrupt(cause error) { r.watch.Interrupt(cmp.Or(cause, context
 // Close releases the rules. They must not be used afterwards.
 func (r *Rules) Close() { r.watch.Close() }
 
-// printable ends a line and replaces all that a terminal would act on, but tabs and newlines, since
-// rules print names from the target.
-func printable(line string) string {
-	var clean strings.Builder
-	for line != "" {
-		end := strings.IndexAny(line, "\t\n")
-		if end < 0 {
-			clean.WriteString(stacks.Printable(line))
-			break
-		}
-		clean.WriteString(stacks.Printable(line[:end]) + line[end:end+1])
-		line = line[end+1:]
-	}
-	return clean.String() + "\n"
-}
+// printable ends a line, and makes it safe for a terminal, since rules print names from the target.
+func printable(line string) string { return stacks.PrintableLines(line) + "\n" }

@@ -1,8 +1,6 @@
 package stacks
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 )
 
@@ -44,10 +42,10 @@ func (a *Arranger) Apply(round *Round) {
 func (a *Arranger) threadRoot(t *Thread) *Stack {
 	var root *Stack
 	if a.Processes {
-		root = a.push(root, numbered("process", t.Process, t.PID))
+		root = a.push(root, NameAndID("process", t.Process, t.PID))
 	}
 	if a.Threads {
-		root = a.push(root, numbered("thread", t.Name, t.TID))
+		root = a.push(root, NameAndID("thread", t.Name, t.TID))
 	}
 	return root
 }
@@ -65,13 +63,6 @@ func (a *Arranger) graft(g graft) *Stack {
 
 func (a *Arranger) push(s *Stack, label string) *Stack {
 	return a.table.Push(s, a.table.Frame(Frame{Label: label}))
-}
-
-func numbered(kind, name string, id int) string {
-	if id == 0 {
-		return cmp.Or(name, "[unknown "+kind+"]")
-	}
-	return fmt.Sprintf("%s (%d)", cmp.Or(name, kind), id)
 }
 
 func varLabel(vars map[string]string, name string) string {

@@ -12,3 +12,6 @@ var cName = regexp.MustCompile(`^\w+$`)
 func MayBeAlias(name, function string) bool {
 	return strings.HasPrefix(name, "_") && strings.Contains(name, function) && cName.MatchString(name)
 }
+
+// String returns the capture as --capture takes it.
+func (c Capture) String() string { return c.Name + "=" + c.Function + ":" + c.Expression }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path"
 	"strings"
-	"unicode"
 )
 
 // Labeler is the stage that gives each frame its label. A frame that has one, as those of a folded
@@ -119,18 +118,4 @@ func (f *Frame) Source() string {
 		return path.Base(f.File)
 	}
 	return fmt.Sprintf("%s:%d", path.Base(f.File), f.Line)
-}
-
-// Printable returns text that is safe on one line of a terminal or a file: white space of any kind
-// becomes a space, other invisible characters become '?', and invalid UTF-8 becomes U+FFFD.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		switch {
-		case unicode.IsSpace(r):
-			return ' '
-		case !unicode.IsGraphic(r):
-			return '?'
-		}
-		return r
-	}, text)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"strconv"
 )
 
 // Profile is counts per list of labels. Its zero value is empty and ready.
@@ -84,12 +83,4 @@ func (p *Profile) Functions() map[string]Function {
 		}
 	}
 	return functions
-}
-
-// FormatCount writes a count in plain decimals, without the noise that summing fractions leaves.
-func FormatCount(count float64) string {
-	if count != math.Trunc(count) {
-		count, _ = strconv.ParseFloat(strconv.FormatFloat(count, 'e', 12, 64), 64)
-	}
-	return strconv.FormatFloat(count, 'f', -1, 64)
 }

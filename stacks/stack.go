@@ -101,7 +101,7 @@ func (s *Stack) Labels() []string {
 
 // Table interns frames and stacks. Its zero value is ready; one goroutine uses it at a time.
 type Table struct {
-	frames map[Frame]*Frame
+	frames Interner[Frame]
 	stacks map[edge]*Stack
 }
 
@@ -111,18 +111,7 @@ type edge struct {
 }
 
 // Frame returns the table's one copy of f.
-func (t *Table) Frame(f Frame) *Frame {
-	if known, ok := t.frames[f]; ok {
-		return known
-	}
-	if t.frames == nil {
-		t.frames = map[Frame]*Frame{}
-	}
-	added := new(Frame)
-	*added = f
-	t.frames[f] = added
-	return added
-}
+func (t *Table) Frame(f Frame) *Frame { return t.frames.Intern(f) }
 
 // Push returns the stack of parent calling leaf. Frames count as equal when their pointers are.
 func (t *Table) Push(parent *Stack, leaf *Frame) *Stack {

@@ -26,6 +26,6 @@ func (f *samplingFlags) hintAtChildren(sampled []stacks.Process) {
 	}
 	master := sampled[0]
 	if workers := len(driver.Workers(master.PID)); workers > 0 {
-		message.Warnf("%s (%d) has %s; add --children to sample its workers too", master.Name, master.PID, message.Counted(workers, "worker"))
+		message.Warnf("%s (%d) has %s; add --children to sample its workers too", master.Name, master.PID, stacks.CountOf(workers, "worker"))
 	}
 }

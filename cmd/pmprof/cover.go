@@ -16,6 +16,7 @@ import (
 	"pmprof/internal/message"
 	"pmprof/internal/output"
 	"pmprof/internal/pipeline"
+	"pmprof/stacks"
 )
 
 func init() { commands = append(commands, newCoverCommand) }
@@ -94,9 +95,9 @@ func (f *coverFlags) record(ctx context.Context, r *breakpointRun) error {
 			} else {
 				coverage.WriteText(w, result, totals, f.missed)
 			}
-			return nil // Replace reports what w has met
+			return nil // Replace returns any error of writing to w.
 		}))
 	}
-	message.SummarizeHits(result.Info, fmt.Sprintf("%d of %s ran", len(totals), message.Counted(len(result.Functions), "function")), string(result.Engine))
+	message.SummarizeHits(result.Info, fmt.Sprintf("%d of %s ran", len(totals), stacks.CountOf(len(result.Functions), "function")), string(result.Engine))
 	return err
 }

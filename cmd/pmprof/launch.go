@@ -6,18 +6,10 @@ import (
 	"syscall"
 )
 
-// commandStdout is where a launched command prints: never into the profile.
-func commandStdout(profileToStdout bool) *os.File {
-	if profileToStdout {
-		return os.Stderr
-	}
-	return os.Stdout
-}
-
 // waitForStatus waits for a launched command, and returns the status that a shell would give for
 // its end. A command that never started gives 0.
 func waitForStatus(command *exec.Cmd) int {
-	_ = command.Wait() // the state tells all
+	_ = command.Wait() // ProcessState says how it ended.
 	if command.ProcessState == nil {
 		return 0
 	}
@@ -43,6 +35,9 @@ func launchResult(status int, failure error) error {
 // newLaunch prepares a command that shares pmprof's input, terminal and process group.
 func newLaunch(args []string, profileToStdout bool) *exec.Cmd {
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, commandStdout(profileToStdout), os.Stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if profileToStdout { // The command must never print into the profile.
+		cmd.Stdout = os.Stderr
+	}
 	return cmd
 }

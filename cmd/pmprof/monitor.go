@@ -2,7 +2,7 @@ package main
 
 import "os"
 
-// calmMonitor lets the timers of Go's monitor thread ring 2 ms late, where that is permitted. Each round
+// calmMonitor sets the timer slack of Go's sysmon thread to 2 ms, where that is permitted. Each round
 // wakes that thread. It would poll every 20 µs until the round is over, and preempt the sampling thread
 // halfway, which together is a fifth of the cost of a round.
 //

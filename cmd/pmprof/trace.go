@@ -90,7 +90,7 @@ func (f *traceFlags) record(ctx context.Context, r *breakpointRun) error {
 		return err
 	}
 	err = errors.Join(err, p.Close(info))
-	outcome := message.Counted(info.Samples, "hit")
+	outcome := stacks.CountOf(info.Samples, "hit")
 	if info.Truncated > 0 {
 		outcome += fmt.Sprintf(" (%d with an incomplete stack)", info.Truncated)
 	}

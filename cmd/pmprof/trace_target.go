@@ -94,7 +94,7 @@ func (r *breakpointRun) watch(interruptRule func(error)) (target trace.Target, d
 }
 
 // run calls work with a context that ends at a signal. It then waits for the target's
-// command, if there is one, and returns what stands for its status.
+// command, if there is one, and returns an error that carries its exit status.
 func (f *breakpointFlags) run(args []string, resultToStdout bool, work func(context.Context, *breakpointRun) error) error {
 	target, err := f.target(args, resultToStdout)
 	if err != nil {
@@ -113,7 +113,7 @@ func (f *breakpointFlags) run(args []string, resultToStdout bool, work func(cont
 	err = work(ctx, r)
 	if r.memory != nil {
 		r.memory.Stop()
-		if cause := r.memory.Err(); !errors.Is(err, cause) { // an interrupted rule gives it too
+		if cause := r.memory.Err(); !errors.Is(err, cause) { // An interrupted rule returns the same error.
 			err = errors.Join(err, cause)
 		}
 	}

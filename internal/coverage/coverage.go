@@ -55,7 +55,7 @@ func WriteText(w io.Writer, c *trace.Coverage, counts Counts, missed bool) {
 		if missed {
 			listed, verb = others, "did not run"
 		}
-		fmt.Fprintf(w, "%s: %d of %s %s\n", stacks.Printable(title), len(listed), message.Counted(len(ran)+len(others), "function"), verb)
+		fmt.Fprintf(w, "%s: %d of %s %s\n", stacks.Printable(title), len(listed), stacks.CountOf(len(ran)+len(others), "function"), verb)
 		for _, f := range listed {
 			fmt.Fprintf(w, "  %-40s  %s\n", names[f], stacks.Printable(strings.TrimSpace(f.ModuleName()+"  "+f.Source())))
 		}
@@ -91,7 +91,7 @@ func WriteLcov(w io.Writer, functions []*stacks.Frame, counts Counts) {
 		placed += len(byFile[file])
 	}
 	if left := len(functions) - placed; left > 0 {
-		message.Warnf("the lcov file lacks %s without debug info; build with -g", message.Counted(left, "function"))
+		message.Warnf("the lcov file lacks %s without debug info; build with -g", stacks.CountOf(left, "function"))
 	}
 }
 

@@ -39,14 +39,6 @@ func WithoutPath(err error) error {
 	return err
 }
 
-// Counted gives "1 round" or "2 rounds".
-func Counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
-
 // Brief rounds a time to three digits or so.
 func Brief(d time.Duration) time.Duration {
 	unit := time.Nanosecond

@@ -10,20 +10,20 @@ import (
 
 // Summarize prints how a live run went, on stderr.
 func Summarize(info stacks.Info) {
-	rounds := Counted(info.Rounds, "round")
+	rounds := stacks.CountOf(info.Rounds, "round")
 	if info.Rounds > 1 {
 		rounds += fmt.Sprintf(" in %s (%.4g Hz)", Brief(info.Duration), achievedRate(info))
 	}
 	lines := []string{fmt.Sprintf("%s, %s, %d incomplete; %s engine; ended because %s",
-		rounds, Counted(info.Samples, "sample"), info.Truncated, info.Engine, strings.Replace(info.Ended, "an error", "of an error", 1))}
+		rounds, stacks.CountOf(info.Samples, "sample"), info.Truncated, info.Engine, strings.Replace(info.Ended, "an error", "of an error", 1))}
 	if pause := info.Pause; pause.Stops == 0 {
 		lines = append(lines, "no thread was stopped for a sample")
 	} else {
-		line := fmt.Sprintf("%s: median %s, max %s", Counted(pause.Stops, "stop"), Brief(pause.Median), Brief(pause.Max))
+		line := fmt.Sprintf("%s: median %s, max %s", stacks.CountOf(pause.Stops, "stop"), Brief(pause.Median), Brief(pause.Max))
 		if info.Rounds > 1 {
 			line += fmt.Sprintf("; the most paused thread lost %.2f%% of its time", pause.Share*100)
 		}
-		lines = append(lines, line+"; "+Counted(pause.Interrupted, "system call")+" interrupted")
+		lines = append(lines, line+"; "+stacks.CountOf(pause.Interrupted, "system call")+" interrupted")
 	}
 	for _, line := range append(lines, info.Notes...) {
 		Warnf("%s", line)
@@ -41,22 +41,22 @@ func Progress(info stacks.Info) string {
 	case info.Start.IsZero():
 		return "gdb is loading symbols; Ctrl-C gives up"
 	case info.Ended != "":
-		return fmt.Sprintf("gdb is naming frames, %s done; Ctrl-C leaves the rest unnamed", Counted(info.Rounds, "round"))
+		return fmt.Sprintf("gdb is naming frames, %s done; Ctrl-C leaves the rest unnamed", stacks.CountOf(info.Rounds, "round"))
 	case info.Rounds == 0:
 		return fmt.Sprintf("%s, sampling while gdb loads symbols; Ctrl-C ends", elapsed)
 	}
-	return fmt.Sprintf("%s, %s at %.0f Hz, median pause %s; Ctrl-C ends", elapsed, Counted(info.Samples, "sample"), achievedRate(info), Brief(info.Pause.Median))
+	return fmt.Sprintf("%s, %s at %.0f Hz, median pause %s; Ctrl-C ends", elapsed, stacks.CountOf(info.Samples, "sample"), achievedRate(info), Brief(info.Pause.Median))
 }
 
 // HitProgress is the status line of trace or cover.
 func HitProgress(info stacks.Info) string {
 	switch {
 	case info.Ended != "":
-		return Counted(info.Samples, "hit") + "; removing the probes"
+		return stacks.CountOf(info.Samples, "hit") + "; removing the probes"
 	case len(info.Processes) == 0:
 		return "loading symbols"
 	}
-	return fmt.Sprintf("%s, %s in %s; Ctrl-C ends", info.Duration.Round(time.Second), Counted(info.Samples, "hit"), countedProcesses(info))
+	return fmt.Sprintf("%s, %s in %s; Ctrl-C ends", info.Duration.Round(time.Second), stacks.CountOf(info.Samples, "hit"), countedProcesses(info))
 }
 
 // SummarizeHits prints what came of trace or cover, and its notes.

@@ -129,7 +129,7 @@ func (o *File) Replace(produce func(io.Writer) error) error {
 		o.Abort()
 		return err
 	}
-	_ = buffer.Flush() // Close reports what Write has met
+	_ = buffer.Flush() // Close returns any error of Write.
 	return cmp.Or(o.Close(), err)
 }
 

@@ -25,8 +25,6 @@ func parseCapture(text string) (stacks.Capture, error) {
 	return c, nil
 }
 
-func captureText(c stacks.Capture) string { return c.Name + "=" + c.Function + ":" + c.Expression }
-
 // addCaptures refuses a name that was taken before. Among themselves, captures of one name are alternatives.
 func (s *Stages) addCaptures(added ...stacks.Capture) error {
 	before := s.captures
@@ -36,7 +34,7 @@ func (s *Stages) addCaptures(added ...stacks.Capture) error {
 		case i < 0:
 			s.captures = append(s.captures, c)
 		case before[i] != c:
-			return message.Misuse("two captures are called %s: %s and %s; rename one", c.Name, captureText(before[i]), captureText(c))
+			return message.Misuse("two captures are called %s: %s and %s; rename one", c.Name, before[i], c)
 		}
 	}
 	return nil
@@ -83,10 +81,10 @@ func (s *Stages) checkRecorded(file *formats.Input) error {
 		}
 		var recorded string
 		for _, other := range info.Captures {
-			recorded += fmt.Sprintf(" ('%s' was)", captureText(other))
+			recorded += fmt.Sprintf(" ('%s' was)", other)
 		}
 		return fmt.Errorf("%s: the capture '%s' was not recorded%s; give the same rule or --capture to 'pmprof record --save'",
-			file.Name(), captureText(c), recorded)
+			file.Name(), c, recorded)
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ type Options struct {
 
 	// Inputs are the files that the command reads besides its rules, with "-" for stdin. No output may replace one.
 	Inputs []string
-	// fromFiles says that the rounds can be had again, so that half a result is worth nothing.
+	// fromFiles says that the rounds are read from files. The command can be repeated, so no partial result is published.
 	fromFiles bool
 
 	Save  string

@@ -26,13 +26,10 @@ type periods struct {
 	failed  bool
 }
 
-// openPeriods opens the first period's sink, before the run has begun.
+// openPeriods opens the first period's sink, before the run has begun. After an error there is no sink.
 func openPeriods(every time.Duration, open opener, now time.Time, run func() stacks.Info) (*periods, error) {
 	sink, err := open(now, run)
-	if err != nil {
-		return nil, err
-	}
-	return &periods{every: every, open: open, run: run, sink: sink}, nil
+	return &periods{every: every, open: open, run: run, sink: sink}, err
 }
 
 // advance moves on to the period that holds the round, and counts the round as it was sampled. If

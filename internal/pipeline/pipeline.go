@@ -155,7 +155,7 @@ func (p *Pipeline) Close(info stacks.Info) error {
 	}
 	empty := p.kept == 0 && (!p.ruleReports || p.filtered == 0) // a report may keep its own counts
 	for _, result := range p.results {
-		if empty && p.ruleErr != nil { // that is no result to replace a file with
+		if empty && p.ruleErr != nil { // A failed run without samples must not replace an existing file.
 			result.sink.Abort()
 			err = errors.Join(err, result.wait())
 		} else {
@@ -203,7 +203,7 @@ func (p *Pipeline) Abort() {
 	for _, each := range slices.Concat(p.recorders, p.results) {
 		each.sink.Abort()
 	}
-	p.taken = 0 // a run that failed says nothing of its filters
+	p.taken = 0 // This suppresses the warnings about filters that matched nothing.
 	p.release()
 }
 

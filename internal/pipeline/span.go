@@ -13,23 +13,16 @@ type Span struct {
 	Before stacks.Pause
 
 	rounds, samples, truncated int
-	unfinished                 map[*stacks.Stack]bool // caches isTruncated
+	isTruncated                stacks.Cache[*stacks.Stack, bool]
 }
 
 // Count takes a round of the span, as it was sampled.
 func (s *Span) Count(round stacks.Round) {
+	const maxStacks = 1 << 20
 	s.rounds++
 	s.samples += len(round.Samples)
-	if s.unfinished == nil {
-		s.unfinished = map[*stacks.Stack]bool{}
-	}
 	for _, sample := range round.Samples {
-		unfinished, known := s.unfinished[sample.Stack]
-		if !known {
-			unfinished = isTruncated(sample.Stack)
-			s.unfinished[sample.Stack] = unfinished
-		}
-		if unfinished {
+		if s.isTruncated.Load(sample.Stack, isTruncated, maxStacks) {
 			s.truncated++
 		}
 	}

@@ -66,7 +66,7 @@ func anyValue(value string) *common.AnyValue {
 	return &common.AnyValue{Value: &common.AnyValue_StringValue{StringValue: valid(value)}}
 }
 
-// valid mends a name from the target. Protobuf refuses a message with a string that is not UTF-8.
+// valid replaces invalid bytes in a name from the target. Protobuf refuses a message with a string that is not UTF-8.
 func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // dictionary fills the tables that the profiles of a request share. The first entry of each is its zero value.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"pmprof/internal/message"
+	"pmprof/stacks"
 )
 
 // DefaultPeriod is how much of the run one request holds, unless --every says otherwise.
@@ -40,7 +41,7 @@ type Pusher struct {
 	labels   map[string]string
 	// onCPU says that the profiles are of CPU time, and not of wall-clock time.
 	onCPU bool
-	// patience is lastChance, but for tests.
+	// patience is how long Close goes on trying. Tests shorten it.
 	patience time.Duration
 	// wake tells the sender of a new request, and closing is closed at the end of the run.
 	wake, closing chan struct{}
@@ -80,7 +81,7 @@ type tally struct {
 }
 
 func (t tally) String() string {
-	return fmt.Sprintf("%s with %s", message.Counted(t.periods, "period"), message.Counted(int(t.samples), "sample"))
+	return fmt.Sprintf("%s with %s", stacks.CountOf(t.periods, "period"), stacks.CountOf(t.samples, "sample"))
 }
 
 // Open checks the URL, the labels, which are written as KEY=VALUE, and the environment. It sends

@@ -17,7 +17,6 @@ import (
 	collector "go.opentelemetry.io/proto/slim/otlp/collector/profiles/v1development"
 	"google.golang.org/protobuf/proto"
 
-	"pmprof/internal/message"
 	"pmprof/stacks"
 )
 
@@ -103,7 +102,7 @@ func (r *receiver) judgeSuccess(header http.Header, content []byte) answer {
 	why := r.quote(partial.GetErrorMessage())
 	switch rejected := partial.GetRejectedProfiles(); {
 	case rejected > 0:
-		problem := fmt.Sprintf("the receiver rejected %s: %s", message.Counted(int(rejected), "profile"), cmp.Or(why, "it gave no reason"))
+		problem := fmt.Sprintf("the receiver rejected %s: %s", stacks.CountOf(rejected, "profile"), cmp.Or(why, "it gave no reason"))
 		return answer{kind: "rejected", problem: problem}
 	case why != "":
 		return answer{taken: true, kind: "warning", problem: "the receiver warns: " + why}

@@ -132,9 +132,7 @@ func once(t testing.TB, name, compiler string, args []string) string {
 	build := built[key]
 	builtMu.Unlock()
 	path, err := build()
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	return path
 }
 

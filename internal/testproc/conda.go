@@ -18,27 +18,17 @@ func Conda(t testing.TB, spec string) (prefix string) {
 	t.Helper()
 	SkipIfShort(t, "a package from conda-forge")
 	prefix = filepath.Join(condaFolder, strings.ReplaceAll(spec, "=", "-"))
-	if err := os.MkdirAll(condaFolder, 0o755); err != nil {
-		t.Fatal(err)
-	}
+	check(t, os.MkdirAll(condaFolder, 0o755))
 	// The tests of several packages may ask at once. The lock file has content once the environment is whole.
 	lock, err := os.OpenFile(prefix+".lock", os.O_RDWR|os.O_CREATE, 0o644)
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		t.Fatal(err)
-	}
+	check(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
 	if info, err := lock.Stat(); err == nil && info.Size() > 0 {
 		return prefix
 	}
-	create := exec.Command("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", spec)
-	if out, err := create.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", create, err, out)
-	}
-	if _, err := lock.WriteString(spec); err != nil {
-		t.Fatal(err)
-	}
+	run(t, exec.Command("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", spec))
+	_, err = lock.WriteString(spec)
+	check(t, err)
 	return prefix
 }

@@ -45,9 +45,7 @@ func NewGroup(t testing.TB, name string) *Group {
 func (g *Group) Below(name string) *Group {
 	g.t.Helper()
 	child := &Group{Folder: filepath.Join(g.Folder, name), t: g.t, top: g.top}
-	if err := os.Mkdir(child.Folder, 0o755); err != nil {
-		g.t.Fatal(err)
-	}
+	check(g.t, os.Mkdir(child.Folder, 0o755))
 	g.t.Cleanup(func() {
 		Eventually(g.t, "the group can be removed", func() bool {
 			for _, pid := range strings.Fields(child.Read("cgroup.procs")) {
@@ -83,7 +81,5 @@ func (g *Group) Read(file string) string {
 
 func (g *Group) write(file, text string) {
 	g.t.Helper()
-	if err := os.WriteFile(filepath.Join(g.Folder, file), []byte(text), 0); err != nil {
-		g.t.Fatal(err)
-	}
+	check(g.t, os.WriteFile(filepath.Join(g.Folder, file), []byte(text), 0))
 }

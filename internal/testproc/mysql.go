@@ -34,9 +34,7 @@ func StartMySQL(t testing.TB, version string, options ...string) *MySQL {
 		run(t, exec.Command(server, slices.Concat(serverOptions(t, path), options[:2], []string{"--initialize-insecure"})...))
 	})
 	folder := socketFolder(t)
-	if err := os.CopyFS(folder, os.DirFS(empty)); err != nil {
-		t.Fatal(err)
-	}
+	check(t, os.CopyFS(folder, os.DirFS(empty)))
 	return startMySQL(t, server, folder, append([]string{"--mysqlx=off", "--skip-log-bin", "--performance-schema=off"}, options...))
 }
 
@@ -55,9 +53,7 @@ func startMySQL(t testing.TB, server, folder string, options []string) *MySQL {
 func serverOptions(t testing.TB, folder string) []string {
 	t.Helper()
 	me, err := user.Current()
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	return []string{"--no-defaults", "--user=" + me.Username, "--datadir=" + folder, "--innodb-buffer-pool-size=16M"}
 }
 

@@ -36,9 +36,7 @@ func StartCondaPostgres(t testing.TB, version string, settings ...string) *Postg
 func startPostgres(t testing.TB, bin, server string, settings []string) *Postgres {
 	t.Helper()
 	db := &Postgres{bin: bin, folder: socketFolder(t)}
-	if err := os.Chmod(db.folder, 0o777); err != nil {
-		t.Fatal(err)
-	}
+	check(t, os.Chmod(db.folder, 0o777))
 	data := filepath.Join(db.folder, "data")
 	run(t, db.Command("initdb", "--no-sync", "--locale=C", "--username=postgres", "-D", data))
 	args := []string{"-D", data, "-h", "", "-k", db.folder}

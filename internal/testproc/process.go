@@ -47,16 +47,10 @@ func StartCommand(t testing.TB, cmd *exec.Cmd) *Process {
 	}
 	cmd.SysProcAttr.Setpgid = true
 	stdin, err := cmd.StdinPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	stdout, err := cmd.StdoutPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
+	check(t, cmd.Start())
 	// In an emulator, a few spinning threads would leave gdb too little time to answer.
 	if os.Getenv("PMPROF_NICE_TARGETS") != "" {
 		_ = syscall.Setpriority(syscall.PRIO_PGRP, cmd.Process.Pid, 19) // It may have ended already.
@@ -101,9 +95,8 @@ func (p *Process) Line() string {
 // Ask sends the process a line and returns its answer.
 func (p *Process) Ask(line string) string {
 	p.t.Helper()
-	if _, err := fmt.Fprintln(p.stdin, line); err != nil {
-		p.t.Fatal(err)
-	}
+	_, err := fmt.Fprintln(p.stdin, line)
+	check(p.t, err)
 	return p.Line()
 }
 
@@ -201,9 +194,7 @@ func ParseCounts(line string) map[string]int {
 func FreePort(t testing.TB) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	defer listener.Close()
 	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }

@@ -7,6 +7,14 @@ import (
 	"testing"
 )
 
+// check ends the test at an error.
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 // run runs a command to its end, and fails the test with its output if it fails.
 func run(t testing.TB, cmd *exec.Cmd) {
 	t.Helper()
@@ -32,14 +40,10 @@ func createOnce(t testing.TB, folder string, fill func(path string)) string {
 		return folder
 	}
 	draft, err := os.MkdirTemp(filepath.Dir(folder), "draft-")
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	defer os.RemoveAll(draft)
 	fill(draft)
-	if err := os.Chmod(draft, 0o755); err != nil {
-		t.Fatal(err)
-	}
+	check(t, os.Chmod(draft, 0o755))
 	_ = os.Rename(draft, folder) // If that fails, another test was quicker.
 	return folder
 }

@@ -25,9 +25,8 @@ func startSession(t testing.TB, client *exec.Cmd) *Session {
 // Send starts a statement, and does not wait for it.
 func (s *Session) Send(statement string) {
 	s.client.t.Helper()
-	if _, err := fmt.Fprintf(s.client.stdin, "%s;\n", statement); err != nil {
-		s.client.t.Fatal(err)
-	}
+	_, err := fmt.Fprintf(s.client.stdin, "%s;\n", statement)
+	check(s.client.t, err)
 }
 
 // Wait returns the output of the statements that were sent, once they have all ended. It sends the server nothing.

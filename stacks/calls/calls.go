@@ -22,7 +22,7 @@ type Writer struct {
 	// Reverse says that stacks arrive leaf first.
 	Reverse bool
 
-	threads map[threadID]*thread
+	threads stacks.List[threadID, thread]
 	// hidden counts the calls that MinTime has hidden.
 	hidden int
 }
@@ -52,33 +52,21 @@ func (w *Writer) Add(round stacks.Round) {
 			w.hidden++
 			continue
 		}
-		t := w.thread(s.Thread)
+		t := w.threads.Get(threadID{s.Thread.PID, s.Thread.TID}, func() thread { return thread{} })
+		t.Thread = s.Thread // A thread that was renamed is shown under its latest name.
 		t.entries = append(t.entries, entry{round.Time, s.Stack, s.Vars, s.Call})
 	}
 }
 
-func (w *Writer) thread(described *stacks.Thread) *thread {
-	key := threadID{described.PID, described.TID}
-	if w.threads == nil {
-		w.threads = map[threadID]*thread{}
-	}
-	if w.threads[key] == nil {
-		w.threads[key] = &thread{}
-	}
-	w.threads[key].Thread = described // a thread that was renamed is shown under its latest name
-	return w.threads[key]
-}
-
 // Write writes the threads in the order of their first calls.
 func (w *Writer) Write(to io.Writer, info stacks.Info) error {
-	var threads []*thread
-	for _, t := range w.threads {
+	threads := slices.Clone(w.threads.Values)
+	for _, t := range threads {
 		slices.SortStableFunc(t.entries, func(a, b entry) int {
 			return cmp.Or(cmp.Compare(a.began, b.began), cmp.Compare(a.depth(), b.depth()))
 		})
-		threads = append(threads, t)
 	}
-	slices.SortFunc(threads, func(a, b *thread) int {
+	slices.SortFunc(threads, func(a, b thread) int {
 		return cmp.Or(cmp.Compare(a.entries[0].began, b.entries[0].began), cmp.Compare(a.PID, b.PID), cmp.Compare(a.TID, b.TID))
 	})
 	out := bufio.NewWriter(to)

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"pmprof/stacks"
-	"pmprof/stacks/stall"
 	"pmprof/stacks/waiting"
 )
 
@@ -77,7 +76,7 @@ func (o Owner) Label(byProcess bool) string {
 	case o.Thread.TID == 0:
 		return cmp.Or(o.Thread.Name, "[all threads]")
 	}
-	return fmt.Sprintf("%s (%d)", cmp.Or(o.Thread.Name, "thread"), o.Thread.TID)
+	return stacks.NameAndID("thread", o.Thread.Name, o.Thread.TID)
 }
 
 // Counts holds the samples of a row, by column.
@@ -149,28 +148,16 @@ func (a *Activity) Write(w io.Writer, _ stacks.Info) error {
 		all = all.plus(counts)
 	}
 	if len(rows) == 0 {
-		p.printf("No thread was active in %s.\n", stall.CountOf(float64(a.rounds), "round"))
+		p.printf("No thread was active in %s.\n", stacks.CountOf(a.rounds, "round"))
 		return p.flush()
 	}
-	columns := []Column{OnCPU, Runnable, OnDisk, Locked, Blocked}
-	if all[Throttled] > 0 {
-		columns = slices.Insert(columns, int(Throttled), Throttled)
-	}
-	if all[Unknown] > 0 {
-		columns = append(columns, Unknown)
-	}
-	p.printf("Average number of threads in %s, without the idle ones\n\n", stall.CountOf(float64(a.rounds), "round"))
-	heading := fmt.Sprintf("%7s %6s", "total", "share")
-	for _, column := range columns {
-		heading += fmt.Sprintf(" %*s", column.width(), column)
-	}
-	p.heading("%s", heading)
+	columns := all.Columns()
+	p.printf("Average number of threads in %s, without the idle ones\n\n", stacks.CountOf(a.rounds, "round"))
+	p.heading("%7s %6s%s", "total", "share", Cells(columns, Column.String))
 	writeRow := func(label string, counts Counts) {
 		p.printf("%7s %6s", Average(counts.Total(), a.rounds), percent(counts.Total(), all.Total()))
-		for _, column := range columns {
-			p.printf(" %*s", column.width(), Average(counts[column], a.rounds))
-		}
-		p.printf("  %s\n", withoutMiddle(stacks.Printable(label), maxActivityLabel))
+		cells := Cells(columns, func(column Column) string { return Average(counts[column], a.rounds) })
+		p.printf("%s  %s\n", cells, withoutMiddle(stacks.Printable(label), maxActivityLabel))
 	}
 
 	labels := slices.SortedFunc(maps.Keys(rows), func(x, y string) int {
@@ -193,7 +180,19 @@ func (a *Activity) Write(w io.Writer, _ stacks.Info) error {
 	return p.flush()
 }
 
-func (c Column) width() int { return max(len(c.String()), len("100.00")) }
+// Columns returns the columns of a table with these totals. Throttled and Unknown are left out while they are empty.
+func (c Counts) Columns() []Column {
+	all := []Column{OnCPU, Runnable, Throttled, OnDisk, Locked, Blocked, Unknown}
+	return slices.DeleteFunc(all, func(column Column) bool { return (column == Throttled || column == Unknown) && c[column] == 0 })
+}
+
+// Cells lays out one line of the columns, each with a space before it.
+func Cells(columns []Column, text func(Column) string) (line string) {
+	for _, column := range columns {
+		line += fmt.Sprintf(" %*s", max(len(column.String()), len("100.00")), text(column))
+	}
+	return line
+}
 
 // Average shows how many threads some samples stand for in an average round. Only no sample at all is a dash.
 func Average(samples float64, rounds int) string {

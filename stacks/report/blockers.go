@@ -72,9 +72,9 @@ func (b *Blockers) writeUnexplained(p page) {
 // threads puts a count of samples in terms of threads.
 func (b *Blockers) threads(count float64) string {
 	if b.Rounds <= 1 {
-		return stall.CountOf(count, "thread")
+		return stacks.CountOf(count, "thread")
 	}
-	return fmt.Sprintf("%.1f threads on average, in %s", count/float64(b.Rounds), stall.CountOf(count, "sample"))
+	return fmt.Sprintf("%.1f threads on average, in %s", count/float64(b.Rounds), stacks.CountOf(count, "sample"))
 }
 
 func (b *Blockers) writeGroups(p page, title string, samples stall.Sightings, whole float64, most int) {
@@ -91,6 +91,6 @@ func (b *Blockers) writeGroups(p page, title string, samples stall.Sightings, wh
 		}
 	}
 	if more := len(groups) - most; more > 0 {
-		p.printf("\n%s: %s\n", title, stall.CountOf(float64(more), "other stack"))
+		p.printf("\n%s: %s\n", title, stacks.CountOf(more, "other stack"))
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"pmprof/stacks"
-	"pmprof/stacks/stall"
 )
 
 // Callers writes, for each function that matches Focus, the tree of the paths into it and the tree
@@ -67,7 +66,7 @@ func (c *Callers) Write(w io.Writer, _ stacks.Info) error {
 		if i > 0 {
 			p.printf("\n")
 		}
-		p.heading("%s: %s, %s in itself", stacks.Printable(f.label), stall.CountOf(f.total, "sample"), stacks.FormatCount(f.self))
+		p.heading("%s: %s, %s in itself", stacks.Printable(f.label), stacks.CountOf(f.total, "sample"), stacks.FormatCount(f.self))
 		in, out := f.trees()
 		writeSide(p, "called from:", in)
 		writeSide(p, "calls:", out)

@@ -55,11 +55,7 @@ func (s summary) writeStall(story *stall.Stall, info stacks.Info) {
 // writeOutput keeps the lines and the tabs of a command's output, and nothing else that a terminal would act on.
 func writeOutput(p page, indent, output string) {
 	for line := range strings.Lines(output) {
-		cells := strings.Split(strings.TrimRight(line, "\r\n"), "\t")
-		for i, cell := range cells {
-			cells[i] = stacks.Printable(cell)
-		}
-		p.printf("%s%s\n", indent, strings.Join(cells, "\t"))
+		p.printf("%s%s\n", indent, stacks.PrintableLines(strings.TrimRight(line, "\r\n")))
 	}
 }
 
@@ -73,7 +69,7 @@ func (s summary) writeCauses(causes []*stall.Cause) {
 		s.writeCause(cause)
 	}
 	if more := len(causes) - maxCausesSummed; more > 0 {
-		s.printf("\nAnd %s.\n", stall.CountOf(float64(more), "smaller cause"))
+		s.printf("\nAnd %s.\n", stacks.CountOf(more, "smaller cause"))
 	}
 }
 

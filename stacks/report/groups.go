@@ -26,17 +26,17 @@ const (
 func writeGroup(p page, g stall.Group, heading, unit string, holdsUp int) {
 	p.printf("%s%s%s\n", p.paint(heading, color.Bold), statusText(p, g.Status), threadsText(p, g.Threads, maxThreadsNamed))
 	if holdsUp > 0 {
-		p.printf("  %s\n", p.paint("holds up "+stall.CountOf(float64(holdsUp), "thread"), color.FgRed))
+		p.printf("  %s\n", p.paint("holds up "+stacks.CountOf(holdsUp, "thread"), color.FgRed))
 	}
 	for _, wait := range g.Waits[:min(len(g.Waits), maxWaitsNamed)] {
 		text := stacks.Printable(wait.Text)
 		if wait.Count != g.Count {
-			text += ": " + stall.CountOf(wait.Count, unit)
+			text += ": " + stacks.CountOf(wait.Count, unit)
 		}
 		p.printf("  %s\n", text)
 	}
 	if more := len(g.Waits) - maxWaitsNamed; more > 0 {
-		p.printf("  and %s\n", stall.CountOf(float64(more), "other wait"))
+		p.printf("  and %s\n", stacks.CountOf(more, "other wait"))
 	}
 	writeFrames(p, g.Stack.Frames())
 }

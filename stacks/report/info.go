@@ -67,7 +67,7 @@ func (r *Info) Write(w io.Writer, info stacks.Info) error {
 		field("duration", info.Duration.Round(time.Millisecond).String())
 	}
 	for _, incident := range info.Incidents {
-		field("incident", incident.Reason+", at "+incident.Time.In(info.Start.Location()).Format("15:04:05.000"))
+		field("incident", incident.Reason+", at "+stall.Clock(incident.Time, info.Start.Location()))
 		if result := incident.Exec; result != nil {
 			field("exec", cmp.Or(result.Failure, "exit status 0"))
 			writeOutput(p, "          ", result.Output)
@@ -79,7 +79,7 @@ func (r *Info) Write(w io.Writer, info stacks.Info) error {
 	field("threads", r.threadsText())
 	field("pauses", pausesText(info.Pause))
 	for _, c := range info.Captures {
-		field("capture", c.Name+"="+c.Function+":"+c.Expression)
+		field("capture", c.String())
 	}
 	for _, module := range slices.Sorted(maps.Keys(r.modules)) {
 		field("module", module)
@@ -127,7 +127,7 @@ func (r *Info) samplesText(info stacks.Info) string {
 		text += fmt.Sprintf(", %s running and %s waiting", percent(r.running, r.total), percent(r.waiting, r.total))
 	}
 	if info.Truncated > 0 {
-		text += ", " + stall.CountOf(float64(info.Truncated), "incomplete stack")
+		text += ", " + stacks.CountOf(info.Truncated, "incomplete stack")
 	}
 	return text
 }

@@ -100,7 +100,7 @@ func (t *Text) writeThreads(p page, separator string) {
 	for _, g := range groups {
 		p.printf("%s", separator)
 		separator = "\n"
-		writeGroup(p, g.Group, stall.CountOf(g.Count, stall.UnitOf(g.Threads)), stall.UnitOf(g.Threads), g.holdsUp())
+		writeGroup(p, g.Group, stacks.CountOf(g.Count, stall.UnitOf(g.Threads)), stall.UnitOf(g.Threads), g.holdsUp())
 	}
 }
 
@@ -112,6 +112,6 @@ func writeSamples(p page, groups []stall.Group, separator string) {
 	for _, g := range groups {
 		p.printf("%s", separator)
 		separator = "\n"
-		writeGroup(p, g, fmt.Sprintf("%s (%s)", stall.CountOf(g.Count, "sample"), percent(g.Count, total)), "sample", 0)
+		writeGroup(p, g, fmt.Sprintf("%s (%s)", stacks.CountOf(g.Count, "sample"), percent(g.Count, total)), "sample", 0)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/fatih/color"
 
 	"pmprof/stacks"
-	"pmprof/stacks/stall"
 )
 
 const (
@@ -102,7 +101,7 @@ func (p treePage) children(n *node, depth int) {
 		p.children(child, depth+1)
 	}
 	if small > 0 {
-		p.line(smallTotal, "-", depth, p.paint("["+stall.CountOf(small, "small call")+"]", color.Faint))
+		p.line(smallTotal, "-", depth, p.paint("["+stacks.CountOf(small, "small call")+"]", color.Faint))
 	}
 }
 

@@ -154,13 +154,7 @@ func (all Sightings) ByActivity() []Group {
 // ByThread gives each thread's most common activity, with the count of that alone. So a session that stays in
 // one transaction comes before those that run many short ones.
 func (all Sightings) ByThread() (groups []Group) {
-	threads := map[int]Sightings{}
-	for seen, count := range all {
-		if threads[seen.Thread.TID] == nil {
-			threads[seen.Thread.TID] = Sightings{}
-		}
-		threads[seen.Thread.TID][seen] = count
-	}
+	threads := split(all, func(seen Sighting) int { return seen.Thread.TID })
 	for _, tid := range slices.Sorted(maps.Keys(threads)) {
 		groups = append(groups, threads[tid].ByActivity()[0])
 	}
@@ -168,15 +162,21 @@ func (all Sightings) ByThread() (groups []Group) {
 	return groups
 }
 
-func (all Sightings) groupBy(keyOf func(Sighting) string, finish func(*Group, Sightings)) []Group {
-	members := map[string]Sightings{}
+// split divides samples by a key.
+func split[K comparable](all Sightings, keyOf func(Sighting) K) map[K]Sightings {
+	parts := map[K]Sightings{}
 	for seen, count := range all {
 		key := keyOf(seen)
-		if members[key] == nil {
-			members[key] = Sightings{}
+		if parts[key] == nil {
+			parts[key] = Sightings{}
 		}
-		members[key][seen] = count
+		parts[key][seen] = count
 	}
+	return parts
+}
+
+func (all Sightings) groupBy(keyOf func(Sighting) string, finish func(*Group, Sightings)) []Group {
+	members := split(all, keyOf)
 	var groups []Group
 	for _, key := range slices.Sorted(maps.Keys(members)) {
 		g := members[key].group()

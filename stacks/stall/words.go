@@ -94,7 +94,7 @@ func (g Group) Where(withWait bool) string {
 
 // HowMany counts a group's threads, as in "3 threads" or "2 threads behind those".
 func (g Group) HowMany() string {
-	text := CountOf(max(1, float64(len(g.Threads))), UnitOf(g.Threads))
+	text := stacks.CountOf(max(1, float64(len(g.Threads))), UnitOf(g.Threads))
 	if g.Queued {
 		text += " behind those"
 	}
@@ -103,7 +103,7 @@ func (g Group) HowMany() string {
 
 // Headline names the cause, and the most threads that it held up at once.
 func (c *Cause) Headline() string {
-	return c.Name() + " holds up " + CountOf(c.MostWaiters, UnitOf(c.Waiters.Threads()))
+	return c.Name() + " holds up " + stacks.CountOf(c.MostWaiters, UnitOf(c.Waiters.Threads()))
 }
 
 // UnitOf returns the word for one of the threads: "goroutine" if all of them are that, or else "thread".
@@ -112,12 +112,4 @@ func UnitOf(threads []stacks.Thread) string {
 		return "thread"
 	}
 	return "goroutine"
-}
-
-// CountOf returns "1 thread" or "3 threads".
-func CountOf(count float64, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return stacks.FormatCount(count) + " " + noun
 }

@@ -2,7 +2,6 @@ package waiting
 
 import (
 	"cmp"
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -52,7 +51,7 @@ func (h Holder) String() string {
 	if h.ID == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%s (%d)", cmp.Or(h.Name, "thread"), h.ID)
+	return stacks.NameAndID("thread", h.Name, h.ID)
 }
 
 // Owner returns the owner of a wait as "keeper (4122)", or "" if it has none.

@@ -4,7 +4,6 @@ package timeline
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -108,7 +107,7 @@ func Title(thread *stacks.Thread) string {
 	if thread.TID == 0 {
 		return cmp.Or(thread.Name, "all threads")
 	}
-	return fmt.Sprintf("%s (%d)", cmp.Or(thread.Name, "thread"), thread.TID)
+	return stacks.NameAndID("thread", thread.Name, thread.TID)
 }
 
 // track finds a thread's track. gdb's backtraces name no process, so there the thread's id alone has to do.

@@ -12,15 +12,6 @@ import (
 	"pmprof/stacks/report"
 )
 
-// activityColumns leaves out report.Unknown, since an engine knows what each thread does, and report.Throttled while
-// no row has any.
-func (t table) activityColumns() []report.Column {
-	if slices.ContainsFunc(t.rows, func(r *row) bool { return r.activity[report.Throttled] > 0 }) {
-		return []report.Column{report.OnCPU, report.Runnable, report.Throttled, report.OnDisk, report.Locked, report.Blocked}
-	}
-	return []report.Column{report.OnCPU, report.Runnable, report.OnDisk, report.Locked, report.Blocked}
-}
-
 // owners returns a function that tells the row of the activity table in which some samples count.
 func (c counts) owners() func(sumKey) string {
 	pids := map[int]bool{}
@@ -48,6 +39,7 @@ func (c counts) activity(runningOnly bool) table {
 		}
 		rows[owner].activity[key.column] += count
 		rows[owner].total += count
+		t.activity[key.column] += count
 		t.sum += count
 	}
 	t.rows = slices.Collect(maps.Values(rows))
@@ -72,9 +64,7 @@ func (t table) activityLine(r *row, rounds int) string {
 }
 
 func (t table) activityCells(total string, cell func(report.Column) string) string {
-	line := fmt.Sprintf("%7s", total)
-	for _, column := range t.activityColumns() {
-		line += fmt.Sprintf(" %*s", max(len(column.String()), len("100.00")), cell(column))
-	}
-	return line
+	// An engine knows what each thread does, so there is no column for report.Unknown.
+	columns := report.Counts{report.Throttled: t.activity[report.Throttled]}.Columns()
+	return fmt.Sprintf("%7s", total) + report.Cells(columns, cell)
 }

@@ -72,7 +72,7 @@ func (s *screen) title() string {
 		}
 	}
 	if s.counts.rounds > 0 {
-		title += fmt.Sprintf(", %s seen, %.1f running on average", counted(float64(len(s.counts.latest)), "thread"), s.counts.meanRunning())
+		title += fmt.Sprintf(", %s seen, %.1f running on average", stacks.CountOf(len(s.counts.latest), "thread"), s.counts.meanRunning())
 	}
 	return title
 }
@@ -110,9 +110,9 @@ func (s *screen) caption() string {
 	at := s.here()
 	if at.listThreads {
 		if s.runningOnly {
-			return "Threads that ran: " + counted(s.table.sum, "round")
+			return "Threads that ran: " + stacks.CountOf(s.table.sum, "round")
 		}
-		return "Threads: " + counted(s.table.sum, "round")
+		return "Threads: " + stacks.CountOf(s.table.sum, "round")
 	}
 	if at.listActivity {
 		return s.activityCaption()
@@ -138,7 +138,7 @@ func (s *screen) caption() string {
 	if s.runningOnly {
 		when = "running only"
 	}
-	return stacks.Printable(fmt.Sprintf("%s in %s, %s: %s", what, whose, when, counted(s.table.sum, "sample")))
+	return stacks.Printable(fmt.Sprintf("%s in %s, %s: %s", what, whose, when, stacks.CountOf(s.table.sum, "sample")))
 }
 
 func (s *screen) columns() string {
@@ -207,13 +207,6 @@ func bar(share float64) string {
 }
 
 func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
-
-func counted(count float64, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return stacks.FormatCount(count) + " " + noun
-}
 
 // keys returns the last line of the screen. It has as many of the keys as fit.
 func (s *screen) keys() (line string) {

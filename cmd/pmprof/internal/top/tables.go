@@ -47,6 +47,8 @@ type row struct {
 type table struct {
 	rows []*row
 	sum  float64
+	// activity splits the sum of the activity table.
+	activity report.Counts
 }
 
 func (c counts) table(at place, runningOnly, byTotal bool) table {
@@ -203,7 +205,7 @@ func (c counts) threads(runningOnly bool) table {
 		}
 	}
 	maps.DeleteFunc(rows, func(_ threadID, r *row) bool { return runningOnly && r.self == 0 })
-	return table{slices.Collect(maps.Values(rows)), float64(c.rounds)}
+	return table{rows: slices.Collect(maps.Values(rows)), sum: float64(c.rounds)}
 }
 
 // lastSeen returns a sample's function and its wait.
