@@ -50,6 +50,9 @@ test-arm64:
 test-kernels:
 	@.ci/install kernels
 	for kernel in $(KERNELS); do .ci/guest/run $$kernel .ci/guest/kernel-$(BATCH) || exit; done
+ifeq ($(BATCH),all)
+	for kernel in $(KERNELS); do .ci/guest/run $$kernel .ci/guest/service && .ci/guest/run $$kernel .ci/guest/groups || exit; done
+endif
 
 # Compiles the BPF programs, whose objects are committed.
 generate:

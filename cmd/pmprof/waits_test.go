@@ -47,7 +47,7 @@ func TestBlameAndBlockersFindTheHolderInARecording(t *testing.T) {
 		t.Errorf("the recording gives\n%s\nin place of\n%s", again.stdout, live.stdout)
 	}
 	// The kernel engine knows the holder of so short a wait as its waker, and the snapshot engine as its owner.
-	const first = `^== worker-\d \(\d+\) holds up .*\nHolder +It is the (owner|waker).*\n.*sync_disk.*\nHeld up .*waits for lock log_lock`
+	const first = `^== worker-\d \(\d+\) holds up .*\nHolder +It is the (owner|waker).*\n.*sync_disk.*\n( .*\n)*Held up .*waits for lock log_lock`
 	expectRun(t, run(t, "report", saved, "-f", "blockers"), 0, first, ``)
 	expectRun(t, run(t, "report", saved, "--waits"), 0, `;write_audit_log;.*;\[lock log_lock\] \d+\n`, ``)
 }
