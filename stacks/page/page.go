@@ -92,6 +92,9 @@ func (w *writer) Write(out io.Writer, info stacks.Info) error {
 	holdersFirst(tracks, holders)
 	d := newData(newHeading(info, w.files, len(tracks)), tracks, w.blamed.Tracks)
 	d.Rounds = w.rounds
+	if info.Engine == "trace" { // Hits do not tell where the time goes.
+		d.Columns = []string{}
+	}
 	for i, track := range tracks {
 		d.Threads[i].Holder = slices.Contains(holders, track.Thread.TID)
 	}

@@ -119,9 +119,11 @@ func tracePage(t *testing.T) string {
 	var m stacktest.Maker
 	info := stacktest.Timed
 	info.Engine = "trace"
+	child := m.Sample(2, stacks.Running, "flush;fsync")
+	child.Thread.PID = 2
 	return save(t, stacktest.Write(t, NewWriter(), info,
 		stacktest.Round(0, m.Sample(1, stacks.Running, "main;open")),
-		stacktest.Round(50, m.Sample(2, stacks.Running, "flush;fsync")),
+		stacktest.Round(50, child),
 		stacktest.Round(100, m.Sample(1, stacks.Running, "main;close"))))
 }
 
@@ -133,6 +135,7 @@ func testTrace(p tab) {
 	p.hoverTimeline(0, 0.5)
 	p.expectTip("worker-1 (1) In no hits here")
 	p.expectText("state", "hidden")
+	p.expectText("show-activity", "hidden")
 }
 
 func testChosenLane(p tab) {
