@@ -32,16 +32,16 @@ type moduleCheck struct {
 // checkModules tells how well each of a process's modules can be walked and named. The program comes first,
 // then the modules that most threads are in, then the others by their size.
 func checkModules(pid int, o Options) (findings []Finding) {
-	library := module.NewCache()
-	defer library.Close()
-	library.Note = func(format string, args ...any) {
+	modules := module.NewCache()
+	defer modules.Close()
+	modules.Note = func(format string, args ...any) {
 		findings = append(findings, Finding{Impairs, "modules", fmt.Sprintf(format, args...)})
 	}
 	debugger, err := debuggerOptions(o)
 	debugger.Lacking = cmp.Or(debugger.Lacking, err) // checkGDB tells of it.
 	tid, _ := proc.LiveThread(pid)
 	c := moduleCheck{
-		space: library.NewSpace(tid), namer: symbols.New(debugger, library.Note),
+		space: modules.NewSpace(tid), namer: symbols.New(debugger, modules.Note),
 		hasGDB: debugger.Lacking == nil, debugDirs: debugger.DebugDirs,
 	}
 	defer c.space.Close()

@@ -17,13 +17,13 @@ type polling struct {
 	schedule *schedule.Schedule
 	// next is when the next round is due, and flushed is when rounds were last delivered.
 	next, flushed time.Time
-	// favoured says that the sampling thread's priority was raised.
-	favoured bool
+	// raisedPriority says that the sampling thread's priority was raised.
+	raisedPriority bool
 }
 
 // poll takes each round when it is due. It returns why the run has ended, or "" if it is only on hold.
 func (s *sampling) poll(ctx context.Context, e engine.Polling) (ended string, err error) {
-	s.favoured = osthread.RaisePriority()
+	s.raisedPriority = osthread.RaisePriority()
 	s.next = time.Now()
 	if s.schedule == nil {
 		s.schedule = schedule.New(s.next, s.options.Rate, s.options.MaxPause, s.shared.Meter)
@@ -93,7 +93,7 @@ func (s *sampling) noteRate() {
 	remedy := "lower the rate"
 	if len(s.options.Captures) > 0 {
 		remedy = "with captures, rounds wait while gdb names new addresses, which is mostly in the first seconds"
-	} else if !s.favoured {
+	} else if !s.raisedPriority {
 		remedy = "threads that share pmprof's CPU may be seen running too seldom; with sudo pmprof can raise its priority"
 	}
 	meter := s.shared.Meter

@@ -23,7 +23,7 @@ type Sampler struct {
 	engine  engine.Engine
 	// roster is nil for a core file or a gdbserver.
 	roster *threads.Roster
-	// gate is read-locked while threads may be held, and holders counts those who want it.
+	// gate is read-locked while threads may be stopped. Hold write-locks it, and holders counts its callers.
 	gate    sync.RWMutex
 	holders atomic.Int32
 
@@ -54,8 +54,8 @@ func (s *Sampler) Run(ctx context.Context, each func(stacks.Round) error) error 
 	return err
 }
 
-// deliver is the second half of a sample's way: addresses, to frames, to a round, to the consumer.
-// The first half ends in sampling.push.
+// deliver takes the rounds that sampling.push has queued. It names their addresses, assembles each round,
+// and passes it to the consumer.
 func (s *Sampler) deliver(queue *rounds.Queue, each func(stacks.Round) error) error {
 	assembler := rounds.NewAssembler(s.shared.Namer, s.shared.Meter)
 	assembler.SeesGoroutines = s.options.Goroutines && s.roster != nil

@@ -96,8 +96,7 @@ func (s *sampling) deadline() time.Time {
 	return s.start.Add(s.options.Duration)
 }
 
-// push ends the first half of a sample's way, in which the engine has copied the threads and had their stacks walked.
-// The second half is Sampler.deliver.
+// push queues a round whose stacks have been walked, for Sampler.deliver to name.
 func (s *sampling) push(round rounds.Taken) {
 	round.Changes = append(round.Changes, s.goroutines...)
 	round.Unused = s.shared.Modules.TakeUnused()

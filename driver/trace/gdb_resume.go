@@ -74,7 +74,7 @@ func (s *session) checkHealth() error {
 	return nil
 }
 
-// hold says for how many checks a thread has been held without running in between. One that
+// hold says in how many checks in a row gdb has kept a thread stopped, with no run in between. One that
 // meets a false condition all the time is nearly always found held, but it does run.
 type hold struct {
 	runs   proc.Runs

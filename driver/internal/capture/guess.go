@@ -25,7 +25,7 @@ const (
 	leastChosen = 3
 )
 
-// guesses is what a thread's copies have taught.
+// guesses predicts, from a thread's earlier copies, which memory its captures will need.
 type guesses struct {
 	// routes has the most recently needed first.
 	routes []*route
@@ -176,7 +176,7 @@ func countKind(places []place, kind placeKind) (count int) {
 // chains returns the route from each of its best places.
 func (r *route) chains() (chains []readplan.Chain) {
 	if !r.fromFrame {
-		return []readplan.Chain{bytecode.Chain{Start: r.start, Hops: r.hops}.Planned()}
+		return []readplan.Chain{{Origin: r.start.Origin, Register: r.start.Register, Hops: r.hops}}
 	}
 	for _, p := range r.choose() {
 		chain := readplan.Chain{Hops: slices.Clone(r.hops)}

@@ -35,9 +35,7 @@ func (c *Capturer) PlanAt(process *walk.Process, site *module.Site) (plan readpl
 		p.trace(&tracer)
 		planned = append(planned, p)
 	}
-	for _, chain := range tracer.Chains() {
-		plan = append(plan, chain.Planned())
-	}
+	plan = tracer.Plan()
 	sure = len(planned) == len(c.captures) && !slices.ContainsFunc(planned, func(p *program) bool { return !serves(plan, p) })
 	return plan[:min(len(plan), readplan.MaxChains)], sure
 }

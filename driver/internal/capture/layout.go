@@ -157,10 +157,7 @@ func (c *Capturer) planGlobals(l *layout, globals programs, memory bytecode.Memo
 			p.trace(&tracer)
 		}
 	}
-	var plan readplan.Plan
-	for _, chain := range tracer.Chains() {
-		plan = append(plan, chain.Planned())
-	}
+	plan := tracer.Plan()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l.globals = globals

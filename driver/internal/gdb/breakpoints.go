@@ -25,11 +25,11 @@ var following = []string{
 	// Otherwise each stop of a process's only thread removes and plants every breakpoint.
 	"breakpoint always-inserted on",
 	"breakpoint pending on",
-	// It steps so anyway, but now it warns when it cannot.
+	// This is what gdb does anyway, but with the setting it warns when it cannot.
 	"displaced-stepping on",
 	// Otherwise it looks for the source of each stop, to print a line that nobody reads.
 	"print frame-info short-location",
-	// gdb 13 tells of each hit with a system call for each byte. Its fullname fields stay whole.
+	// gdb 13 prints each hit with one system call for each byte, so a short name is faster. The field fullname stays whole.
 	"filename-display basename",
 }
 
@@ -105,7 +105,7 @@ func (s *Session) StopAll() {
 // since pmprof and its guard can take each other's replies.
 func (s *Session) DetachAll() error {
 	const maxRefusals = 20
-	s.Send("-break-delete") // first, should it not survive the rest
+	s.Send("-break-delete") // This comes first, in case gdb does not survive the rest.
 	failure := mi.ErrTimeout
 	for refusals, silences, start := 0, 0, time.Now(); refusals < maxRefusals && silences < maxSilences && time.Since(start) < Patience; {
 		groups, err := s.liveGroups()
@@ -159,11 +159,11 @@ func (s *Session) ForgetIfDead(group string, pid int, allStopped bool) bool {
 	if allStopped {
 		verb = "detach"
 	}
-	_, _ = s.Run(Patience, CLI("%s inferiors %s", verb, strings.TrimPrefix(group, "i"))) // it may have learnt by now
+	_, _ = s.Run(Patience, CLI("%s inferiors %s", verb, strings.TrimPrefix(group, "i"))) // gdb refuses if it has noticed the end by now.
 	return true
 }
 
-// surelyDead looks twice, because threads come and go, and change ids in an exec, while it looks.
+// surelyDead checks twice, because threads can start, end, or change their ids in an exec during one check.
 func surelyDead(pid int) bool {
 	for range 2 {
 		if _, err := proc.ReadStatus(pid); err != nil {

@@ -33,18 +33,15 @@ type Layout struct {
 	searched []string
 }
 
-// NewLayout takes over gdb's loading of modules.
-func NewLayout(session *Session) (*Layout, error) {
-	l := &Layout{session: session, placed: map[*module.Module]*placement{}, spare: 1 << 45}
+// TakeOverModules keeps gdb from loading modules by itself, and gives the session the Layout that does it instead.
+func (s *Session) TakeOverModules() error {
+	l := &Layout{session: s, placed: map[*module.Module]*placement{}, spare: 1 << 45}
 	if err := l.makeDetour(); err != nil {
-		return nil, fmt.Errorf("make a temporary folder: %w; set TMPDIR to one that is writable", err)
+		return fmt.Errorf("make a temporary folder: %w; set TMPDIR to one that is writable", err)
 	}
+	s.Layout = l
 	// No file is below /dev/null, so gdb finds none by itself.
-	if err := session.Set("sysroot /dev/null", "auto-solib-add off", "exec-file-mismatch off", "trust-readonly-sections on"); err != nil {
-		l.Close()
-		return nil, err
-	}
-	return l, nil
+	return s.Set("sysroot /dev/null", "auto-solib-add off", "exec-file-mismatch off", "trust-readonly-sections on")
 }
 
 func (l *Layout) makeDetour() error {
@@ -69,8 +66,8 @@ func (l *Layout) makeDetour() error {
 	return nil
 }
 
-// Close closes the files that were opened for gdb.
-func (l *Layout) Close() {
+// close closes the files that were opened for gdb.
+func (l *Layout) close() {
 	_ = l.deletedFolder.Close()
 	for _, p := range l.placed {
 		p.close()

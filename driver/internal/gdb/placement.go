@@ -21,7 +21,7 @@ type placement struct {
 	links   string
 	// weight is the size of the file with the debug info, unpacked, or else of the module.
 	weight uint64
-	// explodes says that one of the module's symbols would hang gdb's demangler.
+	// explodes says that one of the module's symbols demangles to a huge name, which would hang gdb.
 	explodes    bool
 	symbolsOnly bool
 

@@ -215,7 +215,7 @@ func (s *Session) Set(settings ...string) error {
 	return nil
 }
 
-// hangPatience is how long gdb may owe an answer without doing anything.
+// hangPatience is how long gdb may be idle while a command waits for its reply.
 const hangPatience = 2 * time.Second
 
 // Await is Wait that also gives up early on a gdb that hangs: one that neither runs nor reads a disk.
@@ -251,7 +251,7 @@ func (s *Session) Close() {
 	_ = s.In.Close()
 	_ = s.Out.Close()
 	if s.Layout != nil {
-		s.Layout.Close()
+		s.Layout.close()
 	}
 }
 
@@ -272,10 +272,4 @@ func UnlessRefused(err error) error {
 // Word returns s as one argument of a console command that takes file names.
 func Word(s string) string {
 	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(s) + `"`
-}
-
-// TakeOverModules keeps gdb from loading modules by itself, and gives the session the Layout that does it instead.
-func (s *Session) TakeOverModules() (err error) {
-	s.Layout, err = NewLayout(s)
-	return err
 }

@@ -14,7 +14,7 @@ import (
 // MaxDepth is the depth at which gdb's unwinding is given up.
 const MaxDepth = 200_000
 
-// Sites tells what is known of the code at a PC; nil where there is none.
+// Sites returns what is known of the code at a PC, or nil where there is no code.
 type Sites func(pc unwind.PC) *module.Site
 
 // Backtrace is the frames of a thread that can be trusted, leaf first. Their addresses lie within
@@ -95,7 +95,7 @@ func (s *Session) ListFrames(timeout time.Duration, thread string, first, last i
 	return Frames(reply), err
 }
 
-// addRoot replaces the middle of a deep stack.
+// addRoot adds the outermost frames of a deep stack, and omits its middle.
 func (s *Session) addRoot(timeout time.Duration, thread string, sites Sites, b *Backtrace) error {
 	b.Frames = b.Frames[:walk.KeptFrames]
 	reply, err := s.Run(timeout, fmt.Sprintf("-stack-info-depth --thread %s %d", thread, MaxDepth))
@@ -159,7 +159,7 @@ func (s *Session) Named(frames []Frame) ([]stacks.Frame, error) {
 	return named, nil
 }
 
-// knownFullName is FullName with a cache, which starts anew when it is full.
+// knownFullName is FullName with a cache.
 func (s *Session) knownFullName(f Frame) (string, error) {
 	const maxCached = 1 << 16
 	if name, known := s.fullNames[f.Frame]; known {

@@ -43,14 +43,7 @@ func (s *Sweeper) Finish(detached bool) {
 	_ = s.cmd.Wait()
 }
 
-func init() {
-	if len(os.Args) == 4 && os.Args[0] == sweeperName {
-		sweep(openProcess(os.Args[1]), openProcess(os.Args[2]), os.Args[3] == "true")
-		os.Exit(0)
-	}
-}
-
-// sweep is the guard's whole life.
+// sweep is the main function of this kind of guard.
 func sweep(target, debugger *os.Process, leased bool) {
 	pmprof := os.Getppid()
 	reportReady(sweeperName)

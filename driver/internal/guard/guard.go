@@ -32,7 +32,7 @@ const (
 
 	// heartbeat is how often pmprof repeats the process's state, to show that it has not been frozen.
 	heartbeat = 250 * time.Millisecond
-	// answerPatience is how long the guard may take to stop a thread.
+	// answerPatience is how long pmprof waits for the guard to confirm that it has sent a SIGSTOP.
 	answerPatience = 10 * time.Second
 )
 

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// lease is how long pmprof may be stopped, by SIGSTOP say, before the guard frees the process.
+	// lease is how long pmprof may be suspended, as by SIGSTOP, before the guard has gdb detach.
 	lease = time.Second
 	// A gdb that is to detach is killed once it has done nothing for idlePatience, or after
 	// detachPatience. A busy machine or many threads can make it slow, and a kill is not harmless.
@@ -32,16 +32,18 @@ const (
 	gdbOutputFD = 4
 )
 
+// init runs a guard in place of main, if spawn has started this process.
 func init() {
-	if len(os.Args) == 4 && os.Args[0] == processName {
-		watch(os.Args[1], os.Args[2], os.Args[3] == "true")
+	run := map[string]func(target, gdb *os.Process, option bool){processName: watch, sweeperName: sweep}
+	if len(os.Args) == 4 && run[os.Args[0]] != nil {
+		run[os.Args[0]](openProcess(os.Args[1]), openProcess(os.Args[2]), os.Args[3] == "true")
 		os.Exit(0)
 	}
 }
 
 // watch is the guard's main function.
-func watch(targetID, gdbID string, stopped bool) {
-	target, gdb, pmprof := openProcess(targetID), openProcess(gdbID), os.Getppid()
+func watch(target, gdb *os.Process, stopped bool) {
+	pmprof := os.Getppid()
 	earlierChildren := proc.AllChildren(target.Pid)
 	reportReady(processName)
 	heard := time.Now()

@@ -18,8 +18,8 @@ type Proxy struct {
 
 	// request and reply are eventfds.
 	request, reply int
-	// favoured says that the proxy has raised priority.
-	favoured bool
+	// raisedPriority says that the proxy has raised priority.
+	raisedPriority bool
 	// pinnedTo is the only CPU on which the proxy may run.
 	pinnedTo uint32
 	// These are here to keep them off the small stack of a nosplit caller.
@@ -42,7 +42,7 @@ func NewProxy(work func(job unsafe.Pointer), job unsafe.Pointer) (*Proxy, error)
 	p := &Proxy{request: request, reply: reply, pinnedTo: ^uint32(0)}
 	started := make(chan int)
 	go Run(func() {
-		p.favoured = RaisePriority() // A thread of the target may be held while the proxy works.
+		p.raisedPriority = RaisePriority() // A thread of the target may be held while the proxy works.
 		started <- unix.Gettid()
 		serve(p, work, job)
 	})
@@ -80,7 +80,7 @@ func (p *Proxy) Call(timeout time.Duration) (returned bool) {
 		affinity(unix.SYS_SCHED_SETAFFINITY, p.TID, &p.cpus)
 	}
 	// The kernel would move the caller out of the way of a real-time proxy, which takes some 20 µs each time.
-	pinned := p.favoured && affinity(unix.SYS_SCHED_GETAFFINITY, 0, &p.callersCPUs) && affinity(unix.SYS_SCHED_SETAFFINITY, 0, &p.cpus)
+	pinned := p.raisedPriority && affinity(unix.SYS_SCHED_GETAFFINITY, 0, &p.callersCPUs) && affinity(unix.SYS_SCHED_SETAFFINITY, 0, &p.cpus)
 	useEvent(unix.SYS_WRITE, p.request)
 	returned = p.Wait(timeout)
 	if pinned {

@@ -22,9 +22,9 @@ const (
 	// lockPatience is how long a read waits for the lock, and pagePatience how long for a page from a disk.
 	lockPatience = 100 * time.Millisecond
 	pagePatience = time.Second
-	// glance is how often a waiting caller looks at its proxy. A timer that is due before the kernel's next
+	// checkPeriod is how often a waiting caller looks at its proxy. A timer that is due before the kernel's next
 	// tick would cost several microseconds to set.
-	glance = 12 * time.Millisecond
+	checkPeriod = 12 * time.Millisecond
 	// maxHungPages is how many reads of a process may wait for pages before no more are tried.
 	maxHungPages = 2
 )
@@ -83,12 +83,12 @@ func hungReads(tid int) (locks, pages int) {
 // awaitSlow waits for a call that is slow, and says whether it has returned. If not, it abandons the reader.
 func (r *reader) awaitSlow(tid int) bool {
 	// One hung mount can lock hundreds of processes, so each further one gets less time.
-	if r.returnsWithin(lockPatience/time.Duration(1+hung.count.Load()) - glance) {
+	if r.returnsWithin(lockPatience/time.Duration(1+hung.count.Load()) - checkPeriod) {
 		return true
 	}
 	if probe := claimReader(tid); probe != nil {
 		probe.request = lockProbe(tid)
-		if probe.Call(glance) || probe.returnsWithin(0) {
+		if probe.Call(checkPeriod) || probe.returnsWithin(0) {
 			probe.release()
 		} else {
 			probe.abandon(tid, true)
@@ -108,7 +108,7 @@ func (r *reader) returnsWithin(patience time.Duration) bool {
 		if time.Now().After(deadline) && State(r.TID) != 'R' {
 			return r.Wait(0)
 		}
-		if r.Wait(glance) {
+		if r.Wait(checkPeriod) {
 			return true
 		}
 	}

@@ -25,7 +25,7 @@ func (m *Memory) ReadPages(addresses []uint64, into []byte) (copied uint32) {
 		return 0
 	}
 	r.request = request{source: listedPages, tid: m.TID, fd: m.pagemap, size: copy(r.listed[:], addresses)}
-	if !r.Call(glance) && !r.awaitSlow(m.TID) {
+	if !r.Call(checkPeriod) && !r.awaitSlow(m.TID) {
 		return 0
 	}
 	copy(into, r.data[:r.request.size*listedPageSize])

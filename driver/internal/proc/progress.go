@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Progress tells a process that is slow from one that hangs.
+// Progress distinguishes a process that is slow from one that hangs.
 type Progress struct {
 	pid int
 	// work is its CPU time when it was last seen at work, and seen when that was.

@@ -49,7 +49,7 @@ func (q request) read(into []byte) int {
 	}
 	r.request = q
 	r.request.size = min(len(into), chunkSize)
-	if !r.Call(glance) && !r.awaitSlow(q.tid) {
+	if !r.Call(checkPeriod) && !r.awaitSlow(q.tid) {
 		return -1
 	}
 	length := copy(into, r.data[:r.length])

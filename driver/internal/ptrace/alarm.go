@@ -47,7 +47,7 @@ func newAlarm() (alarm, error) {
 	return a, nil
 }
 
-// set rings after the delay, and then again and again, in case it rang before the wait began.
+// set makes the timer fire after the delay, and then repeatedly, in case it fired before the wait began.
 // A delay of 0 turns it off.
 func (a alarm) set(delay time.Duration) {
 	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(delay)), Interval: unix.NsecToTimespec(int64(200 * time.Microsecond))}

@@ -9,8 +9,8 @@ import (
 
 // Stop is one stop of a thread: the request, and then its result.
 type Stop struct {
-	TID  int
-	Plan walk.Plan
+	TID    int
+	Buffer walk.Buffer
 	// Spin has Start wait a moment for the thread, without giving up the CPU.
 	Spin bool
 	// Inspect, unless it is nil, is called while the thread is stopped and once its stack is copied. It must wait
@@ -40,7 +40,7 @@ type Stop struct {
 func (s *Stop) Finished() bool { return s.finished }
 
 // Copy returns what was copied of the thread.
-func (s *Stop) Copy() walk.Copy { return s.Plan.Copy(s.Context.Registers()) }
+func (s *Stop) Copy() walk.Copy { return s.Buffer.Copy(s.Context.Registers()) }
 
 // ForSignal says that the thread stopped for a signal of its own, which is then the cause of any harm to its call.
 func (s *Stop) ForSignal() bool { return s.signal != 0 }

@@ -70,7 +70,7 @@ func (t *Tracer) Start(s *Stop) error {
 // Busy says whether there are stops that have not been taken.
 func (t *Tracer) Busy() bool { return len(t.pending) > 0 }
 
-// Poll serves the threads that have stopped.
+// Poll serves the threads that have stopped: it copies from each, and lets it go.
 func (t *Tracer) Poll() {
 	served := t.Busy()
 	for served {
@@ -127,7 +127,7 @@ func (t *Tracer) Take() *Stop {
 	return s
 }
 
-// Release lets go of a thread that is held, and takes its stop.
+// Release lets go of a thread that is held. Take will not return its stop.
 func (t *Tracer) Release(s *Stop) {
 	i := slices.Index(t.pending, s)
 	if detach(s) {

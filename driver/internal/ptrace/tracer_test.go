@@ -26,7 +26,7 @@ func TestAStopAllocatesNothing(t *testing.T) {
 		defer memory.Close()
 		stop, room := new(Stop), make([]byte, 4096)
 		allocations := testing.AllocsPerRun(100, func() {
-			*stop = Stop{TID: p.PID, Plan: walk.Plan{Source: memory, Stack: room}, Spin: true}
+			*stop = Stop{TID: p.PID, Buffer: walk.Buffer{Source: memory, Stack: room}, Spin: true}
 			if err := tracer.Start(stop); err != nil {
 				t.Error(err)
 				return
@@ -35,8 +35,8 @@ func TestAStopAllocatesNothing(t *testing.T) {
 				tracer.Wait(time.Now().Add(time.Second))
 			}
 		})
-		if allocations != 0 || len(stop.Plan.Stack) == 0 || stop.Pause <= 0 {
-			t.Errorf("%v allocations, %d bytes, pause %v", allocations, len(stop.Plan.Stack), stop.Pause)
+		if allocations != 0 || len(stop.Buffer.Stack) == 0 || stop.Pause <= 0 {
+			t.Errorf("%v allocations, %d bytes, pause %v", allocations, len(stop.Buffer.Stack), stop.Pause)
 		}
 	})
 }

@@ -39,9 +39,9 @@ const stopsOnly = unix.WSTOPPED | unix.WNOWAIT | unix.WCLONE | unix.WNOTHREAD
 func (t *Tracer) interrupt(s *Stop) {
 	// After a sleep our caches are cold, so reading the stack once beforehand shortens the pause. It also gives
 	// the thread time to fall asleep, so it is left out in a sandbox, where stopping a sleeper is dangerous.
-	if s.Spin && s.Plan.Top != 0 && !s.Sandboxed {
-		size := min(len(s.Plan.Stack), warmUpSize)
-		s.Plan.Source.Read(s.Plan.Top-uint64(size), s.Plan.Stack[:size])
+	if s.Spin && s.Buffer.Top != 0 && !s.Sandboxed {
+		size := min(len(s.Buffer.Stack), warmUpSize)
+		s.Buffer.Source.Read(s.Buffer.Top-uint64(size), s.Buffer.Stack[:size])
 		_, _ = t.serve(unix.WNOHANG)
 		if s.finished { // It has stopped for a signal.
 			return
@@ -95,7 +95,7 @@ func (t *Tracer) copyFrom(s *Stop) bool {
 		return false // It was killed, and is reaped later.
 	}
 	s.avoidRestartSyscall()
-	s.Plan.Fill(s.Context[arch.Host.StackWord])
+	s.Buffer.Fill(s.Context[arch.Host.StackWord])
 	if s.Inspect != nil {
 		s.Inspect(s)
 	}

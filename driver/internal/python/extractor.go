@@ -34,7 +34,7 @@ type Extractor struct {
 	processes    map[*walk.Process]*searched
 	// exports must not keep a module in memory that no process needs any more.
 	exports stacks.Cache[weak.Pointer[module.Module], exports]
-	// frames and calls are room that is used again for each copy.
+	// frames and calls are buffers that are reused for each copy.
 	frames []frame
 	calls  []call
 }

@@ -22,11 +22,11 @@ type Step struct {
 	// Walker holds the walk of the last copy.
 	Walker walk.Walker
 
-	// planned is the room for the reads of an off-CPU thread.
+	// planned is the buffer for the read plan of an off-CPU thread.
 	planned *readplan.Result
 }
 
-// Thread is what a thread's copies so far have taught about the next one.
+// Thread is the state that is kept from one copy of a thread to the next.
 type Thread struct {
 	Process *walk.Process
 	// PID and TID are the ids in pmprof's pid namespace.
@@ -48,10 +48,10 @@ type Outcome struct {
 	Volatile bool
 }
 
-// Read reads a copy, and learns from it what the thread's next one needs.
+// Read walks a copy, gives it to the extractors, and records what the thread's next copy needs.
 func (s *Step) Read(t *Thread, c walk.Copy) Outcome {
 	s.walk(t, c)
-	short := s.Walker.Teach(&t.Extent)
+	short := s.Walker.Adapt(&t.Extent)
 	outcome := Outcome{Result: rounds.Result{Addresses: s.Walker.Addresses()}, ShortStack: short}
 	for i, extractor := range s.Extractors {
 		walked := Walked{Thread: t, Copy: s.Walker.Copy(), Walk: &s.Walker.Walk, Notes: s.notes(t, i), Wait: s.Wait}

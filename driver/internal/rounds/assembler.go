@@ -37,7 +37,7 @@ type Assembler struct {
 	places    []place
 	indexes   map[int]int
 	truncated int
-	// handedOut is the room for the copy of samples that the consumer may change.
+	// handedOut is a reused copy of samples, which the consumer may change.
 	handedOut []stacks.Sample
 
 	kernelPaths stacks.Cache[string, *stacks.Stack]
@@ -47,6 +47,7 @@ type Assembler struct {
 	unnamed map[string]int
 }
 
+// place is what the assembler keeps beside each sample.
 type place struct {
 	key       int
 	truncated bool

@@ -34,9 +34,9 @@ type Captured interface {
 	Size() int
 }
 
-// Reading is one reading of a thread's stack, which may still be under way. It stands for the thread in
-// every round until it is replaced. So a thread that is slow to stop is credited for each round that it
-// kept us waiting.
+// Reading is one reading of a thread's stack, which may still be under way. It is the thread's sample in
+// every round until it is replaced. So a thread that is slow to stop gets that stack in each round that
+// passed meanwhile.
 type Reading struct {
 	done   chan struct{}
 	result Result

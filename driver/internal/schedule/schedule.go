@@ -17,7 +17,7 @@ const (
 	headroom = 0.85
 	// maxDuty is the part of one CPU that sampling may take. It may run at real-time priority.
 	maxDuty = 0.6
-	// settling is how long a run must be before what was lost so far counts against it.
+	// settling is the least time that the pauses so far are averaged over, so that early ones do not lower the rate.
 	settling = 2 * time.Second
 )
 
@@ -60,8 +60,8 @@ func (s *Schedule) Next(now time.Time, work time.Duration) time.Time {
 	return s.tick
 }
 
-// wander moves the shift, and returns the step. A hard bound would lie at one moment of the period, and
-// favour that; the pull keeps the shift to about one period.
+// wander takes one step of the random walk of shift, and returns that step. A pull toward 0 keeps shift within about
+// one period. A hard bound would not do, since ticks would gather at that phase of the period.
 func (s *Schedule) wander() (step float64) {
 	const pull = 0.05
 	step = rand.Float64() - 0.5 - pull*s.shift
@@ -72,6 +72,7 @@ func (s *Schedule) wander() (step float64) {
 // Resume starts afresh after a break that should not count as lateness.
 func (s *Schedule) Resume(now time.Time) { s.tick = now }
 
+// adjust sets the period to the one that was asked for, unless the pause budget or our own CPU time needs a longer one.
 func (s *Schedule) adjust(now time.Time, work time.Duration) {
 	// The first rounds open files and fill caches, so one round can move this average only a little.
 	s.work += (min(work, 2*s.period) - s.work) / 32

@@ -99,9 +99,6 @@ func (r *Roster) Open(pids []int, listener Listener) error {
 // Processes returns the processes as they came. The slice must not be changed.
 func (r *Roster) Processes() []*Process { return r.order }
 
-// Find returns the process with a pid, or nil.
-func (r *Roster) Find(pid int) *Process { return r.processes[pid] }
-
 // WantsChildren says whether descendants are sampled too.
 func (r *Roster) WantsChildren() bool { return r.targets.Children || r.targets.Group != nil }
 

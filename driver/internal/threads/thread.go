@@ -57,7 +57,7 @@ func (r *Roster) SelectsState(state stacks.State) bool {
 	return wanted == stacks.Unknown || wanted == state
 }
 
-// SetSample makes a sample the thread's own, in this round and until it is shown another. Every sample of
+// SetSample makes a sample the thread's own, in this round and until the next call. Every sample of
 // every engine for local processes passes here.
 func (r *Roster) SetSample(t *Thread, sample Sample) {
 	if !r.SelectsState(sample.State()) {
@@ -90,7 +90,7 @@ func (t *Thread) identify() (changed bool) {
 	return true
 }
 
-// Add puts a thread on the roster. It is in no round until it is shown.
+// Add puts a thread on the roster. It is in no round until SetSample.
 func (r *Roster) Add(p *Process, tid int) *Thread {
 	r.lastKey++
 	t := &Thread{Thread: p.Process.Thread(tid), Process: p, key: r.lastKey}

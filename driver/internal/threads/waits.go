@@ -41,7 +41,7 @@ func (r *Roster) Examine(t *Thread, sample Sample) {
 	t.examined = examined{sample.Sleep, p.waits.Examine(t.Thread, sample.Sleep, sample.Activity)}
 }
 
-// followWait is told of each sample that a thread is about to be shown with.
+// followWait is told of each sample that SetSample is about to set.
 func (r *Roster) followWait(t *Thread, sample Sample) {
 	var sleep *waits.Sleep
 	if sample.Reading != nil && sample.Sleep != nil && sample.State() == stacks.Waiting {

@@ -82,15 +82,15 @@ func (u *Unfinished) Tried(finished bool) {
 	}
 }
 
-// allowance bounds the copies that are left for gdb, and so the wait at the end of a run: gdb unwinds
+// tokenBucket bounds the bytes of the copies that are left for gdb, and so the wait at the end of a run: gdb unwinds
 // only a few hundred stacks a second.
-type allowance struct {
+type tokenBucket struct {
 	// spent is in bytes, as of when.
 	spent float64
 	when  time.Time
 }
 
-func (a *allowance) take(size int) bool {
+func (a *tokenBucket) take(size int) bool {
 	const burst, perSecond, leastCost = 64 << 20, 8 << 20, 32 << 10
 	now := time.Now()
 	a.spent = max(0, a.spent-perSecond*now.Sub(a.when).Seconds())

@@ -41,7 +41,7 @@ func (s Span) join(other Span) Span {
 	return Span{start, grown(end - start - 1)}
 }
 
-// Extent is what walks have taught about the memory that a thread's stack takes. Mappings cannot tell,
+// Extent estimates, from earlier walks, which memory a thread's stack takes. Mappings cannot tell,
 // because a coroutine's stack is a small part of the heap. The zero value is ready.
 type Extent struct {
 	window int
@@ -49,14 +49,15 @@ type Extent struct {
 	Top uint64
 	// Others are the stacks that walks moved to, as from an alternate signal stack.
 	Others []Span
+	// unused counts the walks in a row that did not need Others.
 	unused int
 }
 
 // Window returns how many bytes to copy from the stack pointer on, unless Top comes first.
 func (e *Extent) Window() int { return max(e.window, FirstWindow) }
 
-// Teach adapts a thread's extent to the walk, and says whether a new copy would get further.
-func (w *Walker) Teach(e *Extent) (again bool) {
+// Adapt fits a thread's extent to the last walk, and says whether a new copy would get further.
+func (w *Walker) Adapt(e *Extent) (again bool) {
 	w.noteGoCode()
 	e.unused++
 	if w.Moves > 0 {

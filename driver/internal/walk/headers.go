@@ -34,7 +34,7 @@ func (w *watchlist) tick() {
 	}
 }
 
-// wants notes that a module is on a stack, and says whether its header belongs in a copy.
+// wants records that a module is on a stack, and says whether its header belongs in a copy.
 func (w *watchlist) wants(m *module.Mapping) bool {
 	if _, known := w.seen[m.HeaderAddress]; !known {
 		w.seen.Put(m.HeaderAddress, w.round, maxSeen)
@@ -43,7 +43,7 @@ func (w *watchlist) wants(m *module.Mapping) bool {
 	return slices.Contains(w.recent, m.HeaderAddress) || slices.Contains(w.replaced, m.HeaderAddress)
 }
 
-// distrust notes that a module was not in place.
+// distrust records that another module was found at a module's address, and watches that address for good.
 func (w *watchlist) distrust(m *module.Mapping) {
 	if !slices.Contains(w.replaced, m.HeaderAddress) {
 		w.replaced = appendBounded(w.replaced, m.HeaderAddress, maxReplaced)

@@ -64,7 +64,7 @@ func (p *Process) Tick() {
 // The zero value is ready.
 type Walker struct {
 	unwind.Walk
-	// Unsure says that the copy lacked the header of a module that is not trusted yet.
+	// Unsure says that the copy lacked the header of a module which may have been replaced since. See watchlist.
 	Unsure bool
 
 	process *Process
@@ -72,8 +72,8 @@ type Walker struct {
 	// memory is all that the copy holds.
 	memory    unwind.Memory
 	lookup    module.Lookup
-	buffers   buffers
-	allowance allowance
+	pool      pool
+	gdbBudget tokenBucket
 }
 
 // Run walks a copy. It may have to read files, and so take long.
@@ -147,11 +147,11 @@ func (w *Walker) inPlace(m *module.Mapping) (inPlace bool) {
 
 // CopyOffCPU copies the stack of a thread that is not running. The memory lasts until the next copy is made.
 func (w *Walker) CopyOffCPU(p *Process, e *Extent, registers arch.Registers) Copy {
-	plan := w.plan(p, e, nil)
-	plan.Fill(registers.SP())
+	buffer := w.buffer(p, e, nil)
+	buffer.Fill(registers.SP())
 	// Nothing takes these buffers before the next copy, so the result may go on pointing into them.
-	w.Recycle(plan)
-	return plan.Copy(registers)
+	w.Recycle(buffer)
+	return buffer.Copy(registers)
 }
 
 // Copy returns what was walked.
@@ -189,7 +189,7 @@ func (w *Walker) keepCopy(stuck *module.Site) *Unfinished {
 	kept := &Unfinished{Copy: w.copy, Mappings: w.process.Mappings(), stuck: stuck}
 	// gdb follows the same CFI through the same memory, and knows nothing of Go's stacks.
 	hopeless := stuck.Row != nil && w.End == unwind.LacksMemory || stuck.Switch != nil
-	if hopeless || !kept.Promising() || !w.allowance.take(kept.Memory.Size()) {
+	if hopeless || !kept.Promising() || !w.gdbBudget.take(kept.Memory.Size()) {
 		return nil
 	}
 	kept.Planned = nil

@@ -28,7 +28,7 @@ func TestACopyEndsAtTheTopOfTheStackOrOfTheMemory(t *testing.T) {
 		{top: sp - 512, end: 2 * sp, want: FirstWindow - arch.Host.RedZone},
 		{top: sp + 2*FirstWindow, end: 2 * sp, want: FirstWindow - arch.Host.RedZone},
 	} {
-		plan := Plan{Source: ones{c.end}, Stack: make([]byte, FirstWindow), Top: c.top}
+		plan := Buffer{Source: ones{c.end}, Stack: make([]byte, FirstWindow), Top: c.top}
 		plan.Fill(sp)
 		if got := plan.Copy(arch.Registers{}).Memory.From(sp); uint64(len(got)) != c.want {
 			t.Errorf("%+v: got %d bytes", c, len(got))
@@ -51,7 +51,7 @@ func TestAnExtentGrowsOnlyForMemoryThatIsThere(t *testing.T) {
 	} {
 		w := Walker{Walk: c.walk, process: process, copy: Copy{Memory: unwind.Memory{{Address: sp}}}}
 		var extent Extent
-		if again := w.Teach(&extent); again != c.again || extent.Window() != c.window || len(extent.Others) != c.others {
+		if again := w.Adapt(&extent); again != c.again || extent.Window() != c.window || len(extent.Others) != c.others {
 			t.Errorf("%s: got %v and %+v", name, again, extent)
 		}
 	}

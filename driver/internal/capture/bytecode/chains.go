@@ -16,9 +16,12 @@ type Chain struct {
 	Hops  []readplan.Hop
 }
 
-// Planned returns the chain for a plan. Its Start must have no Pointer.
-func (c Chain) Planned() readplan.Chain {
-	return readplan.Chain{Origin: c.Start.Origin, Register: c.Start.Register, Hops: c.Hops}
+// Plan returns the chains as a read plan. None may start from a Pointer.
+func (t *Tracer) Plan() (plan readplan.Plan) {
+	for _, c := range t.Chains() {
+		plan = append(plan, readplan.Chain{Origin: c.Start.Origin, Register: c.Start.Register, Hops: c.Hops})
+	}
+	return plan
 }
 
 // Chains returns as few chains as it takes to read all that was traced.

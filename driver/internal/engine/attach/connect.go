@@ -20,7 +20,7 @@ func (p *process) attach(ctx context.Context) error {
 		return err
 	}
 	p.debugger.Store(d)
-	// Only now may gdb be killed: once attached, it would take signals and newborn children along.
+	// gdb may be killed only until it attaches. After that, a kill would lose signals and stop new children.
 	keepAlive := context.AfterFunc(ctx, d.Kill)
 	err = p.load(d)
 	if !keepAlive() {
@@ -130,7 +130,7 @@ func stoppable(tid int) bool {
 	return err == nil && !status.Dead() && !stuck(tid)
 }
 
-// stuck says that a thread is in a wait that no signal ends, as in vfork, and not just briefly.
+// stuck says that a thread stays in uninterruptible sleep (state D), as the parent of a vfork does.
 func stuck(tid int) bool {
 	for range 20 {
 		if proc.State(tid) != 'D' {

@@ -8,8 +8,8 @@ import (
 	"pmprof/driver/mi"
 )
 
-// patience is the deadline of a command while gdb is attached and working. One that does nothing is
-// given up on much sooner.
+// patience is the timeout of a command while gdb is attached and working. A gdb that hangs is
+// given up on much sooner, by Session.Await.
 const patience = time.Minute
 
 // debugger is a gdb that attaches, with its reports of threads that have stopped.

@@ -9,7 +9,7 @@ import (
 	"pmprof/driver/mi"
 )
 
-// shortWait is how long threads are watched to tell the active ones, and how often a late one is looked at.
+// shortWait is how long threads are watched to find the active ones, and how often one that is slow to stop is checked.
 const shortWait = 10 * time.Millisecond
 
 // disconnect has gdb detach and end, and gives up on the threads that have not stopped.
@@ -83,7 +83,7 @@ func (p *process) park(d *debugger) error {
 	return nil
 }
 
-// parkStopped leaves a moving thread where it has stopped if that was for our last SIGSTOP.
+// parkStopped leaves a thread of moving stopped if it has stopped for our last SIGSTOP. Otherwise it resumes it.
 func (p *process) parkStopped(record mi.Record, moving map[string]int) error {
 	id := record.Str("thread-id")
 	if id == "" { // The process has exited.

@@ -31,7 +31,7 @@ const (
 type Engine struct {
 	engine.Shared
 	poller *poll.Poller
-	// requests are those that may be unfinished, and last is the latest.
+	// requests holds each thread's request that may be unfinished, and last is the latest of all.
 	requests map[*threads.Thread]*request
 	last     *request
 	// leaving counts the processes that were removed and are still being let go.
@@ -157,7 +157,7 @@ func (e *Engine) Idle(until time.Time) { osthread.Sleep(until) }
 
 // Read implements poll.Reader.
 func (e *Engine) Read(t *threads.Thread, sleep *proc.Sleep) (reading *rounds.Reading, volatile bool) {
-	// Only a stack that was recalled is reused, so that one with a captured function never is.
+	// With captures, only a stack from knownStacks is reused, since that never has a capture's function.
 	volatile = e.Capturer != nil
 	if r := e.requests[t]; r != nil && !r.reading.IsFinished() {
 		return r.reading, volatile

@@ -29,7 +29,7 @@ import (
 // gdbserver. Nothing tells whether its threads sleep, so each is read in every round.
 type Foreign struct {
 	engine.Shared
-	finisher
+	walker
 	Place
 	selection stacks.Selection
 	open      func(path string) (*os.File, error)
@@ -189,7 +189,7 @@ func (f *Foreign) sample(t *foreignThread, info threadInfo) (*rounds.Reading, er
 			return nil, err
 		}
 	}
-	s, err := f.debugger.read(f.Shared, info.id, f.site, &f.finisher)
+	s, err := f.debugger.read(f.Shared, info.id, f.site, &f.walker)
 	if err == nil && f.Remote != "" {
 		err = f.debugger.do("-exec-continue --thread " + info.id)
 		f.Meter.Stopped(&t.pauses, time.Since(began), false)

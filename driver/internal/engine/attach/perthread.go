@@ -11,9 +11,9 @@ import (
 // cannot attach to. It is also false for one with threads of io_uring, whose requests a stop would cancel.
 func canAttachWhole(pid int) bool { return stoppable(pid) && !proc.HasIOWorkers(pid) }
 
-// takeAlone reads a thread of a process that cannot be attached to as a whole. gdb can attach to any thread
+// attachAndRead reads a thread of a process that cannot be attached to as a whole. gdb can attach to any thread
 // alone but the main one.
-func (p *process) takeAlone(d *debugger, r *request) error {
+func (p *process) attachAndRead(d *debugger, r *request) error {
 	defer r.giveUp()
 	tid := r.thread.TID
 	if err := p.matchModules(); err != nil {

@@ -42,8 +42,8 @@ type process struct {
 	connected   <-chan struct{}
 	stopLoading context.CancelFunc
 
-	// The rest is the goroutine's own.
-	finisher
+	// Only the goroutine uses the rest.
+	walker
 	// guard is set while gdb is attached.
 	guard *guard.Guard
 	// attachPerThread says that gdb attaches to a thread for each sample, and to nothing in between.
@@ -87,7 +87,7 @@ func (p *process) serve() {
 	}
 }
 
-// check frees the process after a failure, which ends the run unless the process has ended too.
+// check detaches after a failure. That ends the run, unless the process has ended too.
 func (p *process) check(err error) {
 	if err == nil {
 		return

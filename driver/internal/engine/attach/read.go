@@ -19,20 +19,20 @@ type stop struct {
 	walked *walk.Addresses
 	// captured is nil in a run without captures.
 	captured *capture.Sample
-	// at is set for a thread that was asleep. recognisable says that slots will tell it there again.
+	// at is set for a thread that was asleep. recognisable says that the same sleep can later be identified by slots.
 	at           *proc.Syscall
 	slots        []walk.Slot
 	recognisable bool
 }
 
 // read reads a stopped thread's stack and captured values. sites are those that gdb knows.
-func (d *debugger) read(shared engine.Shared, thread string, sites gdb.Sites, f *finisher) (s stop, err error) {
+func (d *debugger) read(shared engine.Shared, thread string, sites gdb.Sites, w *walker) (s stop, err error) {
 	s.backtrace, err = d.Backtrace(patience, thread, sites, func() bool {
-		s.walked, s.slots = f.walkStopped(d, thread)
+		s.walked, s.slots = w.walkStopped(d, thread)
 		return s.walked != nil
 	})
 	if err == nil && shared.Capturer != nil {
-		s.captured, err = f.captures.Read(shared.Capturer, f.code.Space, d.Session, thread, s.backtrace.Levels(), gdb.CapturePatience)
+		s.captured, err = w.captures.Read(shared.Capturer, w.code.Space, d.Session, thread, s.backtrace.Levels(), gdb.CapturePatience)
 	}
 	return s, err
 }
@@ -56,7 +56,7 @@ func (d *debugger) result(s stop) rounds.Result {
 
 func (p *process) readStopped(tid int, id string, asleep bool) (stop, error) {
 	p.code.Tick()
-	s, err := p.debugger.Load().read(p.Shared, id, p.siteInGDB, &p.finisher)
+	s, err := p.debugger.Load().read(p.Shared, id, p.siteInGDB, &p.walker)
 	if err != nil {
 		return s, err
 	}
@@ -70,7 +70,7 @@ func (p *process) readStopped(tid int, id string, asleep bool) (stop, error) {
 	return s, nil
 }
 
-// siteInGDB is also nil where gdb has another module than the process.
+// siteInGDB is like site, but also nil where gdb's module is not the one that the process has now.
 func (p *process) siteInGDB(pc unwind.PC) *module.Site {
 	if m := module.Find(p.code.Mappings(), pc.Within()); m == nil || !p.debugger.Load().Layout.Has(m) {
 		return nil

@@ -28,8 +28,8 @@ func (d *debugger) handleSignals() error {
 // meets a clone, crashes when the thread is resumed.
 func (p *process) interrupt(tid int) error { return p.guard.Interrupt(tid) }
 
-// askPendingSignal asks which signal a stopped thread must still get, if any. It gets none if it stopped for ours,
-// or along with its process.
+// askPendingSignal asks gdb which signal must be delivered when a stopped thread is resumed. The answer is "" if it
+// stopped for our SIGSTOP, or in a group stop.
 func (p *process) askPendingSignal(id string) (answer func() string) {
 	const byTkill, byKernel = -6, 0x80
 	d := p.debugger.Load()

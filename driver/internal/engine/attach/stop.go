@@ -33,7 +33,7 @@ func (p *process) ask(r *request) error {
 		return nil
 	}
 	if p.attachPerThread {
-		return p.takeAlone(d, r)
+		return p.attachAndRead(d, r)
 	}
 	id, err := p.prepare(d, r)
 	if err != nil || id == "" { // It has ended, or is so new that gdb has not seen it yet.

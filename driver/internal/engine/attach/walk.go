@@ -12,22 +12,22 @@ import (
 	"pmprof/driver/internal/walk"
 )
 
-// finisher gives the stacks that gdb cannot finish, such as those through generated code or a stripped
+// walker gives the stacks that gdb cannot finish, such as those through generated code or a stripped
 // musl, to the walk that the other engines use.
-type finisher struct {
+type walker struct {
 	code *walk.Process
 	step read.Step
-	// captures is what was compiled for that code.
+	// captures holds the captures as they were compiled for the process.
 	captures capture.Attached
 }
 
-func (f *finisher) canWalk() bool {
-	return slices.ContainsFunc(f.code.Mappings(), func(m *module.Mapping) bool { return m.Module != nil && m.Module.IsNative() })
+func (w *walker) canWalk() bool {
+	return slices.ContainsFunc(w.code.Mappings(), func(m *module.Mapping) bool { return m.Module != nil && m.Module.IsNative() })
 }
 
 // walkStopped walks a thread that gdb has stopped. It returns nil unless it reaches the root.
-func (f *finisher) walkStopped(d *debugger, thread string) (*walk.Addresses, []walk.Slot) {
-	if !f.canWalk() {
+func (w *walker) walkStopped(d *debugger, thread string) (*walk.Addresses, []walk.Slot) {
+	if !w.canWalk() {
 		return nil, nil
 	}
 	command := "-data-list-register-values --thread " + thread + " x"
@@ -43,24 +43,24 @@ func (f *finisher) walkStopped(d *debugger, thread string) (*walk.Addresses, []w
 	for index, number := range arch.Host.GDBRegisters {
 		registers.Set(number, values[index].Uint("value"))
 	}
-	return f.walk(registers)
+	return w.walk(registers)
 }
 
 // walk returns a whole stack and where its return addresses lie, or nil.
-func (f *finisher) walk(registers arch.Registers) (*walk.Addresses, []walk.Slot) {
+func (w *walker) walk(registers arch.Registers) (*walk.Addresses, []walk.Slot) {
 	// The mappings must stay those that gdb was given, so the walk is not to read them anew.
-	outcome, _ := f.step.ReadOffCPU(&read.Thread{Process: f.code}, read.OffCPU{Registers: registers, Exact: true})
-	replaced := func(frame unwind.Frame) bool { return f.site(frame.PC) == nil }
-	if f.step.Walker.End != unwind.Complete || slices.ContainsFunc(f.step.Walker.Frames, replaced) {
+	outcome, _ := w.step.ReadOffCPU(&read.Thread{Process: w.code}, read.OffCPU{Registers: registers, Exact: true})
+	replaced := func(frame unwind.Frame) bool { return w.site(frame.PC) == nil }
+	if w.step.Walker.End != unwind.Complete || slices.ContainsFunc(w.step.Walker.Frames, replaced) {
 		return nil, nil
 	}
-	return outcome.Addresses, f.step.Walker.Slots()
+	return outcome.Addresses, w.step.Walker.Slots()
 }
 
 // site is nil where the process has no code, or not the module that it had.
-func (f *finisher) site(pc unwind.PC) *module.Site {
-	lookup := module.Lookup{Space: f.code.Space}
-	if m := module.Find(f.code.Mappings(), pc.Within()); m == nil || !lookup.InPlace(m) {
+func (w *walker) site(pc unwind.PC) *module.Site {
+	lookup := module.Lookup{Space: w.code.Space}
+	if m := module.Find(w.code.Mappings(), pc.Within()); m == nil || !lookup.InPlace(m) {
 		return nil
 	}
 	return lookup.Site(pc)

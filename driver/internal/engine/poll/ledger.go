@@ -38,8 +38,8 @@ type ledger struct {
 	elapsed, active float64
 }
 
-// weigh takes what was seen in a round, and returns the sample to show. That is a recent one in the other
-// state, if the account is far off and the thread has really been in both states since the last round.
+// weigh takes what was seen in a round, and returns the sample to use. That is a recent one in the other
+// state, if the samples are far from the kernel's accounting and the thread has really been in both states since the last round.
 func (l *ledger) weigh(seen threads.Sample, runs proc.Runs, now time.Time) threads.Sample {
 	elapsed := float64(now.Sub(l.when))
 	before := l.runs

@@ -20,7 +20,7 @@ import (
 const (
 	// maxRetries is how often a thread is read again for what a copy did not yield.
 	maxRetries = 3
-	// distrustStops is for how many stops a thread's captures do not rely on the plan alone, after that has failed them.
+	// distrustStops is for how many stops a thread's captures are read live, after its read plan has missed memory.
 	distrustStops = 100
 )
 
@@ -31,9 +31,9 @@ type extracting struct {
 	// threadPointer is as the last stop found it, while the process had those mappings. /proc does not show it.
 	threadPointer uint64
 	mappings      []*module.Mapping
-	// distrust counts down the stops that complete their copies.
+	// distrust counts down the stops during which the captures are read live, beyond the read plan.
 	distrust int
-	// best is what the present reading has yielded so far, after so many retries.
+	// best is the best outcome of the present reading so far, and retries counts its extra stops.
 	best    *read.Outcome
 	retries int
 	// volatile says that the last reading can change while the thread sleeps.
@@ -86,7 +86,7 @@ func (e *Engine) takeCopy(th *thread, stop *ptrace.Stop) (c walk.Copy, recycle f
 		th.mappings = th.Process.Code.Mappings()
 	}
 	return c, func() {
-		e.step.Walker.Recycle(stop.Plan)
+		e.step.Walker.Recycle(stop.Buffer)
 		if x != nil && x.room != nil {
 			e.spare = append(e.spare, x.room)
 		}
@@ -114,7 +114,7 @@ func capturesOf(outcome *read.Outcome) *capture.Sample {
 	return &capture.Sample{}
 }
 
-// offer makes an outcome the best one, unless other captures apply to it than to the first. Otherwise the
+// offer keeps the outcome of a retry only if the same captures apply to it as to the first. Otherwise the
 // share of a function would depend on how hard its values are to get.
 func (th *thread) offer(outcome read.Outcome) {
 	if th.best == nil || capturesOf(&outcome).SameCaptures(capturesOf(th.best)) {

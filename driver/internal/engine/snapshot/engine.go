@@ -5,6 +5,8 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"pmprof/driver/internal/arch"
@@ -37,7 +39,7 @@ type Engine struct {
 	transfers map[*threads.Process]*transfers.Process
 	// stopping holds the threads that have a stop under way.
 	stopping map[*thread]struct{}
-	// spare holds the room for planned reads that no stop uses at present.
+	// spare holds the buffers for read plans that no stop uses at present.
 	spare []*readplan.Result
 	// crowding is the number of rounds in a row in which most threads were slow to stop. slow and
 	// prompt count the stops of this round.
@@ -47,14 +49,14 @@ type Engine struct {
 // thread adds what stops need to a thread of the roster.
 type thread struct {
 	*threads.Thread
-	// copies is what its copies have taught.
+	// copies says what its next copy should hold.
 	copies    read.Thread
 	sleeps    walk.KnownSleeps[*walk.Addresses]
 	sandboxed bool
 	transfers *transfers.Process
 	// arguments are those of the last sleep that needed a stop.
 	arguments [6]uint64
-	// skipSpins counts down the stops for which it is not worth spinning.
+	// skipSpins counts down the stops that are not busy-waited for, because the thread was slow to stop.
 	skipSpins int
 
 	// stop is under way for reading, which was asked for at since, and has taken tries stops so far.
@@ -119,7 +121,7 @@ func (e *Engine) Start(ctx context.Context) (err error) {
 	if err := e.step.Prepare(ctx, e.poller.Roster.Code()); err != nil {
 		return err
 	}
-	e.surveyTransfers()
+	transfers.Survey(slices.Collect(maps.Values(e.transfers))...)
 	e.tracer, err = ptrace.NewTracer()
 	return err
 }
@@ -145,6 +147,7 @@ func (e *Engine) avoidCrowding() {
 	e.prompt = 0
 }
 
+// giveUpOnLateStops says whether any reading is still unfinished afterwards.
 func (e *Engine) giveUpOnLateStops() (awaiting bool) {
 	for th := range e.stopping {
 		if time.Since(th.since) > stopPatience {

@@ -19,24 +19,22 @@ func (e *Engine) readSleeper(th *thread, sleep *proc.Sleep) bool {
 	if !unmoved {
 		return false
 	}
-	if !e.step.Walker.NeedsRegisters {
-		e.finishSleeper(th, outcome, sleep)
-		return true
-	}
-	th.forgetOtherSleeps(sleep)
-	if known, found := th.sleeps.Recognise(&sleep.Syscall, th.Process.Code); found {
-		if !th.StillIn(sleep) {
+	if e.step.Walker.NeedsRegisters {
+		th.forgetOtherSleeps(sleep)
+		known, found := th.sleeps.Recognise(&sleep.Syscall, th.Process.Code)
+		switch {
+		case found && !th.StillIn(sleep):
 			return false
+		case found:
+			outcome.Addresses = known
+		default:
+			th.partial = outcome.Addresses
+			if !th.wouldNoticeStop(sleep) {
+				return true
+			}
+			e.Meter.Note("some stacks of sleeping threads are truncated, because finishing them takes a stop that the thread would notice; --engine kernel needs none")
 		}
-		outcome.Addresses = known
-		e.finishSleeper(th, outcome, sleep)
-		return true
 	}
-	th.partial = outcome.Addresses
-	if !th.wouldNoticeStop(sleep) {
-		return true
-	}
-	e.Meter.Note("some stacks of sleeping threads are truncated, because finishing them takes a stop that the thread would notice; --engine kernel needs none")
 	e.finishSleeper(th, outcome, sleep)
 	return true
 }

@@ -34,7 +34,7 @@ func (e *Engine) request(th *thread, hold bool) (*ptrace.Stop, error) {
 		return nil, errAtRisk
 	}
 	stop := &ptrace.Stop{
-		TID: th.TID, Plan: e.step.Walker.Plan(th.Process.Code, &th.copies.Extent),
+		TID: th.TID, Buffer: e.step.Walker.Buffer(th.Process.Code, &th.copies.Extent),
 		Spin: th.skipSpins == 0, Hold: hold, Sandboxed: th.sandboxed, Owner: th,
 	}
 	if len(e.Extractors) > 0 || th.Process.Code.GoroutinePlan != nil {

@@ -3,18 +3,13 @@ package snapshot
 import (
 	"cmp"
 	"errors"
-	"maps"
-	"slices"
 
 	"pmprof/driver/internal/ptrace"
-	"pmprof/driver/internal/transfers"
 	"pmprof/driver/internal/walk"
 )
 
 // errAtRisk refuses a stop that could cut a transfer short.
 var errAtRisk = errors.New("a stop could cut a transfer short")
-
-func (e *Engine) surveyTransfers() { transfers.Survey(slices.Collect(maps.Values(e.transfers))...) }
 
 // leaveRunning finishes the reading of a thread whose stop was refused with errAtRisk.
 func (e *Engine) leaveRunning(th *thread) {

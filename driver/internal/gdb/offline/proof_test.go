@@ -191,7 +191,7 @@ func takeCopies(t *testing.T, pid, count int, plan readplan.Plan) (copies []walk
 		memory.Reopen()
 		defer memory.Close()
 		for tids := proc.ThreadIDs(pid); len(copies) < count; time.Sleep(rand.N(200 * time.Microsecond)) {
-			stop := &ptrace.Stop{TID: tids[rand.IntN(len(tids))], Plan: walk.Plan{Source: memory, Stack: make([]byte, 128<<10)}}
+			stop := &ptrace.Stop{TID: tids[rand.IntN(len(tids))], Buffer: walk.Buffer{Source: memory, Stack: make([]byte, 128<<10)}}
 			if status, _ := proc.ReadStatus(stop.TID); status.State != 'R' && rand.IntN(20) > 0 {
 				continue
 			}
