@@ -56,13 +56,19 @@ type thread struct {
 	timedOut bool
 
 	member *threads.Thread
-	// shown is the span of its sample in the rounds at present. inSleep says that a round has shown it asleep, and
-	// none has told of the end of that sleep yet.
-	shown   *span
-	inSleep bool
+	// shown is the span of its sample in the rounds at present.
+	shown *span
+	// shownSleep is kept when the thread leaves the roster, since the next round may still have to tell how it ended.
+	shownSleep shownSleep
 	// unselectedFor counts the batches in a row in which it was not selected.
 	unselectedFor   int
 	active, removed bool
+}
+
+// shownSleep is a sleep that a round has shown, and of whose end no round has told yet. It is zero if there is none.
+type shownSleep struct {
+	tid   int
+	began uint64
 }
 
 // isSettled says that the rounds show the thread as it will be until the next event.

@@ -74,7 +74,10 @@ func (e *Engine) sample(t *thread, instant uint64) {
 	} else if s.reading.IsLost() {
 		e.losses.samples++
 	}
-	t.inSleep = sample.Reading != nil && sample.State() == stacks.Waiting
+	t.shownSleep = shownSleep{}
+	if sample.Reading != nil && sample.State() == stacks.Waiting {
+		t.shownSleep = shownSleep{tid: t.member.TID, began: s.left}
+	}
 	e.roster.SetSample(t.member, sample)
 }
 
@@ -97,7 +100,6 @@ func (e *Engine) remove(t *thread) {
 		e.roster.Remove(t.member)
 		t.member = nil
 		t.shown = nil
-		t.inSleep = false
 		t.process.shown--
 	}
 }
@@ -132,9 +134,9 @@ func (e *Engine) takeWakeups(instant uint64, start time.Time) (taken []stacks.Wa
 	for len(e.wakeups) > 0 && e.wakeups[0].time <= instant {
 		w := e.wakeups[0]
 		e.wakeups = e.wakeups[1:]
-		if t := w.thread; t.inSleep && t.shown.left < w.time {
-			t.inSleep = false
-			w.TID = t.member.TID
+		if sleep := w.thread.shownSleep; sleep.tid != 0 && sleep.began < w.time {
+			w.thread.shownSleep = shownSleep{}
+			w.TID = sleep.tid
 			w.Time = e.probes.Time(w.time).Sub(start)
 			taken = append(taken, w.Wakeup)
 		}
