@@ -51,8 +51,8 @@ func TestHostsThatLackOrHideFiles(t *testing.T) {
 	expectRun(t, runAfter(t, `mount -t proc -o hidepid=2 proc /proc; `+asNobody, "dump", "-p", pid), 1, `^$`, `it exists, but /proc is mounted with hidepid`)
 	expectRun(t, runAfter(t, asNobody+` --inh-caps +sys_ptrace --ambient-caps +sys_ptrace`, "dump", "-p", pid), 1, `^$`, `also grant CAP_DAC_READ_SEARCH`)
 
-	const frozen = `mount -t tmpfs none /sys/fs/cgroup; echo 1 >/sys/fs/cgroup/cgroup.freeze; exec`
-	expectRun(t, runAfter(t, frozen, "dump", "-p", pid, "--engine", "gdb"), 1, `^$`, `its control group /sys/fs/cgroup is frozen`)
+	const frozen = `top=$(findmnt -nf -t cgroup2 -o TARGET); mount -t tmpfs none $top; echo 1 >$top/cgroup.freeze; exec`
+	expectRun(t, runAfter(t, frozen, "dump", "-p", pid, "--engine", "gdb"), 1, `^$`, `its control group /sys/fs/cgroup\S* is frozen`)
 
 	const hiddenSymbols = `mount --bind /dev/null /proc/kallsyms; exec`
 	expectRun(t, runAfter(t, hiddenSymbols, "dump", "-p", pid, "--kernel-frames"), 0, `epoll_wait`, `no kernel frames: the kernel hides its symbols`)

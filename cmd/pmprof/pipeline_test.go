@@ -27,7 +27,7 @@ const pipelineTick = 100*time.Millisecond + 1 // no whole number of any coarser 
 // pipelineInfo is the info of a made-up live run after some rounds.
 func pipelineInfo(rounds int) stacks.Info {
 	return stacks.Info{Host: "db1", Engine: "snapshot", Start: pipelineStart, Duration: time.Duration(rounds) * pipelineTick,
-		Rate: 10, Rounds: rounds, Samples: 2 * rounds, Ended: "the time was up"}
+		Rate: 10, Rounds: rounds, Samples: 2 * rounds, Ended: "the time was up", Processes: []stacks.Process{{PID: 7, Name: "app"}}}
 }
 
 func pipelineOpen(args ...string) (*pipeline.Pipeline, error) {

@@ -15,6 +15,8 @@ const (
 	maxWindow   = 128 << 20
 	// aboveRoot is copied beyond the root frame's stack pointer.
 	aboveRoot = 128
+	// aboveSwitch takes its place on a stack that leads to another. It holds the registers of a signal frame.
+	aboveSwitch = 1024
 	// belowOther is copied below the place where a walk entered another stack, since next time the
 	// thread may have been deeper.
 	belowOther = 16 << 10
@@ -67,8 +69,12 @@ func (w *Walker) Adapt(e *Extent) (again bool) {
 	}
 	start := w.copy.Memory[0].Address
 	e.Top = 0
-	if w.End == unwind.Complete {
+	switch {
+	case w.End != unwind.Complete:
+	case w.Moves == 0:
 		e.Top = w.Top + aboveRoot
+	case len(e.Others) > 0: // Otherwise the copy held the second stack only because it went far beyond the first.
+		e.Top = w.Top + aboveSwitch
 	}
 	if w.End != unwind.LacksMemory || w.process.Read(w.Missing, make([]byte, 1)) == 0 {
 		return false // There is nothing more to read, or the address is garbage.

@@ -30,6 +30,7 @@ type scripted struct {
 	// wakes is how many Reads are to find that the thread has woken.
 	wakes    int
 	volatile bool
+	shown    *rounds.Reading
 }
 
 func (*scripted) ProcessAdded(*threads.Process) error { return nil }
@@ -70,6 +71,12 @@ func (s *scripted) expectRound(changes int, asleep ...bool) {
 	s.t.Helper()
 	s.asleep = nil
 	got, err := s.poller.Round(time.Now())
+	// What a sleep waits for, such as the peer of a pipe, can become known in any round.
+	got = slices.DeleteFunc(got, func(change rounds.Change) bool {
+		same := change.Reading == s.shown
+		s.shown = change.Reading
+		return same
+	})
 	if err != nil || len(got) != changes || !slices.Equal(s.asleep, asleep) {
 		s.t.Errorf("%d changes, reads %v and error %v; want %d and %v", len(got), s.asleep, err, changes, asleep)
 	}
