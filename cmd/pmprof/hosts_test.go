@@ -55,7 +55,9 @@ func TestHostsThatLackOrHideFiles(t *testing.T) {
 	expectRun(t, runAfter(t, frozen, "dump", "-p", pid, "--engine", "gdb"), 1, `^$`, `its control group /sys/fs/cgroup\S* is frozen`)
 
 	const hiddenSymbols = `mount --bind /dev/null /proc/kallsyms; exec`
-	expectRun(t, runAfter(t, hiddenSymbols, "dump", "-p", pid, "--kernel-frames"), 0, `epoll_wait`, `no kernel frames: the kernel hides its symbols`)
+	expectRun(t, runAfter(t, hiddenSymbols, "dump", "-p", pid, "--kernel-frames"), 0, `do_epoll_wait_\[k\]`, ``) // /proc names a sleeper's.
+	_, pid = startTarget(t, "hazards.c", "restless")
+	expectRun(t, runAfter(t, hiddenSymbols, "record", "-n", "20", "-p", pid, "--kernel-frames"), 0, `restless`, `no kernel frames: the kernel hides its symbols`)
 }
 
 func TestWithoutPrivilegeAutoFallsBack(t *testing.T) {

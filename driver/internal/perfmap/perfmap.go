@@ -93,7 +93,7 @@ func (p *Map) Update(tid int) {
 // $JAVA_TOOL_OPTIONS.
 func preservesFramePointer(tid int) bool {
 	return slices.ContainsFunc([]string{"cmdline", "environ"}, func(name string) bool {
-		text, _ := os.ReadFile(proc.Path(tid, name))
+		text, _ := proc.ReadLockingFile(tid, name)
 		return bytes.Contains(text, []byte("-XX:+PreserveFramePointer"))
 	})
 }

@@ -132,8 +132,8 @@ func (r *reader) abandon(tid int, forLock bool) {
 	}()
 }
 
-// readLockingFile is os.ReadFile for such a file of a thread.
-func readLockingFile(tid int, file string) ([]byte, error) {
+// ReadLockingFile is os.ReadFile for such a file of a thread.
+func ReadLockingFile(tid int, file string) ([]byte, error) {
 	fd, err := unix.Open(Path(tid, file), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

@@ -20,7 +20,7 @@ type Mapping struct {
 
 // ReadMaps returns the mappings of the process that has the thread, by address.
 func ReadMaps(tid int) ([]Mapping, error) {
-	text, err := readLockingFile(tid, "maps")
+	text, err := ReadLockingFile(tid, "maps")
 	return parseMaps(string(text)), err
 }
 

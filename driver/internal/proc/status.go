@@ -123,7 +123,7 @@ func Gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(e
 
 // Command returns the command line of a process, without the credentials of a --push, or nothing if it cannot be read.
 func Command(pid int) []string {
-	text, _ := readLockingFile(pid, "cmdline")
+	text, _ := ReadLockingFile(pid, "cmdline")
 	text = bytes.TrimRight(text, "\x00 ")
 	if len(text) == 0 {
 		return nil

@@ -61,12 +61,12 @@ func TestACopyThatHeldTwoStacksIsNotCutToTheFirst(t *testing.T) {
 	w := Walker{Walk: unwind.Walk{End: unwind.Complete, Moves: 1, Top: 0x1040}, copy: Copy{Memory: unwind.Memory{{Address: 0x1000}}}}
 	w.process = NewProcess(module.NewCache().NewForeignSpace(ones{}.Read))
 	var extent Extent
-	if w.Teach(&extent); extent.Top != 0 {
+	if w.Adapt(&extent); extent.Top != 0 {
 		t.Errorf("the next copy ends at %#x", extent.Top)
 	}
 	extent.Others = []Span{{0x8000, 0x1000}}
 	signalContext := uint64(arch.Host.SignalContextOffset + 8*len(arch.Host.SignalContext))
-	if w.Teach(&extent); extent.Top < w.Top+signalContext {
+	if w.Adapt(&extent); extent.Top < w.Top+signalContext {
 		t.Errorf("with the second stack known, the next copy ends at %#x, within a signal frame", extent.Top)
 	}
 }
