@@ -13,5 +13,5 @@ func MayBeAlias(name, function string) bool {
 	return strings.HasPrefix(name, "_") && strings.Contains(name, function) && cName.MatchString(name)
 }
 
-// String returns the capture as --capture takes it.
-func (c Capture) String() string { return c.Name + "=" + c.Function + ":" + c.Expression }
+// Text returns the capture as --capture takes it.
+func (c Capture) Text() string { return c.Name + "=" + c.Function + ":" + c.Expression }

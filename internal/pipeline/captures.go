@@ -34,7 +34,7 @@ func (s *Stages) addCaptures(added ...stacks.Capture) error {
 		case i < 0:
 			s.captures = append(s.captures, c)
 		case before[i] != c:
-			return message.Misuse("two captures are called %s: %s and %s; rename one", c.Name, before[i], c)
+			return message.Misuse("two captures are called %s: %s and %s; rename one", c.Name, before[i].Text(), c.Text())
 		}
 	}
 	return nil
@@ -81,10 +81,10 @@ func (s *Stages) checkRecorded(file *formats.Input) error {
 		}
 		var recorded string
 		for _, other := range info.Captures {
-			recorded += fmt.Sprintf(" ('%s' was)", other)
+			recorded += fmt.Sprintf(" ('%s' was)", other.Text())
 		}
 		return fmt.Errorf("%s: the capture '%s' was not recorded%s; give the same rule or --capture to 'pmprof record --save'",
-			file.Name(), c, recorded)
+			file.Name(), c.Text(), recorded)
 	}
 	return nil
 }

@@ -79,7 +79,7 @@ func (r *Info) Write(w io.Writer, info stacks.Info) error {
 	field("threads", r.threadsText())
 	field("pauses", pausesText(info.Pause))
 	for _, c := range info.Captures {
-		field("capture", c.String())
+		field("capture", c.Text())
 	}
 	for _, module := range slices.Sorted(maps.Keys(r.modules)) {
 		field("module", module)
