@@ -19,8 +19,6 @@ import (
 	"pmprof/stacks"
 )
 
-func init() { commands = append(commands, newCoverCommand) }
-
 type coverFlags struct {
 	breakpointFlags
 	modules               []string

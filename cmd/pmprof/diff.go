@@ -6,8 +6,6 @@ import (
 	"pmprof/internal/pipeline"
 )
 
-func init() { commands = append(commands, newDiff) }
-
 func newDiff() *cobra.Command {
 	var d pipeline.Diff
 	var selection selectionFlags

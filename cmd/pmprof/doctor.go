@@ -13,8 +13,6 @@ import (
 	"pmprof/stacks"
 )
 
-func init() { commands = append(commands, newDoctor) }
-
 func newDoctor() *cobra.Command {
 	var o driver.Options
 	var name string

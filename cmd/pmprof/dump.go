@@ -7,8 +7,6 @@ import (
 	"pmprof/internal/pipeline"
 )
 
-func init() { commands = append(commands, newDump) }
-
 func newDump() *cobra.Command {
 	var sampling samplingFlags
 	var options pipeline.Options

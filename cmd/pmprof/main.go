@@ -19,8 +19,10 @@ const release = "0.3.0"
 // commit is set by packaging/build. Other builds know their commit only if Go recorded it.
 var commit string
 
-// commands holds a constructor for each command; the command's own file adds it.
-var commands []func() *cobra.Command
+// commands holds a constructor for each command.
+var commands = []func() *cobra.Command{
+	newCoverCommand, newDiff, newDoctor, newDump, newPtPmpCommand, newRecord, newReportCommand, newRulesCommand, newTop, newTraceCommand, newWatch,
+}
 
 func main() {
 	root := newRoot()

@@ -14,8 +14,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, newPtPmpCommand) }
-
 // ptPmpFlags are pt-pmp's own.
 type ptPmpFlags struct {
 	binary, save, dumper, tids string

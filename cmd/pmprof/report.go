@@ -9,8 +9,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, newReportCommand) }
-
 type reportFlags struct {
 	pipeline  pipeline.Options
 	selection selectionFlags

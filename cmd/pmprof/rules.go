@@ -11,8 +11,6 @@ import (
 	"pmprof/scripts"
 )
 
-func init() { commands = append(commands, newRulesCommand) }
-
 func newRulesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "rules [NAME]",

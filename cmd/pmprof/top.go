@@ -17,8 +17,6 @@ import (
 	"pmprof/stacks"
 )
 
-func init() { commands = append(commands, newTop) }
-
 type topFlags struct {
 	sampling samplingFlags
 	pipeline pipeline.Options

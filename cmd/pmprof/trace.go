@@ -14,8 +14,6 @@ import (
 	"pmprof/stacks/calls"
 )
 
-func init() { commands = append(commands, newTraceCommand) }
-
 type traceFlags struct {
 	breakpointFlags
 	pipeline pipeline.Options

@@ -15,8 +15,6 @@ import (
 	"pmprof/internal/watch"
 )
 
-func init() { commands = append(commands, newWatch) }
-
 // watchRate is lower than that of record, since a watch costs its CPU time day and night.
 const watchRate = 19
 
