@@ -6,6 +6,7 @@ import (
 	"iter"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"pmprof/driver/trace/internal/follow"
@@ -32,11 +33,13 @@ func (s *kernelSession) receive() iter.Seq[happening] {
 	go s.readEvents(events)
 	go func() {
 		defer close(batches)
+		signalled := signalledThreads{}
 		for stopped := false; !stopped; {
 			if stopped = s.shared.ctx.Err() != nil; stopped {
 				s.shared.uprobes.Disable()
 			}
 			batch := s.readBatch(events)
+			signalled.update(batch)
 			if backlog.Add(batch.size) > maxBacklog || len(batches) > maxBatches/2 || s.shared.uprobes.Overflowed() {
 				s.shared.fellBehind("hits came faster than pmprof could read their stacks")
 			}
@@ -61,7 +64,13 @@ func (s *kernelSession) receive() iter.Seq[happening] {
 func (s *kernelSession) readEvents(events chan<- follow.Event) {
 	for failed := false; !failed; {
 		e := s.follower.Next()
-		failed = e.Kind == follow.Failed
+		if e.Kind == follow.Overdue { // The session may be stuck, so this does not go through it.
+			s.shared.note("the run ended early, because thread %d had waited %v for pmprof; nothing later was counted; raise --max-hold if it may wait longer",
+				e.ID, s.shared.target.maxHold())
+			s.shared.stop("a thread waited longer than --max-hold allows")
+			return
+		}
+		failed = e.Kind == follow.Failed || e.Kind == follow.Died
 		select {
 		case events <- e:
 			s.shared.uprobes.Wake()
@@ -77,6 +86,11 @@ func (s *kernelSession) readBatch(events <-chan follow.Event) (batch happening) 
 	case e := <-events:
 		batch.event = &e
 		batch.at = time.Now()
+		if e.Kind == follow.Died { // It had no chance to turn the probes off.
+			const inFlight = 20 * time.Millisecond
+			s.shared.uprobes.Disable()
+			time.Sleep(inFlight)
+		}
 	default:
 	}
 	batch.hits = s.shared.uprobes.Read()
@@ -88,6 +102,31 @@ func (s *kernelSession) readBatch(events <-chan follow.Event) (batch happening) 
 		}
 	}
 	return batch
+}
+
+// signalledThreads holds the pid of each thread that was sent a hold signal which the follower has not reported yet.
+type signalledThreads map[int]int
+
+// update takes note of a batch. If the follower has died, a hold signal that is a SIGSTOP would stop its process
+// for good, so it is cancelled.
+func (threads signalledThreads) update(batch happening) {
+	for i := range batch.hits {
+		if h := &batch.hits[i]; h.Held {
+			threads[h.TID] = h.PID
+		}
+	}
+	if batch.event == nil {
+		return
+	}
+	switch batch.event.Kind {
+	case follow.Held, follow.Exited, follow.ThreadExited:
+		delete(threads, batch.event.ID)
+	case follow.Died:
+		for _, pid := range threads {
+			_ = syscall.Kill(pid, syscall.SIGCONT)
+		}
+	default:
+	}
 }
 
 // charge adds to what a thread has lost, and ends the run if that is more than it may.

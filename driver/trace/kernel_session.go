@@ -107,7 +107,7 @@ func (s *kernelSession) start() (target follow.Target, err error) {
 	t := s.shared.target
 	if t.Command != nil {
 		pid, err := launch(t.Command, s.follower.PID())
-		return follow.Target{PID: pid, Launched: true}, err
+		return follow.Target{PID: pid, Launched: true, MaxHold: t.maxHold()}, err
 	}
 	tid, _ := proc.LiveThread(t.PID) // The follower reports a process that has gone.
 	space := s.shared.modules.NewSpace(tid)
@@ -118,7 +118,7 @@ func (s *kernelSession) start() (target follow.Target, err error) {
 			err = s.observer.prepare(m.Module, m.Module.Path == proc.Program(tid))
 		}
 	}
-	return follow.Target{PID: t.PID, Children: t.Children}, err
+	return follow.Target{PID: t.PID, Children: t.Children, MaxHold: t.maxHold()}, err
 }
 
 func (s *kernelSession) handle(happened happening) error {
@@ -133,7 +133,7 @@ func (s *kernelSession) handle(happened happening) error {
 		return nil
 	}
 	switch e.Kind {
-	case follow.Failed:
+	case follow.Failed, follow.Died:
 		if s.shared.ctx.Err() == nil {
 			return errors.New(e.Failure)
 		}

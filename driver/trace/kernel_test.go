@@ -26,6 +26,7 @@ func kernelTest(t *testing.T, test func(t *testing.T)) {
 func traceProcess(t *testing.T, target Target, o Options, act func()) traced {
 	t.Helper()
 	target.Engine = Kernel
+	target.MaxHold = time.Minute // The machine may be crowded.
 	tracer, err := New(target, o)
 	if err != nil {
 		t.Fatal(err)

@@ -20,6 +20,12 @@ import (
 // DefaultMaxPause is higher than that of sampling, since a trace cannot lower its rate and has to end.
 const DefaultMaxPause = 0.1
 
+// The defaults of Target.MaxHold. A command gets longer, since it waits at its start while gdb reads its symbols.
+const (
+	processMaxHold = 2 * time.Second
+	commandMaxHold = time.Minute
+)
+
 // Target says what to trace, which is Command or else the running process PID, and how.
 type Target struct {
 	// Command is started by the run, which changes its Path and Args. Afterwards the caller waits
@@ -34,6 +40,9 @@ type Target struct {
 	RefuseGDB error
 	// MaxPause, if positive, ends the kernel engine's trace of PID when a thread loses more than this share of a second.
 	MaxPause float64
+	// MaxHold ends a run of the kernel engine when a thread has waited so long for pmprof. Unless it is positive, it
+	// is 2 seconds for PID and a minute for Command.
+	MaxHold time.Duration
 	// Duration, if positive, ends the run so long after the first probes are in place.
 	Duration time.Duration
 
@@ -54,6 +63,16 @@ type Progress interface {
 	// Helpers returns the pids of the processes that work for the run, and KernelMemory the bytes that the kernel holds for it.
 	Helpers() []int
 	KernelMemory() int64
+}
+
+func (t Target) maxHold() time.Duration {
+	switch {
+	case t.MaxHold > 0:
+		return t.MaxHold
+	case t.Command != nil:
+		return commandMaxHold
+	}
+	return processMaxHold
 }
 
 // check looks for what would keep an engine from attaching. It stops nothing.

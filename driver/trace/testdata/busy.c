@@ -2,6 +2,7 @@
 // too, "spawn" runs a shell, "exec" starts the program anew,
 // and any line is answered once every thread has moved on.
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,12 @@ int main(int argc, char **argv) {
   pthread_t id;
   char line[64];
   (void)argc;
+#ifdef BLOCK_SIGCHLD
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGCHLD);
+  sigprocmask(SIG_BLOCK, &blocked, NULL);
+#endif
   for (int i = 0; i < 3; i++) pthread_create(&id, NULL, spin, (void *)&rounds[i]);
   puts("ready"), fflush(stdout);
   while (fgets(line, sizeof line, stdin)) {

@@ -4,6 +4,7 @@
 // The waiting is done by ptrace, in a small process of its own called the follower. That process never writes
 // to a target, and stops no thread to attach or to detach. It passes signals on without asking pmprof, so they do
 // not wait for a pmprof that is busy. When it ends, however it ends, the kernel lets every thread go on.
+// It ends by itself when a thread has waited too long, and the kernel kills it if it is stuck.
 package follow
 
 import (
@@ -14,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+	"time"
 )
 
 // Kind says what has happened.
@@ -36,14 +38,17 @@ const (
 	// Exited is a process, and ThreadExited any thread but its main one.
 	Exited
 	ThreadExited
-	// Failed is the last event if the follower gives up.
+	// Overdue is the last event if a thread has waited for longer than Target.MaxHold. All threads then go on.
+	Overdue
+	// Failed is the last event if the follower gives up for another reason, and Died if it ends without a word.
 	Failed
+	Died
 )
 
 // Event is something that has happened to a process.
 type Event struct {
 	Kind Kind
-	// ID is the process, or for Held and ThreadExited the thread.
+	// ID is the process, or for Held, ThreadExited and Overdue the thread.
 	ID int
 	// Parent is the process that has forked, or 0 if it was killed meanwhile. SharesMemory is set for a vfork.
 	Parent       int
@@ -61,6 +66,8 @@ type Target struct {
 	Launched bool
 	// Children adds the descendants that it has already.
 	Children bool
+	// MaxHold is how long a thread may wait for its release. It does not apply to the event Launched.
+	MaxHold time.Duration
 }
 
 // Follower is pmprof's end of a follower.
@@ -102,7 +109,7 @@ func (f *Follower) Release(e Event) { _ = f.requests.Encode(e.ID) }
 // Next waits for an event. It may be called alongside the other methods.
 func (f *Follower) Next() (e Event) {
 	if f.events.Decode(&e) != nil {
-		return Event{Kind: Failed, Failure: "the process that follows forks and libraries has ended"}
+		return Event{Kind: Died, Failure: "the process that follows forks and libraries has ended: it was killed, or was stuck"}
 	}
 	return e
 }

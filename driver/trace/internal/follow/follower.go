@@ -22,6 +22,8 @@ const (
 	checkPeriod = 100 * time.Millisecond
 	// patience is how many checks in a row may find pmprof suspended, or a child without word from its parent.
 	patience = 10
+	// watchdogGrace lets a follower that works end in good order, before its watchdog kills it.
+	watchdogGrace = 5 * checkPeriod
 )
 
 // init runs on the main thread, which so makes all the ptrace calls.
@@ -51,7 +53,12 @@ func serve() {
 		}
 	}()
 	t := newTracer(func(e Event) { events <- e })
-	defer t.finish()
+	watchdog, err := startWatchdog(target.MaxHold + watchdogGrace)
+	if err != nil {
+		t.report(Event{Kind: Failed, Failure: fmt.Sprintf("start the follower's watchdog: %v", err)})
+		return
+	}
+	defer t.finish(watchdog)
 	if err := t.attach(target); err != nil {
 		t.report(Event{Kind: Failed, Failure: fmt.Sprintf("attach to %d: %v", target.PID, err)})
 		return
@@ -67,18 +74,28 @@ func serve() {
 	for suspended := 0; suspended < patience && len(events) < cap(events)/2; {
 		select {
 		case <-stops:
-			t.handleStops()
+			if !t.handleStops() {
+				_ = unix.Kill(os.Getpid(), unix.SIGCHLD) // The rest gets its turn after releases and checks.
+			}
 		case id, open := <-releases:
 			if !open {
 				return
 			}
 			t.release(id)
 		case <-checks:
+			watchdog.reset()
 			t.adoptOrphans()
-			suspended++
-			// Ctrl-Z suspends a command along with pmprof, and both go on later.
-			if proc.State(os.Getppid()) != 'T' || target.Launched {
+			switch {
+			case proc.State(os.Getppid()) != 'T':
 				suspended = 0
+			case target.Launched: // Ctrl-Z suspends a command along with pmprof, and both go on later.
+				t.restartHoldTimes()
+			default:
+				suspended++
+			}
+			if tid, found := t.heldLongerThan(target.MaxHold); found {
+				t.report(Event{Kind: Overdue, ID: tid})
+				return
 			}
 		}
 	}
@@ -102,7 +119,7 @@ func writeEvents() (chan Event, <-chan struct{}) {
 }
 
 // finish makes sure that no hold signal outlives the follower, since a SIGSTOP would then stop the process.
-func (t *tracer) finish() {
+func (t *tracer) finish(watchdog watchdog) {
 	const inFlight, longest = 20 * time.Millisecond, 5 * time.Second
 	if enabled, err := unix.Mmap(enabledFD, 0, 1, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err == nil {
 		enabled[0] = 0
@@ -113,8 +130,8 @@ func (t *tracer) finish() {
 	}
 	for start := time.Now(); len(t.threads) > 0 && time.Since(start) < longest; time.Sleep(time.Millisecond) {
 		settled := time.Since(start) > inFlight && !t.anyStopPending()
-		t.handleStops()
-		if settled {
+		watchdog.reset()
+		if t.handleStops() && settled {
 			return
 		}
 	}

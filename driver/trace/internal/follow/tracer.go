@@ -3,6 +3,7 @@ package follow
 import (
 	"encoding/binary"
 	"errors"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,8 @@ type tracer struct {
 	waiting map[int]func()
 	// early holds the new threads that have stopped before their parent's event.
 	early map[int]*earlyStop
+	// heldSince says when each thread of waiting and early was stopped. It lacks a command that has not begun.
+	heldSince map[int]time.Time
 }
 
 type earlyStop struct {
@@ -29,7 +32,10 @@ type earlyStop struct {
 }
 
 func newTracer(report func(Event)) *tracer {
-	return &tracer{report: report, threads: map[int]bool{}, waiting: map[int]func(){}, early: map[int]*earlyStop{}}
+	return &tracer{
+		report: report, threads: map[int]bool{}, waiting: map[int]func(){},
+		early: map[int]*earlyStop{}, heldSince: map[int]time.Time{},
+	}
 }
 
 // ptrace ignores errors, which mean that the thread has been killed. Its exit is reported next.
@@ -105,13 +111,15 @@ func wait(kind, id, flags int) (info childInfo, ok bool) {
 	}
 }
 
-// handleStops deals with every thread that has stopped or exited.
-func (t *tracer) handleStops() {
-	for {
+// handleStops deals with the threads that have stopped or exited, and says whether it got to them all. A flood
+// of signals must not keep the follower from its other work.
+func (t *tracer) handleStops() (done bool) {
+	const maxStops = 256
+	for range maxStops {
 		// If the follower dies after it has reaped the stop for a signal, that signal is lost. So it only looks.
 		info, ok := wait(unix.P_ALL, 0, unix.WEXITED|unix.WSTOPPED|unix.WNOWAIT)
 		if !ok {
-			return
+			return true
 		}
 		tid := int(info.tid)
 		signal := unix.Signal(info.status & 0xff)
@@ -130,6 +138,7 @@ func (t *tracer) handleStops() {
 			ptrace(unix.PTRACE_CONT, tid, uintptr(signal))
 		}
 	}
+	return false
 }
 
 func isHoldSignal(tid int, signal unix.Signal) bool {
@@ -162,6 +171,7 @@ func (t *tracer) handleEvent(tid, event int, signal unix.Signal) {
 	case err != nil: // It has been killed.
 	case event == unix.PTRACE_EVENT_EXEC:
 		delete(t.threads, int(other)) // The thread that ran exec has taken the id of the main thread.
+		delete(t.heldSince, int(other))
 		t.threads[tid] = true
 		t.hold(Event{Kind: Execed, ID: tid})
 	default:
@@ -181,6 +191,7 @@ func (t *tracer) stopped(tid int, signal unix.Signal) {
 	switch earlier, waits := t.waiting[tid]; {
 	case !known:
 		t.early[tid] = &earlyStop{resume: resume}
+		t.heldSince[tid] = time.Now()
 	case waits && earlier == nil:
 		t.waiting[tid] = resume
 	default:
@@ -199,6 +210,8 @@ func (t *tracer) born(tid, creator int, sharesMemory bool) {
 	if early := t.early[tid]; early != nil {
 		t.waiting[tid] = early.resume
 		delete(t.early, tid)
+	} else {
+		t.heldSince[tid] = time.Now()
 	}
 	if !t.threads[tid] {
 		t.release(tid)
@@ -219,12 +232,29 @@ func (t *tracer) adoptOrphans() {
 
 func (t *tracer) hold(e Event) {
 	t.waiting[e.ID] = func() { ptrace(unix.PTRACE_CONT, e.ID, 0) }
+	t.heldSince[e.ID] = time.Now()
 	t.report(e)
+}
+
+func (t *tracer) heldLongerThan(limit time.Duration) (tid int, found bool) {
+	for tid, since := range t.heldSince {
+		if time.Since(since) > limit {
+			return tid, true
+		}
+	}
+	return 0, false
+}
+
+func (t *tracer) restartHoldTimes() {
+	for tid := range t.heldSince {
+		t.heldSince[tid] = time.Now()
+	}
 }
 
 func (t *tracer) release(tid int) {
 	resume := t.waiting[tid]
 	delete(t.waiting, tid)
+	delete(t.heldSince, tid)
 	if resume != nil {
 		resume()
 	}
@@ -239,5 +269,6 @@ func (t *tracer) exited(tid int) {
 	delete(t.threads, tid)
 	delete(t.waiting, tid)
 	delete(t.early, tid)
+	delete(t.heldSince, tid)
 	t.report(Event{Kind: kind, ID: tid})
 }
