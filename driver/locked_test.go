@@ -7,12 +7,18 @@ import (
 	"pmprof/internal/testproc"
 )
 
+// startHungmap links the program statically. A uprobe in a library that it shared would wait for its lock, and
+// meanwhile block every fork on the host.
+func startHungmap(t *testing.T) *testproc.Process {
+	return testproc.Start(t, testproc.Build(t, testproc.Source("hungmap.c"), "-static"), t.TempDir())
+}
+
 func TestRunGoesOnThroughAStuckAddressSpaceLock(t *testing.T) {
 	t.Parallel()
 	testproc.SkipIfShort(t, "root")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		t.Parallel()
-		p := start(t, "hungmap.c", t.TempDir())
+		p := startHungmap(t)
 		r := begin(t, brisk(p, engine, 0))
 		r.await(3, "^spinner: .*;spinner")
 		p.Ask("stall")
@@ -32,7 +38,7 @@ func TestRunThatStartsDuringAStuckLockGetsStacksAfterIt(t *testing.T) {
 	testproc.SkipIfShort(t, "root")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
 		t.Parallel()
-		p := start(t, "hungmap.c", t.TempDir())
+		p := startHungmap(t)
 		p.Ask("stall")
 		awaitStates(t, p.PID, "^S.DR$")
 		r := begin(t, brisk(p, engine, 0))

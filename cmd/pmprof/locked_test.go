@@ -14,7 +14,8 @@ import (
 func TestCommandsAnswerWhileTheAddressSpaceIsLocked(t *testing.T) {
 	t.Parallel()
 	testproc.SkipIfShort(t, "root")
-	p := testproc.Start(t, testproc.Build(t, testproc.Source("hungmap.c")), t.TempDir(), "65534")
+	// The program is static, since a uprobe in a library that it shared would block every fork on the host.
+	p := testproc.Start(t, testproc.Build(t, testproc.Source("hungmap.c"), "-static"), t.TempDir(), "65534")
 	pid := strconv.Itoa(p.PID)
 	p.Ask("stall")
 	testproc.Eventually(t, "a thread holds the lock", func() bool {

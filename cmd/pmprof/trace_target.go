@@ -22,6 +22,7 @@ type breakpointFlags struct {
 	engine    string
 	allow     bool
 	duration  durationFlag
+	maxHold   durationFlag
 	gdb       string
 	debugDirs []string
 	maxMemory pipeline.MemoryLimit
@@ -38,6 +39,7 @@ func (f *breakpointFlags) register(cmd *cobra.Command) {
 	_ = cmd.RegisterFlagCompletionFunc("engine", cobra.FixedCompletions(breakpointEngines, cobra.ShellCompDirectiveNoFileComp))
 	flags.BoolVar(&f.allow, "allow-breakpoints", false, "let the gdb engine put breakpoints into a process that is already running")
 	flags.VarP(&f.duration, "duration", "d", "remove the probes after `TIME`, such as 30s (default: at the end, or at Ctrl-C)")
+	flags.Var(&f.maxHold, "max-hold", "with the kernel engine, end the run when a thread has waited `TIME` for pmprof (default: 2s with -p, or else 1m)")
 	flags.StringVar(&f.gdb, "gdb", "", "`PATH` of gdb (default: $PMPROF_GDB, or gdb on PATH)")
 	flags.StringArrayVar(&f.debugDirs, "debug-dir", nil, "also look for debug files in `FOLDER`; repeatable")
 	registerMaxMemory(cmd, &f.maxMemory)
@@ -45,6 +47,7 @@ func (f *breakpointFlags) register(cmd *cobra.Command) {
 
 func (f *breakpointFlags) target(args []string, resultToStdout bool) (trace.Target, error) {
 	target := trace.Target{PID: f.pid, Duration: time.Duration(f.duration), GDB: f.gdb, DebugDirs: f.debugDirs}
+	target.MaxHold = time.Duration(f.maxHold)
 	target.Children = f.children && f.pid != 0 // A command's descendants are all new.
 	if f.engine != "auto" {
 		target.Engine = trace.Engine(f.engine)

@@ -107,8 +107,8 @@ func TestEveryEndingRemovesTheBreakpoints(t *testing.T) {
 		{"trace --engine gdb --allow-breakpoints --at work", syscall.SIGSTOP},
 		{"cover --engine gdb --allow-breakpoints", syscall.SIGHUP},
 		{"cover --engine gdb --allow-breakpoints", syscall.SIGKILL},
-		{"trace --engine kernel --max-pause 100% --at work --returns", syscall.SIGTERM},
-		{"trace --engine kernel --max-pause 100% --at work", syscall.SIGSTOP},
+		{"trace --engine kernel --max-pause 100% --max-hold 1m --at work --returns", syscall.SIGTERM},
+		{"trace --engine kernel --max-pause 100% --max-hold 1m --at work", syscall.SIGSTOP},
 	} {
 		t.Run(c.command+" "+c.ending.String(), func(t *testing.T) {
 			t.Parallel()
@@ -124,8 +124,8 @@ func TestEveryEndingRemovesTheBreakpoints(t *testing.T) {
 			if answers := p.Ask("fork") + p.Ask("exec") + p.Ask(""); answers != "okreadyok" {
 				t.Fatal(answers)
 			}
-			if c.ending == syscall.SIGTERM { // as from a service manager
-				_ = syscall.Kill(tracerOfProcess(p.PID), c.ending)
+			if tracer := tracerOfProcess(p.PID); c.ending == syscall.SIGTERM && tracer != 0 { // as from a service manager
+				_ = syscall.Kill(tracer, c.ending)
 			}
 			_ = cmd.Process.Signal(c.ending)
 			if c.ending != syscall.SIGKILL && c.ending != syscall.SIGSTOP {

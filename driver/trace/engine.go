@@ -79,6 +79,9 @@ func (r *run) loadUprobes(n needs) (err error) {
 	if status, _ := proc.ReadStatus(t.PID); t.Command == nil && status.Dead() {
 		return errNoMainThread
 	}
+	if err := t.checkLockedProcesses(); err != nil {
+		return err
+	}
 	if r.uprobes, err = uprobe.Load(t.Command == nil); err != nil {
 		return err
 	}

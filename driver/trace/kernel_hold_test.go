@@ -1,6 +1,8 @@
 package trace
 
 import (
+	"errors"
+	"os/exec"
 	"sync"
 	"syscall"
 	"testing"
@@ -83,6 +85,24 @@ func TestStuckFollowerIsKilledAndLeavesNothingStopped(t *testing.T) {
 			}
 		case <-time.After(time.Minute):
 			t.Error("the run did not end")
+		}
+	})
+}
+
+// The locked program is static, so that it shares no file with the targets of other tests.
+func TestKernelEngineRefusesWhileAProcessOfTheSameProgramIsLocked(t *testing.T) {
+	kernelTest(t, func(t *testing.T) {
+		program := testproc.Build(t, testproc.Source("hungmap.c"), "-static")
+		locked := testproc.Start(t, program, t.TempDir())
+		locked.Ask("stall")
+		defer locked.Ask("release")
+		testproc.Eventually(t, "the process is locked", func() bool { return proc.ProbeLock(locked.PID) })
+		_, err := New(Target{Command: exec.Command(program), Engine: Kernel}, Options{At: []string{"main"}})
+		if !errors.Is(err, proc.ErrLocked) {
+			t.Errorf("the same program gives %v", err)
+		}
+		if err := (Target{Command: exec.Command("true")}).checkLockedProcesses(); err != nil {
+			t.Errorf("another program gives %v", err)
 		}
 	})
 }
