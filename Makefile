@@ -21,15 +21,16 @@ demo:
 	build/pmprof report build/demo.pmprof -o build/demo.html
 	@echo "Open $(CURDIR)/build/demo.html in a browser for the flame graph."
 
-# Tests with these words in their names measure shares of time, and so get the machine to themselves.
-TIMED := Shares|SplitsByRequest|BudgetLowers
-TIMED_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^func Test\w*($(TIMED))' .)))
+# Tests with these words in their names get the machine to themselves. Some measure shares of time. The others make a
+# process hang in the kernel, which would hold up the uprobes of the tests beside them.
+ALONE := Shares|SplitsByRequest|BudgetLowers|AddressSpace|StuckLock|HungMount|KernelEngineRefusesWhileAProcessOfTheSameProgramIsLocked
+ALONE_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^func Test\w*($(ALONE))' .)))
 
 # Most of the other tests wait for a process, so more of them run at a time than there are cores.
 test:
 	@.ci/install demo test
-	$(GO_TEST) -parallel 4 -skip '$(TIMED)' ./...
-	$(GO_TEST) -p 1 -run '$(TIMED)' $(TIMED_PACKAGES)
+	$(GO_TEST) -parallel 4 -skip '$(ALONE)' ./...
+	$(GO_TEST) -p 1 -run '$(ALONE)' $(ALONE_PACKAGES)
 	cd internal/push/collectortest && $(GO_TEST) .
 
 # The race detector, on the packages with goroutines. It slows them too much for the tests of shares of time.

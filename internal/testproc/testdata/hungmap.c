@@ -88,8 +88,9 @@ KEEP static void *spinner(void *unused) {
 }
 
 static void await_line(void) {
-  char byte;
-  while (read(0, &byte, 1) != 1 || byte != '\n') continue;
+  // If the test has died, the stall must not outlive it.
+  for (char byte = 0; byte != '\n';)
+    if (read(0, &byte, 1) == 0) _exit(1);
 }
 
 static void say(const char *line) {
