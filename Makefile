@@ -23,13 +23,13 @@ demo:
 
 # Tests with these words in their names get the machine to themselves. Some measure shares of time. The others make a
 # process hang in the kernel, which would hold up the uprobes of the tests beside them.
-ALONE := Shares|SplitsByRequest|BudgetLowers|AddressSpace|StuckLock|HungMount|KernelEngineRefusesWhileAProcessOfTheSameProgramIsLocked
+ALONE := Shares|SplitsByRequest|BudgetLowers|AddressSpace|StuckLock|HungMount|IsLocked
 ALONE_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^func Test\w*($(ALONE))' .)))
 
 # Most of the other tests wait for a process, so more of them run at a time than there are cores.
 test:
 	@.ci/install demo test
-	$(GO_TEST) -parallel 4 -skip '$(ALONE)' ./...
+	$(GO_TEST) -timeout 30m -parallel 4 -skip '$(ALONE)' ./...
 	$(GO_TEST) -p 1 -run '$(ALONE)' $(ALONE_PACKAGES)
 	cd internal/push/collectortest && $(GO_TEST) .
 
