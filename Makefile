@@ -21,15 +21,14 @@ demo:
 	build/pmprof report build/demo.pmprof -o build/demo.html
 	@echo "Open $(CURDIR)/build/demo.html in a browser for the flame graph."
 
-# Tests with these words in their names get the machine to themselves. Some measure shares of time. The others make a
-# process hang in the kernel, which would hold up the uprobes of the tests beside them.
-ALONE := Shares|SplitsByRequest|BudgetLowers|AddressSpace|StuckLock|HungMount|IsLocked
+# Tests with these words in their names get the machine to themselves. Some measure shares of time, or give gdb little
+# of it. The others make a process hang in the kernel, which would hold up the uprobes of the tests beside them.
+ALONE := Shares|SplitsByRequest|BudgetLowers|CaptureWithoutDebugInfo|CompiledValues|CapturedValues|AddressSpace|StuckLock|HungMount|IsLocked
 ALONE_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^func Test\w*($(ALONE))' .)))
 
-# Most of the other tests wait for a process, so more of them run at a time than there are cores.
 test:
 	@.ci/install demo test
-	$(GO_TEST) -timeout 30m -parallel 4 -skip '$(ALONE)' ./...
+	$(GO_TEST) -timeout 30m -skip '$(ALONE)' ./...
 	$(GO_TEST) -p 1 -run '$(ALONE)' $(ALONE_PACKAGES)
 	cd internal/push/collectortest && $(GO_TEST) .
 
