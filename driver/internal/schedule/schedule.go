@@ -82,6 +82,10 @@ func (s *Schedule) adjust(now time.Time, work time.Duration) {
 	if s.budget < 1 {
 		overspent := float64(lost) / (s.budget * float64(max(now.Sub(s.start), settling)))
 		allowed = scale(cost, min(max(overspent, 1), 2)/(s.budget*headroom))
+		// A run that has spent half its first budget already cannot afford to slow down by degrees.
+		if overspent > 0.5 && now.Sub(s.start) < settling {
+			s.period = max(s.period, allowed)
+		}
 	}
 	switch {
 	case allowed > want:
