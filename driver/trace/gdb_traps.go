@@ -43,6 +43,7 @@ func (s *session) removeOrphanedTraps() {
 		if err := removeTraps(tid, space, func(uint64, []byte) bool { return true }); err != nil && !proc.Gone(err) {
 			s.shared.note("process %d may still hold breakpoints, and should be restarted: %v", p.PID, err)
 		}
+		space.Close()
 	}
 }
 
