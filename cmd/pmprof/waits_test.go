@@ -92,7 +92,7 @@ func TestAnOpenTransactionInMariaDB(t *testing.T) {
 	start(db.Client("-e", "alter table stock add column price int"))
 	awaitQuery("state like '%metadata lock'")
 
-	const summary = `^== A lock with no known holder holds up 2 threads\nHolder +No owner is stored, and the waits have not ended.*\n(.+\n)+\n`
+	const summary = `^== A lock with no known holder holds up 2 threads\nHolder +No owner is known, and the waits have not ended.*\n(.+\n)+\n`
 	const blocked = `1 thread, blocked: .*\n  waits for .*\n(    .*\n)+\n`
 	dump := awaitOutput(t, summary+blocked+blocked, "dump", "-p", pid).stdout
 	groups := strings.Split(dump, "\n\n")

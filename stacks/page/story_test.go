@@ -117,7 +117,7 @@ func unendedPage(t *testing.T) string {
 func testStoryWithoutHolder(p tab) {
 	p.expectText("causes", "A lock with no known holder holds up 2 threads Show the blamed graph "+
 		"Held up 2 threads: in mysql_parse > lock_wait; waits for a condition "+
-		"Holder No owner is stored, and the waits have not ended, so there is no waker yet. "+
+		"Holder No owner is known, and the waits have not ended, so there is no waker yet. "+
 		"Suspects h (104): in read_command > poll "+stall.AboutSuspects)
 	p.expect(`/update stock|select h/.test(JSON.stringify(app.profile.data))`, "false")
 	p.expectText("show-activity", "hidden")

@@ -82,7 +82,7 @@ Incident at 03:12:00.100: locked >= 3
 The stall began before 03:12:00.000, and had not ended after 0.1 s.
 
 == A lock with no known holder holds up 3 threads
-Holder   No owner is stored, and the waits have not ended, so there is no waker yet.
+Holder   No owner is known, and the waits have not ended, so there is no waker yet.
 Held up  3 threads: update stock
            in mysql_parse > lock_wait
 Suspects These sessions have a transaction open. That proves nothing.

@@ -122,7 +122,7 @@ Held up, blocked: t10 (10)
     far
 
 == A lock with no known holder holds up 1 thread (16.7% of the waiting)
-Holder   No owner is stored, and only the kernel engine sees who ends a wait.
+Holder   No owner is known, and only the kernel engine sees who ends a wait.
 Held up  1 thread: in rust; waits for lock 0x10
 
 Held up, blocked: t9 (9)

@@ -65,13 +65,13 @@ func (c *Cause) HowKnown(engine string) string {
 	case UnitOf(c.Waiters.Threads()) == "goroutine":
 		return "Go's locks store no owner."
 	case c.Kind == Unended:
-		return "No owner is stored, and the waits have not ended, so there is no waker yet."
+		return "No owner is known, and the waits have not ended, so there is no waker yet."
 	case c.Kind == Handover:
 		return "The lock may have changed hands before its waiters were woken, so the waker proves nothing."
 	case engine != "kernel":
-		return "No owner is stored, and only the kernel engine sees who ends a wait."
+		return "No owner is known, and only the kernel engine sees who ends a wait."
 	}
-	return "No owner is stored, and no thread was seen to end the waits, as when they time out."
+	return "No owner is known, and no thread was seen to end the waits, as when they time out."
 }
 
 // The sentences for a holder without samples, and for a list of suspects.
