@@ -70,6 +70,10 @@ type Options struct {
 
 	Selection stacks.Selection
 	Captures  []stacks.Capture
+	// ReadOnlyRounds promises that Run's function changes no sample. That spares a copy of all samples in each round.
+	ReadOnlyRounds bool
+	// NoKernelFrames leaves Sample.Kernel nil. That spares reading the kernel's symbols.
+	NoKernelFrames bool
 
 	// Rate is in rounds a second. Duration and Rounds end the run.
 	Rate     float64

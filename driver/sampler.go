@@ -59,6 +59,8 @@ func (s *Sampler) Run(ctx context.Context, each func(stacks.Round) error) error 
 func (s *Sampler) deliver(queue *rounds.Queue, each func(stacks.Round) error) error {
 	assembler := rounds.NewAssembler(s.shared.Namer, s.shared.Meter)
 	assembler.SeesGoroutines = s.options.Goroutines && s.roster != nil
+	assembler.ReadOnly = s.options.ReadOnlyRounds
+	assembler.NoKernelFrames = s.options.NoKernelFrames
 	defer assembler.NoteUnnamed()
 	for taken := range queue.All() {
 		assembler.Name(taken)

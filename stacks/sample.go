@@ -44,10 +44,10 @@ type Sample struct {
 	Vars map[string]string
 	// Call is set when the sample is a traced call that was followed to its end.
 	Call *Call
-	// Activity is what the thread was doing, as exactly as the source knows it.
-	Activity Activity
 	// Wait is what a waiting thread waits for. It is nil if the thread runs, or if that is not known.
 	Wait *Wait
+	// Activity is what the thread was doing, as exactly as the source knows it.
+	Activity Activity
 	// Holding says that the thread holds up others in this round, so that it is not idle whatever it waits for.
 	// InTransaction says that it serves a database session with a transaction open. waiting.Marker sets both.
 	Holding, InTransaction bool

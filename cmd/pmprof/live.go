@@ -27,6 +27,8 @@ func sampleInto(sampling *samplingFlags, options *pipeline.Options) error {
 		return err
 	}
 	defer pipe.Abort()
+	target.ReadOnlyRounds = pipe.OnlyReads()
+	target.NoKernelFrames = pipe.IgnoresKernelFrames()
 	sampler, err := sampling.open(pipe.Captures())
 	if err != nil {
 		return err

@@ -18,6 +18,14 @@ func (p *Pipeline) canSum() bool {
 	return wholeRun && p.format.OnlySums && p.rules == nil && !p.filters && !p.waits
 }
 
+// OnlyReads says that Add changes no sample of the rounds that it is given, since the stages get the sums.
+func (p *Pipeline) OnlyReads() bool { return p.summer != nil && p.resolver == nil && p.options.MinTime == 0 }
+
+// IgnoresKernelFrames says that they would neither be shown nor recorded.
+func (p *Pipeline) IgnoresKernelFrames() bool {
+	return p.summer != nil && len(p.recorders) == 0 && !p.labeler.KernelFrames
+}
+
 // add returns the round with just the sums that have ended.
 func (s *summer) add(round stacks.Round) stacks.Round {
 	ended := s.last.Samples[:0]

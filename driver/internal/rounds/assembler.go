@@ -25,11 +25,17 @@ type namedResult struct {
 type Assembler struct {
 	// SeesGoroutines says that the rounds have the parked goroutines too, or that the run has said why not.
 	SeesGoroutines bool
+	// ReadOnly says that the consumer changes no sample.
+	ReadOnly bool
+	// NoKernelFrames leaves the kernel's frames out, except for the kernel's own threads.
+	NoKernelFrames bool
 
 	namer *symbols.Namer
 	meter *meter.Meter
 	marks interpreterMarks
 	gil   gilOwners
+	// sawGIL says that some thread has held or awaited a GIL.
+	sawGIL bool
 
 	// samples has a sample for each thread, in the order in which they came. places runs alongside it,
 	// and indexes leads to both from a thread's key.
@@ -85,13 +91,14 @@ func (a *Assembler) name(result Result) *namedResult {
 	if result.Interpreter != "" {
 		named.stack = a.marks.mark(markedIn{named.stack, result.Interpreter})
 	}
-	named.kernel = a.nameKernel(&result)
 	if result.Addresses == walk.KernelThread { // The kernel's frames are all that it has, so they are always shown.
 		var frames []stacks.Frame
-		for ; named.kernel != nil; named.kernel = named.kernel.Parent() {
-			frames = append(frames, *named.kernel.Leaf())
+		for kernel := a.nameKernel(&result); kernel != nil; kernel = kernel.Parent() {
+			frames = append(frames, *kernel.Leaf())
 		}
 		named.stack = a.namer.Intern(append(frames, *named.stack.Leaf()))
+	} else if !a.NoKernelFrames {
+		named.kernel = a.nameKernel(&result)
 	}
 	for stack := named.stack; stack != nil; stack = stack.Parent() {
 		frame := stack.Leaf()
@@ -134,9 +141,19 @@ func (a *Assembler) Assemble(round Taken) stacks.Round {
 	}
 	a.closeGaps(firstGap)
 	a.meter.Delivered(len(a.samples), a.truncated)
+	return stacks.Round{Time: round.Time, Samples: a.handOut(), Wakeups: round.Wakeups}
+}
+
+// handOut returns the samples for the consumer. With thousands of idle threads, a pass over them is most of a round's cost.
+func (a *Assembler) handOut() []stacks.Sample {
+	if a.ReadOnly && !a.sawGIL {
+		return a.samples
+	}
 	a.handedOut = append(a.handedOut[:0], a.samples...)
-	a.gil.apply(a.handedOut, a.places)
-	return stacks.Round{Time: round.Time, Samples: a.handedOut, Wakeups: round.Wakeups}
+	if a.sawGIL {
+		a.gil.apply(a.handedOut, a.places)
+	}
+	return a.handedOut
 }
 
 // apply returns the index of the thread's sample. That has no stack if the thread leaves the rounds.
@@ -157,6 +174,7 @@ func (a *Assembler) apply(change Change) int {
 		sample.Vars = reading.named.values
 		truncated = reading.named.truncated
 		a.places[index].gil = reading.result.GIL
+		a.sawGIL = a.sawGIL || reading.result.GIL != 0
 	}
 	if a.places[index].truncated {
 		a.truncated--
