@@ -124,7 +124,7 @@ func BenchmarkTraceHit(b *testing.B) {
 // BenchmarkTraceRedis gives the share of its throughput that redis-server keeps while each fdatasync is traced with
 // its stack, beside perf trace. The three take turns, and the medians are compared.
 func BenchmarkTraceRedis(b *testing.B) {
-	const turns = 3
+	const turns = 7
 	folder := b.TempDir()
 	socket := filepath.Join(folder, "socket")
 	server := testproc.StartCommand(b, exec.Command("redis-server", "--port", "0", "--unixsocket", socket, "--dir", folder, "--save", "",
@@ -144,7 +144,7 @@ func BenchmarkTraceRedis(b *testing.B) {
 			b.Fatal(err)
 		}
 		time.Sleep(1500 * time.Millisecond) // It attaches meanwhile.
-		out, err := exec.Command("redis-benchmark", "-s", socket, "--csv", "-c", "10", "-n", "15000", "-t", "set").Output()
+		out, err := exec.Command("redis-benchmark", "-s", socket, "--csv", "-c", "10", "-n", "60000", "-t", "set").Output()
 		_ = cmd.Process.Signal(os.Interrupt)
 		_ = cmd.Wait()
 		rate := regexp.MustCompile(`"SET","([\d.]+)"`).FindSubmatch(out)

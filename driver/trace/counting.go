@@ -48,8 +48,8 @@ func isDetour(p *place, in *process, file *code.File, frames []gdb.Frame) bool {
 		return true
 	}
 	address := frames[0].Site.Address
-	return slices.ContainsFunc(file.IFuncs, func(ifunc code.IFunc) bool {
-		return ifunc.InResolver(address) || ifunc.VariantAt(address) >= 0 && p.means(ifunc.Resolver) && in.isHandedOn(ifunc, frames)
+	return slices.ContainsFunc(file.IFuncsAt(address), func(ifunc code.IFunc) bool {
+		return ifunc.InResolver(address) || p.means(ifunc.Resolver) && in.isHandedOn(ifunc, frames)
 	})
 }
 

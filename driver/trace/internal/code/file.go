@@ -33,6 +33,7 @@ type File struct {
 	// These hold the answers so far. They grow no larger than the number of places that are traced.
 	jumps       map[uint64][]jump
 	oncePerCall map[inlinedAt]bool
+	ifuncsAt    map[uint64][]IFunc
 }
 
 // runtimeSupport are the functions that the toolchain adds to every program. Its other ones have no size.
@@ -44,7 +45,7 @@ func Read(m *module.Module, debugDirs []string, forGDB bool) *File {
 	defer done()
 	f := &File{
 		Module: m, Stripped: !source.HasSection(".symtab"), HasDWARF: source.HasDebugInfo(),
-		jumps: map[uint64][]jump{}, oncePerCall: map[inlinedAt]bool{},
+		jumps: map[uint64][]jump{}, oncePerCall: map[inlinedAt]bool{}, ifuncsAt: map[uint64][]IFunc{},
 	}
 	f.dwarf = sync.OnceValue(func() *dwarf.Data {
 		source, done := openSymbols(m, debugDirs, forGDB)

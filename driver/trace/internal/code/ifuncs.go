@@ -45,6 +45,21 @@ func loadedAddress(address uint64, inst x86asm.Inst) uint64 {
 	return 0
 }
 
+// IFuncsAt returns the ifuncs that have an address in their resolver or in a variant.
+func (f *File) IFuncsAt(address uint64) []IFunc {
+	found, known := f.ifuncsAt[address]
+	if known {
+		return found
+	}
+	for _, ifunc := range f.IFuncs {
+		if ifunc.InResolver(address) || ifunc.VariantAt(address) >= 0 {
+			found = append(found, ifunc)
+		}
+	}
+	f.ifuncsAt[address] = found
+	return found
+}
+
 // VariantAt returns the index of the variant that holds an address, or -1.
 func (f IFunc) VariantAt(address uint64) int {
 	return slices.IndexFunc(f.Variants, func(s symtab.Symbol) bool { return address-s.Start < s.Size })
