@@ -30,9 +30,13 @@ type Labeler struct {
 // Apply labels the round's stacks.
 func (l *Labeler) Apply(round *Round) {
 	l.table.ForgetIfFull(maxCached)
+	var last, labelled *Stack // The idle threads of a pool come one after another, with one stack.
 	for i := range round.Samples {
 		sample := &round.Samples[i]
-		sample.Stack = l.stack(sample.Stack)
+		if sample.Stack != last {
+			last, labelled = sample.Stack, l.stack(sample.Stack)
+		}
+		sample.Stack = labelled
 		if l.KernelFrames && sample.Kernel != nil {
 			sample.Stack = l.withKernel.Load(graft{sample.Stack, sample.Kernel}, l.addKernel, maxCached)
 			sample.Kernel = nil

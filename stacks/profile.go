@@ -23,9 +23,13 @@ type Row struct {
 
 // Add counts the samples of a round.
 func (p *Profile) Add(round Round) {
+	var count *float64
 	for i := range round.Samples {
 		sample := &round.Samples[i]
-		*p.tally.Load(sample.Stack, p.counter, maxCached) += sample.Count
+		if i == 0 || sample.Stack != round.Samples[i-1].Stack {
+			count = p.tally.Load(sample.Stack, p.counter, maxCached)
+		}
+		*count += sample.Count
 		p.total += sample.Count
 	}
 }

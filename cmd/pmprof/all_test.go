@@ -118,20 +118,23 @@ func TestGroupsFailWithoutTheKernelEngine(t *testing.T) {
 
 // BenchmarkAllOnAnIdleHost gives the cost of --all once every thread has been read, with one thread that spins.
 func BenchmarkAllOnAnIdleHost(b *testing.B) {
-	for _, processes := range []int{200, 2000} {
-		b.Run(fmt.Sprint(processes, " processes of 10 threads"), func(b *testing.B) {
+	const startUp = 10 * time.Second
+	for _, c := range []struct {
+		processes int
+		flags     string
+	}{{200, ""}, {2000, ""}, {2000, " --every 5s"}} {
+		b.Run(fmt.Sprint(c.processes, " processes of 10 threads", c.flags), func(b *testing.B) {
 			h := newHost(b)
-			h.start(fmt.Sprint("idle ", processes, " 10"))
+			h.start(fmt.Sprint("idle ", c.processes, " 10"))
 			h.start("hog")
-			progress := filepath.Join(b.TempDir(), "all.folded")
-			pid := h.shell.Ask(testproc.Pmprof(b) + " record --all -F 19 --every 5s -o " + progress + " </dev/null 2>/dev/null & echo $!")
-			for written, deadline := []string(nil), time.Now().Add(time.Minute); len(written) == 0; time.Sleep(time.Second) {
-				if written, _ = filepath.Glob(filepath.Join(filepath.Dir(progress), "all*.folded")); time.Now().After(deadline) {
-					b.Fatal("pmprof writes no profile")
-				}
-			}
+			output := filepath.Join(b.TempDir(), "all.folded")
+			pid := h.shell.Ask(testproc.Pmprof(b) + " record --all -F 19" + c.flags + " -o " + output + " </dev/null 2>/dev/null & echo $!")
+			time.Sleep(startUp)
 			ask := func(command string) float64 {
-				number, _ := strconv.ParseFloat(h.shell.Ask(strings.ReplaceAll(command, "PID", pid)), 64)
+				number, err := strconv.ParseFloat(h.shell.Ask(strings.ReplaceAll(command, "PID", pid)), 64)
+				if err != nil {
+					b.Fatal("pmprof has ended: ", err)
+				}
 				return number
 			}
 			const cpuTime = `cat /proc/PID/task/*/schedstat | awk '{ sum += $1 } END { print sum }'`

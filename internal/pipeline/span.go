@@ -21,8 +21,12 @@ func (s *Span) Count(round stacks.Round) {
 	const maxStacks = 1 << 20
 	s.rounds++
 	s.samples += len(round.Samples)
-	for _, sample := range round.Samples {
-		if s.isTruncated.Load(sample.Stack, isTruncated, maxStacks) {
+	truncated := false
+	for i := range round.Samples {
+		if stack := round.Samples[i].Stack; i == 0 || stack != round.Samples[i-1].Stack {
+			truncated = s.isTruncated.Load(stack, isTruncated, maxStacks)
+		}
+		if truncated {
 			s.truncated++
 		}
 	}

@@ -23,15 +23,24 @@ type runtimeNames struct {
 	asked bool
 	// unnamedSince is when a thread last started. It is zero once all have names.
 	unnamedSince time.Time
+	// stirred says that a thread has got a new sample since the last round. Names change only while threads run,
+	// so the source is asked no more after askUntil.
+	stirred  bool
+	askUntil time.Time
 }
 
 // refreshNames passes new names on to the threads. A thread gets its name only a moment after it has started.
-func (r *Roster) refreshNames(p *Process) {
+func (r *Roster) refreshNames(p *Process, now time.Time) {
 	const patience = time.Second
-	if r.Names == nil {
+	const slowestAnswer = 3 * time.Second // A source may put off reading the names for that long.
+	if p.names.stirred || !p.names.asked {
+		p.names.stirred = false
+		p.names.askUntil = now.Add(slowestAnswer)
+	}
+	if r.Names == nil || now.After(p.names.askUntil) {
 		return
 	}
-	names := r.Names.ThreadNames(p.Code, !p.names.asked || time.Since(p.names.unnamedSince) < patience)
+	names := r.Names.ThreadNames(p.Code, !p.names.asked || now.Sub(p.names.unnamedSince) < patience)
 	p.names.asked = true
 	if names == nil || len(names) == 0 && len(p.names.byID) == 0 {
 		return

@@ -232,9 +232,10 @@ func (r *Roster) ended() bool {
 func (r *Roster) BeginRound() {
 	r.round++
 	r.follow()
+	now := time.Now()
 	for _, p := range r.order {
 		p.Code.Tick()
-		r.refreshNames(p)
+		r.refreshNames(p, now)
 	}
 	r.waits.BeginRound()
 }

@@ -63,6 +63,7 @@ func (r *Roster) SetSample(t *Thread, sample Sample) {
 	if !r.SelectsState(sample.State()) {
 		sample.Reading = nil
 	}
+	t.Process.names.stirred = true
 	r.followWait(t, sample)
 	renamed := t.identify()
 	unchanged := sample == t.shown && !renamed
