@@ -4,6 +4,7 @@ package main
 
 import (
 	"database/sql"
+	"errors"
 	"flag"
 	"math"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -240,37 +242,39 @@ func TestHintAtAMastersWorkers(t *testing.T) {
 }
 
 // BenchmarkStatementThroughput gives a server's throughput under the rule, as a share of that under pmprof alone.
+// Two runs of pmprof take turns, since the machine's speed drifts. One that is suspended has let go of the server.
 func BenchmarkStatementThroughput(b *testing.B) {
-	const turns = 6
+	const turns = 30
 	for name, start := range databases() {
 		b.Run(name, func(b *testing.B) {
 			db := start(b)
 			db.createTables(b)
+			runs := [2]*os.Process{db.startRecording(b), db.startRecording(b, "-s", db.rule)}
+			db.load(b, 2) // Their start is not what is measured.
 			var finished [2]float64
 			for turn := range 2 * turns * b.N {
 				withRule := (turn + turn/2) % 2 // The order is without, with, with, without.
-				args := []string{"record", "-p", db.pid, "--children", "--gdb", "none", "-d", "1m"}
-				if withRule == 1 {
-					args = append(args, "-s", db.rule)
+				if err := errors.Join(runs[1-withRule].Signal(syscall.SIGTSTP), runs[withRule].Signal(syscall.SIGCONT)); err != nil {
+					b.Fatal(err)
 				}
-				finished[withRule] += db.loadUnder(b, args)
+				time.Sleep(200 * time.Millisecond)
+				finished[withRule] += db.load(b, 1)
 			}
 			b.ReportMetric(100*finished[1]/finished[0], "%kept")
 		})
 	}
 }
 
-// loadUnder runs the load for a second, while pmprof samples.
-func (db database) loadUnder(b *testing.B, args []string) float64 {
-	pmprof := exec.Command(testproc.Pmprof(b), args...)
+func (db database) startRecording(b *testing.B, args ...string) *os.Process {
+	pmprof := exec.Command(testproc.Pmprof(b), append([]string{"record", "-p", db.pid, "--children", "--gdb", "none"}, args...)...)
 	if err := pmprof.Start(); err != nil {
 		b.Fatal(err)
 	}
-	time.Sleep(700 * time.Millisecond) // Its start is not what is measured.
-	finished := db.load(b, 1)
-	_ = pmprof.Process.Signal(os.Interrupt)
-	if err := pmprof.Wait(); err != nil {
-		b.Fatal(err)
-	}
-	return finished
+	b.Cleanup(func() {
+		_ = errors.Join(pmprof.Process.Signal(syscall.SIGCONT), pmprof.Process.Signal(os.Interrupt))
+		if err := pmprof.Wait(); err != nil {
+			b.Error(err)
+		}
+	})
+	return pmprof.Process
 }
