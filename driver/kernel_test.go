@@ -37,16 +37,19 @@ func measure(t *testing.T, rounds int, args ...string) (got profile, truth func(
 }
 
 func TestKernelSharesOfThreadsThatHandOver(t *testing.T) {
-	pairs := []string{"60 0 1", "6 0 0", "600 -1 -1"}
+	pairs := []string{"60 0 0", "6 0 0", "600 -1 -1"}
 	if *shareSamples > 0 {
-		pairs = append(pairs, "6 0 1", "6 -1 -1", "60 0 0", "60 -1 -1", "600 0 1", "600 0 0")
+		pairs = append(pairs, "6 0 1", "6 -1 -1", "60 0 1", "60 -1 -1", "600 0 1", "600 0 0")
 	}
+	// These pairs wake an idle CPU so often that the share on a CPU falls short of the thread's CPU clock, by the
+	// figures in docs/performance.md.
+	knownShortfall := map[string]float64{"6 0 1": 0.05, "6 -1 -1": 0.05, "60 0 1": 0.03, "60 -1 -1": 0.03}
 	rounds, tolerance := samplesAndTolerance(1000)
 	for _, args := range pairs {
 		t.Run(args, func(t *testing.T) {
 			got, truth := measure(t, rounds, strings.Fields("pair "+args)...)
 			server := got.matching("^measured")
-			near(t, "the share on a CPU", float64(len(server.in(stacks.OnCPU).samples))/float64(rounds), truth("cpu"), tolerance)
+			near(t, "the share on a CPU", float64(len(server.in(stacks.OnCPU).samples))/float64(rounds), truth("cpu"), tolerance+knownShortfall[args])
 			near(t, "the share of parse", server.share(";parse"), truth("parse"), tolerance)
 			server.expect(t, 0.999, `^measured: [^\[]|\[libc`)
 			if len(server.samples) != rounds {

@@ -62,15 +62,12 @@ func sampleMoments(t *testing.T, p *testproc.Process, o driver.Options, kept fun
 
 func TestKernelSharesOfSleepsAndPhases(t *testing.T) {
 	testproc.SkipIfShort(t, "root")
-	crowd := "crowd 100"
-	if *shareSamples > 0 {
-		crowd = "crowd 1500"
-	}
-	for args, rate := range map[string]float64{"sleeps 10": 500, crowd: 99, "deep 10000": 99} {
+	// On two cores the crowd makes more copies than pmprof can take, which must not cost the long sleeper its stack.
+	for args, c := range map[string]struct{ rate, seconds float64 }{"sleeps 10": {500, 2}, "crowd 1500": {99, 4}, "deep 10000": {99, 2}} {
 		t.Run(args, func(t *testing.T) {
-			samples, tolerance := samplesAndTolerance(int(2 * rate))
+			samples, tolerance := samplesAndTolerance(int(c.seconds * c.rate))
 			p := start(t, "moments.c", strings.Fields(args)...)
-			o := driver.Options{PIDs: []int{p.PID}, Engine: driver.Kernel, Rounds: samples, Rate: rate, GDB: "none"}
+			o := driver.Options{PIDs: []int{p.PID}, Engine: driver.Kernel, Rounds: samples, Rate: c.rate, GDB: "none"}
 			got, truth := sampleMoments(t, p, o, func(s stacks.Sample) bool { return s.Thread.Name == "measured" })
 			near(t, "the share of site_a", got.share(";site_a"), float64(truth["a"])/1000, tolerance)
 			near(t, "the share of site_b", got.share(";site_b"), float64(truth["b"])/1000, tolerance)

@@ -145,14 +145,14 @@ static __always_inline struct scratch *scratch_in(u32 slot) { return bpf_map_loo
 
 static __always_inline u64 ring_used(void) { return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA); }
 
-// send_chunk leaves the last quarter of the ring to the records, which tell a thread's state even without its stack.
+// send_chunk leaves the last eighth of the ring to the records, which tell a thread's state even without its stack.
 static __always_inline void send_chunk(struct scratch *s, u32 kind, u64 address, u64 size)
 {
 	s->chunk.header.kind = kind;
 	s->chunk.address = address;
 	if (size > CHUNK_SIZE)
 		return;
-	if (ring_used() > ring_size / 4 * 3 || bpf_ringbuf_output(&ring, &s->chunk, __builtin_offsetof(struct chunk, data) + size, BPF_RB_NO_WAKEUP))
+	if (ring_used() > ring_size / 8 * 7 || bpf_ringbuf_output(&ring, &s->chunk, __builtin_offsetof(struct chunk, data) + size, BPF_RB_NO_WAKEUP))
 		s->copy.dropped = 1;
 }
 

@@ -112,9 +112,9 @@ static __always_inline void copy_and_send(void *context, u32 slot, struct scratc
 {
 	struct report *r = (struct report *)&s->copy;
 	u64 *name = (u64 *)r->copy.who.name;
-	if (settings->unselected && name[0] == settings->name[0] && name[1] == settings->name[1]) {
+	if (settings->unselected && name[0] == settings->name[0] && name[1] == settings->name[1])
 		r->copy.dropped = 1;
-	} else {
+	if (!r->copy.dropped) {
 		copy_kernel_frames(context, s);
 		copy_memory(slot);
 		if (r->state != TASK_RUNNING)

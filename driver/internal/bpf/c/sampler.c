@@ -82,6 +82,9 @@ static __always_inline int resume(void *context)
 	t->left = 0;
 	if (until <= after)
 		return 0;
+	bool brief = is_brief(after, until);
+	if (brief && shed_record())
+		return 0;
 
 	u32 slot = SWITCH_SLOT;
 	struct scratch *s = scratch_in(slot);
@@ -92,6 +95,7 @@ static __always_inline int resume(void *context)
 	r->left = left;
 	r->state = t->state;
 	r->woken = max(t->woken, left);
+	r->copy.dropped = brief && sheds_stacks();
 	copy_and_send(context, slot, s, &t->settings);
 	return 0;
 }
@@ -197,6 +201,8 @@ int wake(u64 *arguments)
 	bool goes_on = place == t->timed_out;
 	t->timed_out = 0;
 	if (!covered && !goes_on)
+		return 0;
+	if (!goes_on && is_brief(t->left, now) && shed_record())
 		return 0;
 
 	struct thread *waking = find_thread((u64)waker);

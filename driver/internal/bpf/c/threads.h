@@ -74,6 +74,21 @@ static __always_inline void send(void *record, u64 size, u32 urgent)
 		__sync_fetch_and_add(&shared.lost, 1);
 }
 
+// When pmprof falls behind, brief sleeps give way: first their stacks, then their records. One copy of a long sleep
+// counts for many instants, so that loses the fewest samples.
+static __always_inline bool is_brief(u64 after, u64 until) { return until - after <= 4 * current_schedule()->period; }
+
+static __always_inline bool sheds_stacks(void) { return ring_used() > ring_size / 8 * 5; }
+
+// shed_record counts a record as lost, and returns 1, if there is no room for those of brief sleeps.
+static __always_inline bool shed_record(void)
+{
+	if (ring_used() <= ring_size / 16 * 13)
+		return 0;
+	__sync_fetch_and_add(&shared.lost, 1);
+	return 1;
+}
+
 __noinline int send_change(u32 kind, u64 task, u64 reported, u32 urgent)
 {
 	struct change change = {.header = {.kind = kind, .time = bpf_ktime_get_ns()}, .reported = reported};
