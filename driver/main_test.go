@@ -32,11 +32,20 @@ func bothEngines(t *testing.T, test func(t *testing.T, engine driver.Engine)) {
 func withEngines(t *testing.T, test func(t *testing.T, engine driver.Engine), engines ...driver.Engine) {
 	for _, engine := range engines {
 		t.Run(string(engine), func(t *testing.T) {
-			if engine == driver.Kernel {
-				testproc.SkipIfShort(t, "root")
-			}
+			skipIfShort(t, engine)
 			test(t, engine)
 		})
+	}
+}
+
+// skipIfShort leaves only the snapshot engine to a run with -short.
+func skipIfShort(t *testing.T, engine driver.Engine) {
+	t.Helper()
+	switch engine {
+	case driver.Kernel:
+		testproc.SkipIfShort(t, "root")
+	case driver.GDB:
+		testproc.SkipIfShort(t, "2 seconds")
 	}
 }
 
@@ -130,9 +139,7 @@ type running struct {
 
 func begin(t *testing.T, o driver.Options) *running {
 	t.Helper()
-	if o.Engine == driver.Kernel {
-		testproc.SkipIfShort(t, "root")
-	}
+	skipIfShort(t, o.Engine)
 	sampler, err := driver.Open(o)
 	if err != nil {
 		t.Fatal(err)

@@ -18,6 +18,7 @@ func withoutGDB(p *testproc.Process, rounds int) driver.Options {
 }
 
 func TestGoStacksGoOnFromTheSystemStack(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	t.Parallel()
 	app := buildApp(t, "app.go", "-ldflags=-s -w")
 	for mode, want := range map[string]string{

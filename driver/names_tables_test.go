@@ -59,6 +59,7 @@ func awaitLabels(t *testing.T, o driver.Options, ending string) {
 }
 
 func TestNoFewerNamesThanTheSymbolTable(t *testing.T) {
+	testproc.SkipIfShort(t, "root")
 	t.Parallel()
 	const plain = ";main;serve;leaf"
 	for name, c := range map[string]struct {
@@ -134,11 +135,9 @@ func TestNoFewerNamesThanTheSymbolTable(t *testing.T) {
 			awaitLabels(t, o, c.want+c.inlined)
 			o.GDB = "none"
 			awaitLabels(t, o, c.want)
-			if !testing.Short() {
-				o.Engine = driver.Kernel
-				awaitLabels(t, o, c.want)
-			}
-			if c.attached && !testing.Short() {
+			o.Engine = driver.Kernel
+			awaitLabels(t, o, c.want)
+			if c.attached {
 				awaitLabels(t, brisk(p, driver.GDB, 0), c.want+c.inlined)
 			}
 		})

@@ -22,6 +22,7 @@ func TestDoctorGivesTheQuotaOfTheProcess(t *testing.T) {
 }
 
 func TestDoctorSumsUpStrippedModules(t *testing.T) {
+	testproc.SkipIfShort(t, "3 seconds")
 	t.Parallel()
 	var libraries []string
 	for i := range 12 {

@@ -18,10 +18,10 @@ import (
 	"pmprof/internal/testproc"
 )
 
-// engines leaves out the kernel engine under -short, since it needs root.
+// engines is only the snapshot engine under -short, since the kernel engine needs root and the gdb engine is slow.
 func engines() []string {
 	if testing.Short() {
-		return []string{"snapshot", "gdb"}
+		return []string{"snapshot"}
 	}
 	return []string{"kernel", "snapshot", "gdb"}
 }

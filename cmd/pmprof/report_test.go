@@ -133,7 +133,7 @@ func TestReportRefusesABadFileAndKeepsTheOutput(t *testing.T) {
 		t.TempDir():                    "is a directory",
 		reportFile(t, "a", "\n"):       "it is empty",
 		reportFile(t, "a", "Dear all"): "it holds no stacks",
-		testproc.Pmprof(t):             "no stacks",
+		"/bin/sh":                      "no stacks",
 		reportFile(t, "a", packed[:len(packed)-20]):                       "cut short",
 		reportFile(t, "a", packed[:len(packed)-8]+"12345678"):             "damaged",
 		reportFile(t, "a", reportGzip(strings.Repeat("\x00", 16<<20+10))): "its first 16 MiB hold no stacks",

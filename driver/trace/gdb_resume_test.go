@@ -51,6 +51,7 @@ func TestOthersAreTracedOnWhenAProcessIsKilledInAHit(t *testing.T) {
 
 // Its threads are nearly always found held, and gdb reports no stop.
 func TestFalseConditionInHotCodeIsNotTakenForAStuckGDB(t *testing.T) {
+	testproc.SkipIfShort(t, "3 seconds")
 	t.Parallel()
 	p := testproc.Start(t, testproc.Build(t, "testdata/busy.c", "-DREST=0"))
 	ctx, cancel := context.WithCancel(patiently(t))

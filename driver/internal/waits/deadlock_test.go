@@ -74,6 +74,7 @@ func (p *poller) round(withWaits bool) {
 }
 
 func TestLocksThatChangeHandsAreNoDeadlock(t *testing.T) {
+	testproc.SkipIfShort(t, "5 seconds")
 	p := newPoller(t, "0")
 	owned := 0
 	suspects := map[*Sleep]bool{}

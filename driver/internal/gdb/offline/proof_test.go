@@ -28,6 +28,7 @@ func TestMain(m *testing.M) { testproc.Main(m) }
 
 // TestWalkAgreesWithGDB has the walk and gdb unwind the same copies.
 func TestWalkAgreesWithGDB(t *testing.T) {
+	testproc.SkipIfShort(t, "10 seconds")
 	compiled := func(compiler, source string, flags ...string) func(*testing.T) int {
 		return func(t *testing.T) int {
 			program := testproc.BuildWith(t, compiler, testproc.Source(source), flags...)
