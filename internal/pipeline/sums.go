@@ -19,7 +19,9 @@ func (p *Pipeline) canSum() bool {
 }
 
 // OnlyReads says that Add changes no sample of the rounds that it is given, since the stages get the sums.
-func (p *Pipeline) OnlyReads() bool { return p.summer != nil && p.resolver == nil && p.options.MinTime == 0 }
+func (p *Pipeline) OnlyReads() bool {
+	return p.summer != nil && p.resolver == nil && p.options.MinTime == 0
+}
 
 // IgnoresKernelFrames says that they would neither be shown nor recorded.
 func (p *Pipeline) IgnoresKernelFrames() bool {
