@@ -24,17 +24,20 @@ func TestNoValueBelongsToAnotherStack(t *testing.T) {
 		o.Captures = []stacks.Capture{{Name: "path", Function: "serve", Expression: "request->path"}}
 		got := sample(t, o)
 		serving := got.matching(`_client;serve`).samples
-		given := 0
+		given, excused := 0, 0
 		for _, s := range serving {
 			value, have := s.Vars["path"]
-			if have && !strings.Contains(text(s), ";"+value+"_client;serve") {
+			switch {
+			case have && !strings.Contains(text(s), ";"+value+"_client;serve"):
 				t.Fatalf("%q does not belong to %s", value, text(s))
-			} else if have {
+			case have:
 				given++
+			case engine == driver.Snapshot && s.Activity == stacks.Sleeping:
+				excused++ // The value takes a stop, and the sleep of 20 µs may have ended by then.
 			}
 		}
 		t.Logf("%d of %d samples in the function have a value, and none is wrong; %d stops", given, len(serving), got.info.Pause.Stops)
-		if given*100 < len(serving)*95 || given == 0 || engine == driver.Kernel && got.info.Pause.Stops > 0 {
+		if given*100 < (len(serving)-excused)*95 || given == 0 || engine == driver.Kernel && got.info.Pause.Stops > 0 {
 			t.Error(got.info.Notes)
 		}
 	}, driver.Kernel, driver.Snapshot)

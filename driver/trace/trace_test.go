@@ -202,7 +202,7 @@ func TestEachKindOfPlace(t *testing.T) {
 		wantCounts(t, got.count(func(s stacks.Sample) string { return leaf(s) + s.Vars["round"] }),
 			map[string]int{"lookup": 4, "main0": 1, "main1": 1, "main2": 1, "plugin_run": 2, "plugin_load": 2, "plugin_step": 4})
 		wantNote(t, got.info, "absent: no program or library had it")
-		wantNote(t, got.info, "capture x had no value in 4 of its samples")
+		wantNote(t, got.info, "capture x had no value in 4 of its reads")
 		if last := got.samples[len(got.samples)-1].Stack.Leaf(); last.Module != plugin || last.BuildID == "" || last.Line != 4 {
 			t.Errorf("the last leaf is %+v", last)
 		}

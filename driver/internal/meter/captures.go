@@ -19,7 +19,7 @@ type captures map[string]*outcomes
 
 type outcomes struct {
 	hadValue bool
-	// misses counts the samples without a value, by reason.
+	// misses counts the reads without a value, by reason. One read of a sleeper can stand for many samples.
 	misses map[string]int
 }
 
@@ -62,7 +62,7 @@ func (c captures) sentences(asked []stacks.Capture, samples int) (all []string) 
 		for _, reason := range slices.Sorted(maps.Keys(c[name].misses)) {
 			// A pointer that is null at times is how a program says that there is no text.
 			if reason != NullText || !c[name].hadValue {
-				all = append(all, fmt.Sprintf("capture %s had no value in %d of its samples: %s", name, c[name].misses[reason], reason))
+				all = append(all, fmt.Sprintf("capture %s had no value in %d of its reads: %s", name, c[name].misses[reason], reason))
 			}
 		}
 	}
