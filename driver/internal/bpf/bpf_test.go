@@ -69,9 +69,10 @@ func TestOnlyMembersLeaveTheKernel(t *testing.T) {
 
 func TestAFullRingFirstDropsStacksAndThenCountsWhatItLoses(t *testing.T) {
 	p, _, _ := sampleProgram(t, testproc.Source("moments.c"), "crowd", "200")
-	testproc.Eventually(t, "records are lost", func() bool {
+	// The first records to be lost are the few of brief sleeps, which give way before the ring is full.
+	testproc.Eventually(t, "many records are lost", func() bool {
 		lost, _ := p.Losses()
-		return lost > 0
+		return lost > 10_000
 	})
 	whole, dropped := 0, 0
 	p.Drain(reports(func(r Report) {
