@@ -202,7 +202,7 @@ int wake(u64 *arguments)
 	t->timed_out = 0;
 	if (!covered && !goes_on)
 		return 0;
-	if (!goes_on && is_brief(t->left, now) && shed_record())
+	if (is_brief(t->left, now) && shed_record())
 		return 0;
 
 	struct thread *waking = find_thread((u64)waker);
