@@ -127,8 +127,8 @@ func TestTheBudgetLowersTheRate(t *testing.T) {
 			o.Rate, o.MaxPause, o.Duration = 1000, budget, 2*time.Second
 			info := sample(t, o).info
 			said := slices.ContainsFunc(info.Notes, func(note string) bool { return strings.Contains(note, "--max-pause") })
-			// One long pause can exceed the budget of a run as short as this, so the median stands for them all.
-			paused := float64(info.Pause.Median) * float64(info.Pause.Stops) / float64(info.Duration)
+			// One long pause can exceed the budget of a run as short as this, so the median stands for all the others.
+			paused := float64(info.Pause.Median) * float64(info.Pause.Stops-1) / float64(info.Duration)
 			if !said || paused > 1.5*budget || info.Pause.Share < paused/2 || info.Rounds > 400 || info.Duration < o.Duration || info.Ended != "the time was up" {
 				t.Errorf("%+v", info)
 			}

@@ -97,7 +97,8 @@ func (s *sampling) noteRate() {
 		remedy = "threads that share pmprof's CPU may be seen running too seldom; with sudo pmprof can raise its priority"
 	}
 	meter := s.shared.Meter
-	meter.NoteIf(ticks.ByBudget*20 > ticks.Ticks && s.taken > 2,
+	hadNoRate := s.taken == s.options.Rounds && s.taken <= 2 // It was asked for only a round or two.
+	meter.NoteIf(ticks.ByBudget*20 > ticks.Ticks && !hadNoRate,
 		"the rate was lowered to keep each thread's pauses within %.3g%% of its time (--max-pause)", s.options.MaxPause*100)
 	meter.NoteIf(many(ticks.ByDuty), "the rate was lowered, because rounds took most of a CPU; select fewer threads")
 	meter.NoteIf(many(ticks.Missed) && s.options.Rounds != 1, "%d of %d ticks came too late and were skipped; %s", ticks.Missed, ticks.Ticks, remedy)
