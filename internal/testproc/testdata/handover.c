@@ -59,9 +59,10 @@ static void *server(void *unused) {
 	exit(1);
 }
 
+// The client's turns vary in length, so that no rate of sampling is in step with the pair.
 static void *client(void *unused) {
 	settle("client", cpus[1]);
-	for (char byte = 0; write(requests[1], &byte, 1) == 1 && read(replies[0], &byte, 1) == 1;) reply(turn);
+	for (char byte = 0; write(requests[1], &byte, 1) == 1 && read(replies[0], &byte, 1) == 1;) reply(turn * (0.5 + drand48()));
 	exit(1);
 }
 
