@@ -39,11 +39,13 @@ func TestHardStacksAreWhole(t *testing.T) {
 			}
 			t.Run("threads"+suffix, func(t *testing.T) {
 				got := sample(t, brisk(start(t, "shapes.c", args...), engine, 5))
+				if incomplete := got.count(`^smashed|: \[lost\]$`); got.info.Truncated != incomplete {
+					t.Errorf("%d stacks are counted as truncated, want %d", got.info.Truncated, incomplete)
+				}
+				// A virtual machine that is not run for a while misses a tick.
+				got.samples = slices.DeleteFunc(got.samples, func(s stacks.Sample) bool { return s.Stack.Leaf().Name == stacks.Lost })
 				for name, want := range shapes {
 					got.matching("^"+name+": ").expect(t, 1, "^"+name+": "+want)
-				}
-				if smashed := got.count("^smashed"); got.info.Truncated != smashed {
-					t.Errorf("%d stacks are counted as truncated, want %d", got.info.Truncated, smashed)
 				}
 			})
 		}

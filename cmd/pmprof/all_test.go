@@ -89,7 +89,11 @@ func TestAllNamesTheCulpritsOfAHost(t *testing.T) {
 	if regexp.MustCompile(`(pmprof|idle|kthreadd) \(`).MatchString(activity) {
 		t.Error("the table has pmprof itself, or an idle process")
 	}
-	expectText(t, h.pmprof("dump --all --gdb none"), `^8 threads, blocked: pileup`, `held by pileup`, `, idle: idle \(`, `^status 0$`)
+	dump := h.pmprof("dump --all --gdb none")
+	expectText(t, dump, `^8 threads, blocked: pileup`, `held by pileup`, `, idle: idle \(`, `^status 0$`)
+	if strings.Contains(dump, ", stopped: ") {
+		t.Errorf("no thread is stopped or frozen, but:\n%s", dump)
+	}
 
 	saved := filepath.Join(t.TempDir(), "all.pmprof")
 	h.pmprof("record --all -n 50 --gdb none --save " + saved)

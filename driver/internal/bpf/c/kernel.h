@@ -26,7 +26,8 @@ typedef _Bool bool;
 
 #define CLONE_THREAD 0x10000
 #define PF_EXITING 0x4
-#define PF_FROZEN 0x10000 // before Linux 6.1
+#define PF_FROZEN 0x10000 // before Linux 6.1; later kernels mark kcompactd with this bit
+#define PF_KTHREAD 0x200000
 #define TASK_RUNNING 0
 #define TASK_INTERRUPTIBLE 0x1
 #define TASK_DEAD 0x80

@@ -124,5 +124,5 @@ __noinline int adopt(u64 task, u64 left, u32 state)
 // uninterruptible sleep.
 static __always_inline bool is_frozen(u32 state, u32 flags, bool frozen)
 {
-	return state & TASK_FROZEN || flags & PF_FROZEN || (frozen && state == TASK_INTERRUPTIBLE);
+	return state & TASK_FROZEN || (flags & (PF_FROZEN | PF_KTHREAD)) == PF_FROZEN || (frozen && state == TASK_INTERRUPTIBLE);
 }
