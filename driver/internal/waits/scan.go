@@ -135,6 +135,30 @@ func (s *scanner) start(batch int) (started bool) {
 	return true
 }
 
+// startLocksFirst is start, except that the queries which lead to a lock's owner get a scan of their own. They are
+// quick, while a search of the host's descriptors can take longer than a dump waits.
+func (s *scanner) startLocksFirst(batch int) {
+	if s.done != nil {
+		return
+	}
+	var forLocks, others stacks.Cache[query, time.Time]
+	for q, since := range s.open {
+		switch q.(type) {
+		case symbolsQuery, ownerQuery:
+			forLocks.Put(q, since, maxCached)
+		default:
+			others.Put(q, since, maxCached)
+		}
+	}
+	if len(forLocks) == 0 {
+		s.start(batch)
+		return
+	}
+	s.open = forLocks
+	s.start(batch)
+	s.open = others
+}
+
 // await waits for the scan that is under way, but no longer than patience.
 func (s *scanner) await(patience time.Duration) {
 	select {

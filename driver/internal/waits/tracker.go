@@ -146,7 +146,7 @@ func (t *Tracker) updateCompletely() {
 	const patience, pause = 2 * time.Second, 100 * time.Microsecond
 	for start := time.Now(); time.Since(start) < patience; osthread.Sleep(time.Now().Add(pause)) {
 		undecided := t.update()
-		t.scanner.start(t.batch)
+		t.scanner.startLocksFirst(t.batch)
 		if !undecided && !t.scanner.isBusy() {
 			return
 		}
