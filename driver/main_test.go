@@ -121,6 +121,10 @@ func (p profile) String() string {
 // expect fails unless there are samples, and at least that share of them match.
 func (p profile) expect(t *testing.T, share float64, pattern string) {
 	t.Helper()
+	// One lost sample is excused, since a virtual machine that is not run for a moment misses a tick.
+	if i := slices.IndexFunc(p.samples, func(s stacks.Sample) bool { return s.Stack.Leaf().Name == stacks.Lost }); i >= 0 {
+		p.samples = slices.Concat(p.samples[:i], p.samples[i+1:])
+	}
 	if len(p.samples) == 0 || p.share(pattern) < share {
 		t.Errorf("%.3f of %d samples match %s, want %v:\n%v", p.share(pattern), len(p.samples), pattern, share, p)
 	}

@@ -42,8 +42,6 @@ func TestHardStacksAreWhole(t *testing.T) {
 				if incomplete := got.count(`^smashed|: \[lost\]$`); got.info.Truncated != incomplete {
 					t.Errorf("%d stacks are counted as truncated, want %d", got.info.Truncated, incomplete)
 				}
-				// A virtual machine that is not run for a while misses a tick.
-				got.samples = slices.DeleteFunc(got.samples, func(s stacks.Sample) bool { return s.Stack.Leaf().Name == stacks.Lost })
 				for name, want := range shapes {
 					got.matching("^"+name+": ").expect(t, 1, "^"+name+": "+want)
 				}
