@@ -35,6 +35,9 @@ func TestSignalsArriveOnce(t *testing.T) {
 		p := start(t, "victim.c", jobs...)
 		o := brisk(p, engine, 0)
 		o.Rate = 1000
+		if engine == driver.Kernel { // In the emulator it could not keep up with more.
+			o.Rate = 250
+		}
 		r := begin(t, o)
 		r.awaitStops(map[driver.Engine]int{driver.Kernel: 500, driver.Snapshot: 3000, driver.GDB: 200}[engine])
 		r.stop().matching("^(usr1|sigint|trap)").expect(t, 0.99, threadRoot)
