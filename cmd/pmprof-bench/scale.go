@@ -10,7 +10,7 @@ import (
 // steady measures a run after its start-up, and returns its rate, its share of a CPU and its memory.
 func (b *bench) steady(pid string, args ...string) (rate, share float64, memory int64) {
 	r := b.record(pid, args...)
-	time.Sleep(3 * time.Second)
+	time.Sleep(10 * time.Second) // Reading 25,000 threads for the first time takes half of that.
 	before, _ := usage(r.Process.Pid)
 	time.Sleep(b.window)
 	after, memory := usage(r.Process.Pid)

@@ -122,6 +122,9 @@ func (b *bench) cpu() {
 	row(brief(withoutGDB.cpu), brief(withGDB.cpu), brief(perf.cpu))
 }
 
+// libcPrefix matches what sets apart the names of one function in glibc, of which perf and gdb may pick different ones.
+var libcPrefix = regexp.MustCompile(`^(__GI_)?(__libc_)?`)
+
 // sharesIn adds up the counts that a pattern finds, by name.
 func sharesIn(text, pattern string) map[string]float64 {
 	lines := regexp.MustCompile(pattern)
@@ -129,7 +132,7 @@ func sharesIn(text, pattern string) map[string]float64 {
 	total := 0.0
 	for _, match := range lines.FindAllStringSubmatch(text, -1) {
 		count, _ := strconv.ParseFloat(match[lines.SubexpIndex("count")], 64)
-		shares[match[lines.SubexpIndex("name")]] += count
+		shares[libcPrefix.ReplaceAllString(match[lines.SubexpIndex("name")], "")] += count
 		total += count
 	}
 	for name := range shares {
