@@ -122,6 +122,13 @@ func (s *scanner) start(batch int) (started bool) {
 	if len(s.open) == 0 || s.done != nil {
 		return false
 	}
+	s.launch(s.open, batch)
+	s.open = nil
+	return true
+}
+
+// launch hands queries over to a new scan.
+func (s *scanner) launch(queries map[query]time.Time, batch int) {
 	s.startedIn = batch
 	s.done = make(chan struct{})
 	s.result = new(scanResult)
@@ -130,9 +137,7 @@ func (s *scanner) start(batch int) (started bool) {
 		networks: map[string]*network{}, networkByPID: map[int]*network{},
 		descriptors: map[int]map[string][]int{}, threads: map[int][]threadID{},
 	}
-	go next.run(s.open, s.result, s.done)
-	s.open = nil
-	return true
+	go next.run(queries, s.result, s.done)
 }
 
 // startLocksFirst is start, except that the queries which lead to a lock's owner get a scan of their own. They are
@@ -141,22 +146,19 @@ func (s *scanner) startLocksFirst(batch int) {
 	if s.done != nil {
 		return
 	}
-	var forLocks, others stacks.Cache[query, time.Time]
+	forLocks := map[query]time.Time{}
 	for q, since := range s.open {
 		switch q.(type) {
 		case symbolsQuery, ownerQuery:
-			forLocks.Put(q, since, maxCached)
-		default:
-			others.Put(q, since, maxCached)
+			forLocks[q] = since
+			delete(s.open, q)
 		}
 	}
-	if len(forLocks) == 0 {
+	if len(forLocks) > 0 {
+		s.launch(forLocks, batch)
+	} else {
 		s.start(batch)
-		return
 	}
-	s.open = forLocks
-	s.start(batch)
-	s.open = others
 }
 
 // await waits for the scan that is under way, but no longer than patience.
