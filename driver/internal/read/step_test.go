@@ -40,12 +40,15 @@ func save(t *testing.T, frames int) *saved {
 	t.Cleanup(modules.Close)
 	live := modules.NewSpace(target.PID)
 	live.Reload()
-	stack := unwind.Region{Address: call.SP - arch.Host.RedZone, Data: make([]byte, 1<<20)}
-	stack.Data = stack.Data[:live.Read(stack.Address, stack.Data)]
+	// A process's memory comes in whole pages, and read plans count on that.
+	start := call.SP - arch.Host.RedZone
+	pages := unwind.Memory{{Address: start &^ (arch.PageSize - 1), Data: make([]byte, 1<<20)}}
+	pages[0].Data = pages[0].Data[:live.Read(pages[0].Address, pages[0].Data)]
+	stack := unwind.Region{Address: start, Data: pages.From(start)}
 	s := &saved{Copy: walk.Copy{Registers: call.Registers(), Memory: unwind.Memory{stack}, Exact: true}}
 	space := modules.NewForeignSpace(func(address uint64, into []byte) int {
 		s.reads++
-		return copy(into, unwind.Memory{stack}.From(address))
+		return copy(into, pages.From(address))
 	})
 	space.SetMappings(live.Mappings())
 	s.code = walk.NewProcess(space)
