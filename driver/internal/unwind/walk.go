@@ -2,6 +2,7 @@ package unwind
 
 import (
 	"cmp"
+	"slices"
 
 	"pmprof/driver/internal/arch"
 	"pmprof/driver/internal/cfi"
@@ -126,6 +127,10 @@ func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
 			return Frame{}, false
 		}
 	}
+	if row.Signal && !pc.Return && w.isMidSignalReturn(row) {
+		w.End = LacksRules
+		return Frame{}, false
+	}
 	slot, ok := w.apply(row)
 	if !ok {
 		if w.End == LacksMemory && place.onOtherStack(row, sp, w.Missing) {
@@ -148,6 +153,24 @@ func (w *Walk) caller(pc PC, place *Place) (Frame, bool) {
 		w.Top = next
 	}
 	return Frame{PC: PC{w.registers.PC(), !row.Signal}, Slot: slot}, true
+}
+
+// isMidSignalReturn says whether a thread in the signal trampoline has already left its signal frame. sigreturn
+// restores the registers one by one, so a tick can find the interrupted code's stack pointer beside the trampoline's
+// instruction pointer. A true signal frame holds the same preserved registers that the handler has returned with.
+func (w *Walk) isMidSignalReturn(row *cfi.Row) bool {
+	trial := *w
+	if _, ok := trial.apply(row); !ok {
+		return false
+	}
+	return slices.ContainsFunc(arch.Host.Preserved, func(number uint8) bool {
+		if number == arch.Host.SP || number == arch.Host.FP || number == arch.PC { // The kernel sets these for the handler.
+			return false
+		}
+		now, known := w.registers.Get(number)
+		saved, found := trial.registers.Get(number)
+		return known && found && now != saved
+	})
 }
 
 // onOtherStack says whether an address that a frame's row has led to lies on another stack than the frame's own.

@@ -111,6 +111,25 @@ func TestInterruptedFrameIsNotMovedBack(t *testing.T) {
 	}
 }
 
+func TestAThreadAmidSigreturnGetsNoCallersFromStaleWords(t *testing.T) {
+	// These words look like a signal frame, in which every preserved register is 0.
+	data, _ := binary.Append(nil, binary.LittleEndian, append(context(stackAt+176, plain), 0, root))
+	for _, c := range []struct {
+		preserved uint64
+		end       End
+		frames    int
+	}{{0, Complete, 3}, {77, LacksRules, 1}} {
+		var registers arch.Registers
+		registers.Set(arch.Host.SP, stackAt)
+		registers.Set(arch.PC, signal)
+		registers.Set(arch.Host.Preserved[0], c.preserved)
+		var w Walk
+		if w.Run(registers, Memory{{stackAt, data}}, program{}); w.End != c.end || len(w.Frames) != c.frames {
+			t.Errorf("with %d in a preserved register: end %d after %+v", c.preserved, w.End, w.Frames)
+		}
+	}
+}
+
 func TestSignalFramesInACircleEnd(t *testing.T) {
 	if w := walk(signal, 0, context(stackAt, signal)...); w.End != LacksRules || len(w.Frames) > 2*maxStacks {
 		t.Errorf("end %d after %d frames", w.End, len(w.Frames))
