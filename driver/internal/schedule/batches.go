@@ -1,9 +1,6 @@
 package schedule
 
-import (
-	"math/rand/v2"
-	"time"
-)
+import "time"
 
 const (
 	// BatchLength is about how long a batch of rounds lasts.
@@ -56,8 +53,8 @@ func (b *Batches) Next(now time.Time, taken int, cost time.Duration) (count int,
 func nextShift(last float64, count int) float64 {
 	longestStep := min(max(float64(count)/10, 0.5), 4)
 	pull := min(longestStep*longestStep/5, 0.3)
-	step := longestStep * (1 + rand.Float64()) / 2
-	if rand.N(2) == 0 {
+	step := longestStep * (1 + random()) / 2
+	if random() < 0.5 {
 		step = -step
 	}
 	return last + step - pull*last

@@ -25,7 +25,7 @@ func cheap(time.Duration) time.Duration { return 20 * time.Microsecond }
 
 func TestBatchesKeepTheRate(t *testing.T) {
 	for _, rate := range []float64{0.5, 3, 19, 99, 900} {
-		times := runBatches(rate, 1000, cheap)
+		times := runBatches(rate, int(max(100, 10_000/rate)), cheap)
 		if got := float64(len(times)) / times[len(times)-1].Seconds(); math.Abs(got/rate-1) > 0.005 {
 			t.Errorf("got %v Hz, want %v", got, rate)
 		}

@@ -21,6 +21,9 @@ const (
 	settling = 2 * time.Second
 )
 
+// random returns a number from 0 up to 1. Tests put a seeded source in its place.
+var random = rand.Float64
+
 // Schedule says when to take rounds. The time from one tick to the next is random, from about half a period
 // to one and a half, so ticks cannot fall in step with the process; yet they are drawn back to where even
 // ticks would be, so the rate is exact. A tick that has passed is skipped, never made up.
@@ -64,7 +67,7 @@ func (s *Schedule) Next(now time.Time, work time.Duration) time.Time {
 // one period. A hard bound would not do, since ticks would gather at that phase of the period.
 func (s *Schedule) wander() (step float64) {
 	const pull = 0.05
-	step = rand.Float64() - 0.5 - pull*s.shift
+	step = random() - 0.5 - pull*s.shift
 	s.shift += step
 	return step
 }

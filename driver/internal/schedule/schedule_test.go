@@ -1,12 +1,15 @@
 package schedule
 
 import (
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
 
 	"pmprof/driver/internal/meter"
 )
+
+func init() { random = rand.New(rand.NewPCG(1, 2)).Float64 }
 
 // simulate takes rounds for a minute of made-up time, with a budget of 2%; pause says what the nth costs.
 func simulate(rate float64, pause func(n int) time.Duration) (ticks []time.Duration, lost time.Duration) {
