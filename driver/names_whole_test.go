@@ -1,24 +1,32 @@
 package driver_test
 
 import (
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"pmprof/driver"
 	"pmprof/internal/testproc"
+	"pmprof/stacks"
 )
 
 // These tests are of stacks that pass through generated code, other stacks, return probes and Go's runtime.
 
-// expectWhole waits for n samples that have a frame, and fails unless each of them has the whole stack or is marked as
-// truncated, and nine in ten are whole.
+// expectWhole fails unless each sample that has a frame has the whole stack or is marked as truncated. Of the n or
+// more that follow the first whole one, nine in ten must be whole. How many precede it depends on the host's load,
+// since the engine learns of a stack only when it reads a copy.
 func expectWhole(t *testing.T, o driver.Options, n int, frame, whole string) {
 	t.Helper()
 	r := begin(t, o)
+	r.await(1, whole)
 	r.await(n, frame)
 	got := r.stop().matching(frame)
-	got.expect(t, 0.9, whole)
 	got.expect(t, 1, whole+`|: \[truncated\]`)
+	isWhole := regexp.MustCompile(whole).MatchString
+	first := slices.IndexFunc(got.samples, func(s stacks.Sample) bool { return isWhole(text(s)) })
+	got.samples = got.samples[max(first, 0):]
+	got.expect(t, 0.9, whole)
 }
 
 func TestOddStacksAreWhole(t *testing.T) {
