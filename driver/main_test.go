@@ -224,11 +224,17 @@ func sample(t *testing.T, o driver.Options) profile {
 	return begin(t, o).wait()
 }
 
-// states returns the state letters of a process's threads.
+// states returns the state letters of a process's threads, oldest first. That is the order in which the kernel lists
+// them. Their ids do not give it, since those wrap around.
 func states(pid int) (letters string) {
-	tasks, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
-	for _, task := range tasks {
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/stat", pid, task.Name()))
+	tasks, err := os.Open(fmt.Sprintf("/proc/%d/task", pid))
+	if err != nil {
+		return ""
+	}
+	defer tasks.Close()
+	ids, _ := tasks.Readdirnames(0)
+	for _, id := range ids {
+		stat, _ := os.ReadFile(path.Join(tasks.Name(), id, "stat"))
 		if i := strings.LastIndex(string(stat), ") "); i >= 0 {
 			letters += string(stat[i+2])
 		}
@@ -239,6 +245,11 @@ func states(pid int) (letters string) {
 // awaitStates waits until the letters of states match.
 func awaitStates(t *testing.T, pid int, pattern string) {
 	t.Helper()
+	defer func() {
+		if t.Failed() {
+			t.Logf("the states are %q", states(pid))
+		}
+	}()
 	testproc.Eventually(t, "the threads' states match "+pattern, func() bool {
 		return regexp.MustCompile(pattern).MatchString(states(pid))
 	})
