@@ -8,7 +8,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"pmprof/driver"
 	"pmprof/driver/internal/proc"
@@ -224,40 +223,26 @@ func TestProcessExitsMidRun(t *testing.T) {
 func TestReusedPIDIsAnotherProcess(t *testing.T) {
 	testproc.SkipIfShort(t, "root")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
+		heir := testproc.Build(t, "testdata/heir.c")
 		first := exec.Command("sleep", "600")
 		if err := first.Start(); err != nil {
 			t.Fatal(err)
 		}
-		r := begin(t, driver.Options{PIDs: []int{first.Process.Pid}, Engine: engine})
+		pid := first.Process.Pid
+		r := begin(t, driver.Options{PIDs: []int{pid}, Engine: engine})
 		r.await(1, "^sleep")
 		resume := r.Hold()
 		_ = first.Process.Kill()
 		_ = first.Wait()
-		second := startWithPID(t, first.Process.Pid, build(t, "split.c"))
+		testproc.Start(t, heir, itoa(pid))
 		resume()
-		if got := r.wait(); got.info.Ended != "the process exited" || got.count("^split") > 0 {
+		if got := r.wait(); got.info.Ended != "the process exited" || got.count("^heir") > 0 {
 			t.Errorf("ended because %s, with\n%v", got.info.Ended, got)
 		}
-		second.AssertUnharmed()
+		if err := testproc.Harm(pid); err != nil {
+			t.Error(err)
+		}
 	})
-}
-
-// startWithPID tries again when another process takes the pid first.
-func startWithPID(t *testing.T, pid int, program string) *testproc.Process {
-	for range 100 {
-		if err := os.WriteFile("/proc/sys/kernel/ns_last_pid", []byte(itoa(pid-1)), 0); err != nil {
-			t.Fatal(err)
-		}
-		p := testproc.Start(t, program)
-		if p.PID == pid {
-			return p
-		}
-		p.Ends()
-		_ = syscall.Kill(p.PID, syscall.SIGKILL)
-		time.Sleep(50 * time.Millisecond)
-	}
-	t.Fatalf("no process got the pid %d", pid)
-	return nil
 }
 
 func TestStubIsUnreachable(t *testing.T) {
