@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,7 +19,7 @@ import (
 func ptPmpTarget(t *testing.T) (pid, name string) {
 	t.Helper()
 	program := testproc.Build(t, filepath.Join(testproc.Root(), "stacks/backtrace/testdata/parked.cc"), "-O0")
-	link := filepath.Join(t.TempDir(), fmt.Sprint("parked", os.Getpid()))
+	link := filepath.Join(t.TempDir(), fmt.Sprint("parked", rand.Uint32N(1e9)))
 	if err := os.Symlink(program, link); err != nil {
 		t.Fatal(err)
 	}
