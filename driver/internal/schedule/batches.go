@@ -3,15 +3,20 @@ package schedule
 import "time"
 
 const (
-	// BatchLength is about how long a batch of rounds lasts.
+	// BatchLength is about how long a batch of rounds lasts, up to a rate of 100 Hz.
 	BatchLength = 250 * time.Millisecond
+	// At higher rates a batch has only batchRounds, unless it would be over in less than shortestBatch. The kernel ends a
+	// timed sleep up to 50 µs early if a clock ticks then. So a period that is kept for long pulls a regular loop into
+	// step, and every tick finds it asleep.
+	batchRounds   = 25
+	shortestBatch = 25 * time.Millisecond
 	// recovery is the time in which a rate that the budget has lowered makes up most of that.
 	recovery = 10 * time.Minute
 )
 
 // Batches is the schedule of an engine whose clocks keep one period for a batch of rounds. Each batch ends at a random
-// moment near where even rounds would end it. So the rate is exact, and the rounds cannot fall in
-// step with the process.
+// moment near where even rounds would end it. So the rate is exact, and the rounds meet every phase
+// of the process.
 type Batches struct {
 	asked  time.Duration
 	budget float64
@@ -20,6 +25,8 @@ type Batches struct {
 	even   time.Time
 	// shift is how many periods later than that the last batch was to end.
 	shift float64
+	// cost is that of a round, on average over about the last BatchLength.
+	cost time.Duration
 }
 
 // NewBatches returns a schedule whose first round was at start. budget is the share of its time that a thread may
@@ -39,7 +46,8 @@ func (b *Batches) Next(now time.Time, taken int, cost time.Duration) (count int,
 		b.even = now
 		b.shift = 0
 	}
-	count = max(1, int(BatchLength/b.period))
+	length := min(max(batchRounds*b.period, shortestBatch), BatchLength)
+	count = max(1, int(length/b.period))
 	b.shift = nextShift(b.shift, count)
 	end := b.even.Add(scale(b.period, float64(count)+b.shift))
 	// The clocks keep this period if pmprof comes late, so in a long batch it must stay near the average.
@@ -51,7 +59,7 @@ func (b *Batches) Next(now time.Time, taken int, cost time.Duration) (count int,
 // gently, so that it favours no phase of a process whose work has our period. In a long batch each step is over a period,
 // so that the batch by itself passes through every phase.
 func nextShift(last float64, count int) float64 {
-	longestStep := min(max(float64(count)/10, 0.5), 4)
+	longestStep := max(float64(count)/10, 0.5)
 	pull := min(longestStep*longestStep/5, 0.3)
 	step := longestStep * (1 + random()) / 2
 	if random() < 0.5 {
@@ -63,10 +71,14 @@ func nextShift(last float64, count int) float64 {
 // keepBudget lowers the rate at once, and raises it only over minutes. A rate that followed the cost would give a
 // costly phase of the process fewer rounds than its share.
 func (b *Batches) keepBudget(taken int, cost time.Duration) {
-	passed := min(float64(taken)*float64(b.period)/float64(recovery), 1)
-	b.period -= scale(b.period-b.asked, passed)
+	passed := float64(taken) * float64(b.period)
+	b.period -= scale(b.period-b.asked, min(passed/float64(recovery), 1))
+	if b.cost == 0 {
+		b.cost = cost
+	}
+	b.cost += scale(cost-b.cost, min(passed/float64(BatchLength), 1))
 	if b.budget < 1 {
-		b.period = max(b.period, scale(cost, 1/b.budget))
+		b.period = max(b.period, scale(b.cost, 1/b.budget))
 	}
 }
 

@@ -72,3 +72,40 @@ func TestABatchThatStartsLateDoesNotRace(t *testing.T) {
 		t.Errorf("its period is %v, for an average of 50 ms", period)
 	}
 }
+
+// The loop works for 60% of its cycle, and then sleeps. A tick in the last 50 µs of the sleep ends it, as on Linux.
+func TestBatchesDoNotPullASleepingLoopIntoStep(t *testing.T) {
+	const slack = 50 * time.Microsecond
+	for _, rate := range []float64{99, 500, 1000} {
+		times := runBatches(rate, int(20_000/rate), cheap)
+		for cycle := time.Millisecond; cycle < 11*time.Millisecond; cycle += cycle / 50 {
+			work := cycle * 6 / 10
+			var began, worked time.Duration
+			working := 0
+			for _, tick := range times {
+				for ; began+cycle <= tick; began += cycle {
+					worked += work
+				}
+				if tick < began+work {
+					working++
+				} else if tick > began+cycle-slack {
+					began = tick
+					worked += work
+				}
+			}
+			got, want := float64(working)/float64(len(times)), worked.Seconds()/began.Seconds()
+			if math.Abs(got-want) > 0.06 {
+				t.Errorf("at %v Hz, a cycle of %v works in %.3f of the rounds, and for %.3f of the time", rate, cycle, got, want)
+			}
+		}
+	}
+}
+
+func TestOneSlowCopyDoesNotLowerAHighRate(t *testing.T) {
+	start := time.Unix(0, 0)
+	b := NewBatches(start, 1000, 0.02)
+	count, _ := b.Next(start, 0, 10*time.Microsecond)
+	if b.Next(start, count, 10*time.Microsecond+time.Millisecond/time.Duration(count)); b.IsLowered() {
+		t.Errorf("the period is %v", b.period)
+	}
+}

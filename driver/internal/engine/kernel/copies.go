@@ -42,7 +42,7 @@ func (e *Engine) spanOfCopy(t *thread, r *bpf.Report) *span {
 	case result.Addresses != nil:
 	case r.Dropped || !p.knowsCodeAt(r.Time):
 		result.Addresses = walk.Lost
-		e.learning = e.learning || !t.isPassedOver()
+		e.learning = e.learning || !t.passedOver
 	default:
 		outcome := e.step.Read(&t.copies, r.ForWalk())
 		// The programs copy no more of a stack than MaxStack, however much is asked for.
@@ -207,7 +207,7 @@ func (e *Engine) configure() {
 	for _, t := range e.active {
 		if t.died == forever && !t.removed {
 			settings := bpf.Settings{
-				Extent: &t.copies.Extent, Wanders: t.wanders, Plan: e.step.Plan(&t.copies), Unselected: t.isPassedOver(), Name: t.thread,
+				Extent: &t.copies.Extent, Wanders: t.wanders, Plan: e.step.Plan(&t.copies), Unselected: t.passedOver, Name: t.thread,
 			}
 			e.probes.Configure(t.task, settings, &t.configured)
 		}

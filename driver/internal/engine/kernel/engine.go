@@ -2,7 +2,7 @@
 //
 // A round is an instant on a schedule that the BPF programs know too. They copy each thread as it was at that instant:
 // from a clock if it was on a CPU, and otherwise as it resumes. pmprof itself reads only the threads that stay off the
-// CPUs. It collects the rounds in batches, a few times a second, and being late skews nothing.
+// CPUs. It collects the rounds in batches, 4 to 40 times a second, and being late skews nothing.
 //
 // Each copy becomes a span, which is a thread's sample for a run of instants. No span ever serves for an instant that
 // it is not of. Where a thread has none, its sample is [lost].
@@ -54,6 +54,8 @@ const (
 	patience = uint64(time.Second)
 	// longestDelay is for how long the programs go on with a batch that pmprof does not come to collect.
 	longestDelay = 10 * time.Second
+	// namingTime is how long a runtime may take to name a new thread.
+	namingTime = uint64(2 * time.Second)
 	// soon is the time to an instant that is wanted at once.
 	soon = time.Millisecond
 )

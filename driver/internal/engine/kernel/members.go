@@ -60,8 +60,10 @@ type thread struct {
 	shown *span
 	// shownSleep is kept when the thread leaves the roster, since the next round may still have to tell how it ended.
 	shownSleep shownSleep
-	// unselectedFor counts the batches in a row in which it was not selected.
-	unselectedFor   int
+	// unselectedSince is the instant from which on it has not been selected, or 0. After namingTime it is passedOver,
+	// and need not be copied.
+	unselectedSince uint64
+	passedOver      bool
 	active, removed bool
 }
 
@@ -74,16 +76,13 @@ type shownSleep struct {
 // isSettled says that the rounds show the thread as it will be until the next event.
 func (t *thread) isSettled() bool {
 	s := t.open
-	if s == nil || s != t.shown || s.provisional || t.unselectedFor > 0 && !t.isPassedOver() {
+	if s == nil || s != t.shown || s.provisional || t.unselectedSince != 0 && !t.passedOver {
 		return false
 	}
 	activity := s.sampleAt(forever).Activity
 	mayBeThrottled := activity == stacks.Runnable && s.quota != 0
 	return t.member.Shown().Activity == activity && !mayBeThrottled
 }
-
-// isPassedOver says that the thread need not be copied. That takes a while, since a runtime names its threads late.
-func (t *thread) isPassedOver() bool { return t.unselectedFor >= 8 }
 
 // ProcessAdded opens a process's modules, unless it has those of its parent.
 func (e *Engine) ProcessAdded(added *threads.Process) error {

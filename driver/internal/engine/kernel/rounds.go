@@ -34,7 +34,7 @@ func (e *Engine) takeRounds(start time.Time) (taken []rounds.Taken, err error) {
 		e.lastRound = instant
 	}
 	if len(taken) > 0 {
-		e.countUnselected()
+		e.markUnselected()
 		e.groups.forgetUpTo(e.lastRound)
 	}
 	if len(e.due) == 0 { // If rounds are far apart, the run ends without waiting for another.
@@ -144,13 +144,14 @@ func (e *Engine) takeWakeups(instant uint64, start time.Time) (taken []stacks.Wa
 	return taken
 }
 
-func (e *Engine) countUnselected() {
+func (e *Engine) markUnselected() {
 	for _, t := range e.active {
 		if t.member != nil && !e.roster.Selects(t.member) {
-			t.unselectedFor++
+			t.unselectedSince = cmp.Or(t.unselectedSince, e.lastRound)
 		} else {
-			t.unselectedFor = 0
+			t.unselectedSince = 0
 		}
+		t.passedOver = t.unselectedSince != 0 && e.lastRound-t.unselectedSince >= namingTime
 	}
 }
 

@@ -1,4 +1,5 @@
 """Times three functions by its own clock. For each line that it reads, it prints the time and their totals."""
+import random
 import select
 import sys
 import time
@@ -21,7 +22,7 @@ class Page:
 
 
 def nap() -> None:
-    time.sleep(0.0005)
+    time.sleep(random.uniform(0.00025, 0.00075))
 
 
 def main() -> None:
