@@ -150,9 +150,11 @@ func undoStop(process *os.Process) {
 	}
 }
 
-// isNewborn says whether a child has hardly run. A child of a traced process starts with a SIGSTOP for the
-// tracer, which stops it for good if the tracer is gone.
+// isNewborn says whether a child has yet to run its own code. A child of a traced process starts with a SIGSTOP for the
+// tracer, which stops it for good if the tracer is gone. Its page faults tell, however busy the host is: the fork
+// causes one, a step by gdb another, and even a child that only stops itself has about ten.
 func isNewborn(pid int) bool {
-	main, alive := proc.ReadSched(pid)[pid]
-	return alive && main.Times <= 3 && time.Duration(main.Nanoseconds) < time.Millisecond
+	const mostFaults = 4
+	faults, alive := proc.PageFaults(pid)
+	return alive && faults <= mostFaults
 }

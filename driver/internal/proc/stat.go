@@ -11,6 +11,13 @@ func HasHadChildren(pid int) bool {
 	return numberAt(statFields(pid), childrensFaults) > 0 || len(Children(pid, pid)) > 0
 }
 
+// PageFaults returns how many minor page faults a process has had.
+func PageFaults(pid int) (count int, alive bool) {
+	const faultsField = 7
+	fields := statFields(pid)
+	return int(numberAt(fields, faultsField)), len(fields) > 0
+}
+
 // IsExiting says that a process's main thread has begun to exit, or is gone.
 func IsExiting(pid int) bool {
 	const flagsField, exiting = 6, 0x4
