@@ -1,7 +1,9 @@
 # Tests trace processes, change user and make namespaces, so they run as root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
-GO_TEST := go test -count=1 $(if $(AS_ROOT),-exec '$(AS_ROOT)')
+GO_TEST := go test -count=1 -vet=off $(if $(AS_ROOT),-exec '$(AS_ROOT)')
 export CGO_ENABLED := 0
+# Without paths in its results, Go's cache serves every clone.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 .PHONY: build demo dist test test-race test-arm64 test-kernels generate lint bench proof soak
 
@@ -25,10 +27,12 @@ demo:
 # of it. The others make a process hang in the kernel, which would hold up the uprobes of the tests beside them.
 ALONE := Shares|SplitsByRequest|BudgetLowers|CaptureWithoutDebugInfo|CompiledValues|CapturedValues|AddressSpace|StuckLock|HungMount|IsLocked
 ALONE_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^func Test\w*($(ALONE))' .)))
+QUICK_LIBC := $(AS_ROOT) "$(CURDIR)/.ci/quick-libc" use "$(CURDIR)/build/libc.debug"
 
 test:
 	@.ci/install demo test
-	$(GO_TEST) -timeout 30m -skip '$(ALONE)' ./...
+	.ci/quick-libc make build/libc.debug
+	$(GO_TEST) -exec '$(QUICK_LIBC)' -timeout 30m -skip '$(ALONE)' ./...
 	$(GO_TEST) -p 1 -run '$(ALONE)' $(ALONE_PACKAGES)
 	cd internal/push/collectortest && $(GO_TEST) .
 

@@ -15,7 +15,7 @@ import (
 func TestCaptureSplitsByRequest(t *testing.T) {
 	testproc.SkipIfShort(t, "10 seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
-		o := brisk(start(t, "requests.c"), engine, 1500)
+		o := brisker(start(t, "requests.c"), engine, 1500)
 		o.Selection.Name = regexp.MustCompile("^server$")
 		o.Captures = []stacks.Capture{{Name: "request", Function: "serve", Expression: "request"}}
 		got := sample(t, o)

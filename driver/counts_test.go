@@ -24,9 +24,9 @@ func near(t *testing.T, what string, got, want, tolerance float64) {
 
 // The period of the program is a multiple of that of the sampler, so only jitter gives the true shares.
 func TestSharesOfAPeriodicProgram(t *testing.T) {
-	testproc.SkipIfShort(t, "25 seconds")
+	testproc.SkipIfShort(t, "15 seconds")
 	everyEngine(t, func(t *testing.T, engine driver.Engine) {
-		o := brisk(start(t, "split.c"), engine, 1500)
+		o := brisker(start(t, "split.c"), engine, 1500)
 		if runtime.GOARCH == "arm64" { // An emulator keeps no faster pace.
 			o.Rate = 100
 		}

@@ -69,6 +69,15 @@ func brisk(p *testproc.Process, engine driver.Engine, rounds int) driver.Options
 	return driver.Options{PIDs: []int{p.PID}, Engine: engine, Rounds: rounds, Rate: 200, MaxPause: 1}
 }
 
+// brisker is brisk for a test that needs many samples. gdb keeps no faster pace.
+func brisker(p *testproc.Process, engine driver.Engine, rounds int) driver.Options {
+	o := brisk(p, engine, rounds)
+	if engine != driver.GDB {
+		o.Rate = 600
+	}
+	return o
+}
+
 // profile is the samples of a run.
 type profile struct {
 	samples []stacks.Sample
