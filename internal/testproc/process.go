@@ -92,11 +92,17 @@ func (p *Process) Line() string {
 	}
 }
 
-// Ask sends the process a line and returns its answer.
-func (p *Process) Ask(line string) string {
+// Tell sends the process a line.
+func (p *Process) Tell(line string) {
 	p.t.Helper()
 	_, err := fmt.Fprintln(p.stdin, line)
 	check(p.t, err)
+}
+
+// Ask sends the process a line and returns its answer.
+func (p *Process) Ask(line string) string {
+	p.t.Helper()
+	p.Tell(line)
 	return p.Line()
 }
 

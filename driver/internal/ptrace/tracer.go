@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -58,13 +59,52 @@ func (t *Tracer) Close() { t.alarm.close() }
 // Start attaches to a thread and asks it to stop. It sends no signal. The request cannot be
 // withdrawn, so from now on Poll or Wait must be called often, until Take has returned the stop.
 func (t *Tracer) Start(s *Stop) error {
-	t.pending = append(t.pending, s)
-	if _, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(s.TID), 0, 0, 0, 0); errno != 0 {
-		t.pending = t.pending[:len(t.pending)-1]
-		return errno
+	t.pending = slices.Grow(t.pending, 1)
+	if err := t.seize(s.TID); err != nil {
+		return err
 	}
+	t.pending = append(t.pending, s)
 	t.interrupt(s)
 	return nil
+}
+
+// seize attaches to a thread. The kernel makes it wait, whatever signals come, until an exec in that process is over.
+// That exec waits in turn until the threads that it has killed are reaped, those that we trace too. So while a seize
+// is slow, another goroutine reaps them.
+func (t *Tracer) seize(tid int) error {
+	if !t.Expecting() {
+		return unix.PtraceSeize(tid)
+	}
+	var (
+		mu     sync.Mutex
+		seized bool
+	)
+	reapUnlessSeized := func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		if !seized {
+			t.reap()
+		}
+		return !seized
+	}
+	timer := time.AfterFunc(longestWait, func() {
+		for reapUnlessSeized() {
+			time.Sleep(longestWait)
+		}
+	})
+	defer timer.Stop()
+	err := unix.PtraceSeize(tid)
+	mu.Lock()
+	defer mu.Unlock()
+	seized = true
+	return err
+}
+
+// Remind asks a running thread again to stop. A request that comes during the thread's exec can get lost.
+func (t *Tracer) Remind(s *Stop) {
+	if !s.finished && proc.State(s.TID) == 'R' {
+		request(unix.PTRACE_INTERRUPT, s.TID, 0)
+	}
 }
 
 // Busy says whether there are stops that have not been taken.
@@ -162,7 +202,7 @@ func (t *Tracer) reap() (found bool) {
 
 func (t *Tracer) waitExit(tid int, flags uintptr) unix.Errno {
 	t.info.pid = 0
-	flags |= unix.WEXITED | unix.WNOHANG | unix.WCLONE | unix.WNOTHREAD
+	flags |= unix.WEXITED | unix.WNOHANG | unix.WCLONE
 	_, _, errno := unix.RawSyscall6(unix.SYS_WAITID, unix.P_PID, uintptr(tid), uintptr(unsafe.Pointer(&t.info)), flags, 0, 0)
 	return errno
 }

@@ -30,6 +30,7 @@ func (p *Poller) update(t *thread, slept bool) (err error) {
 	}
 	if t.TID == t.Process.PID && t.Name != t.Process.Name {
 		p.Roster.Describe(t.Process, t.Name)
+		clear(t.ledger.latest[:]) // No stack from before an exec may stand in for one after it.
 	}
 	t.reusable = true
 	switch {

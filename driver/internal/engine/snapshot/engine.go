@@ -150,7 +150,8 @@ func (e *Engine) avoidCrowding() {
 // giveUpOnLateStops says whether any reading is still unfinished afterwards.
 func (e *Engine) giveUpOnLateStops() (awaiting bool) {
 	for th := range e.stopping {
-		if time.Since(th.since) > stopPatience {
+		if time.Since(th.since) > stopPatience && !th.reading.IsFinished() {
+			e.tracer.Remind(th.stop)
 			e.giveUp(th)
 		}
 		awaiting = awaiting || !th.reading.IsFinished()
