@@ -89,6 +89,13 @@ const (
 	reloadBurst = 20 * time.Millisecond
 )
 
+// reloadCost returns how much of a reload's time counts. What goes beyond the work for so many mappings was spent waiting,
+// for a CPU or for an exec to finish, and must not hold off the reload that finds the new program.
+func reloadCost(took time.Duration, mappings int) time.Duration {
+	const mostAtAll, mostForMapping = time.Millisecond, 20 * time.Microsecond
+	return min(took, mostAtAll+time.Duration(mappings)*mostForMapping)
+}
+
 // NewSpace returns the space of the process that has the thread. It is empty until Reload.
 func (c *Cache) NewSpace(tid int) *Space {
 	return &Space{Memory: proc.NewMemory(tid), cache: c, round: 1}
@@ -155,13 +162,13 @@ func (s *Space) Reload() bool {
 	if debt > reloadBurst || s.foreign != nil {
 		return false
 	}
-	s.Reopen()
 	all, err := proc.ReadMaps(s.TID)
+	s.Reopen() // After an exec in between, the stale mappings cause another reload. A stale page table would not.
 	if errors.Is(err, proc.ErrLocked) {
 		return false
 	}
 	s.reloaded = start
-	s.reloadDebt = debt + time.Since(start)
+	s.reloadDebt = debt + reloadCost(time.Since(start), len(all))
 	if len(all) == 0 { // A process that has ended keeps its last mappings.
 		return true
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pmprof/driver/internal/unwind"
 	"pmprof/internal/testproc"
@@ -27,5 +28,14 @@ func TestOnlyModulesOnAStackAreOpenedOnDemand(t *testing.T) {
 	site := space.Site(unwind.PC{Address: libc.Start})
 	if site.Module == nil || site.Module.Path != libc.Path() || len(cache.uses) != 1 {
 		t.Errorf("a frame in libc gave %+v, and %d modules are open", site.Frame, len(cache.uses))
+	}
+}
+
+func TestAReloadThatHadToWaitDoesNotHoldOffTheNext(t *testing.T) {
+	if cost := reloadCost(2*time.Second, 50); cost > reloadBurst {
+		t.Errorf("a slow reload of 50 mappings costs %v", cost)
+	}
+	if cost := reloadCost(100*time.Millisecond, 60_000); cost != 100*time.Millisecond {
+		t.Errorf("a reload of 60,000 mappings costs %v, want all of its time", cost)
 	}
 }

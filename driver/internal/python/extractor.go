@@ -15,6 +15,7 @@ package python
 import (
 	"context"
 	"slices"
+	"time"
 	"weak"
 
 	"pmprof/driver/internal/arch"
@@ -230,7 +231,7 @@ func (t *thread) found(state, own, threadPointer uint64) {
 	t.misses = 0
 	t.sure = true
 	if p.slot == 0 && threadPointer != 0 {
-		p.runThrottled(&p.slotSearch, func() { p.findSlot(threadPointer, state) })
+		p.runThrottled(&p.slotSearch, time.Second, func() { p.findSlot(threadPointer, state) })
 	}
 	t.lacksPointer = t.lacksPointer || threadPointer == 0
 	switch {

@@ -19,7 +19,7 @@ func (e *Extractor) ThreadNames(process *walk.Process, urgent bool) (names map[i
 	if due := p.ranSinceNames && time.Since(p.namesRead) > time.Second; !due && !urgent {
 		return nil
 	}
-	p.runThrottled(&p.naming, func() {
+	p.runThrottled(&p.naming, time.Second, func() {
 		if found := p.threadNames(); len(found) > 0 { // Otherwise the process may have ended.
 			names = found
 		}

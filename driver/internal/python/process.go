@@ -51,9 +51,10 @@ type types struct{ code, function uint64 }
 // throttle keeps work that is repeated to a small share of the time.
 type throttle struct{ next time.Time }
 
-// runThrottled does the work, unless it was done too recently.
-func (p *Process) runThrottled(t *throttle, work func()) {
-	const share, longestPause = 50, time.Second
+// runThrottled does the work, unless it was done too recently. Without longestPause, one wait for a CPU would put
+// it off for long.
+func (p *Process) runThrottled(t *throttle, longestPause time.Duration, work func()) {
+	const share = 50
 	start := time.Now()
 	if start.Before(t.next) {
 		return
@@ -81,7 +82,8 @@ type threadState struct{ address, threadID uint64 }
 
 // refresh lists the threads' states, and learns what it can from them.
 func (p *Process) refresh() {
-	p.runThrottled(&p.listed, func() {
+	const pausePerThread = 2 * time.Millisecond // Meanwhile a new thread may have no Python frames.
+	p.runThrottled(&p.listed, min(time.Duration(len(p.states)+1)*pausePerThread, time.Second), func() {
 		p.states = p.listStates()
 		if len(p.states) == 0 {
 			return
