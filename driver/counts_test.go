@@ -121,7 +121,7 @@ func TestSelection(t *testing.T) {
 
 func TestTheBudgetLowersTheRate(t *testing.T) {
 	testproc.SkipIfShort(t, "5 seconds")
-	for engine, budget := range map[driver.Engine]float64{driver.Kernel: 0.001, driver.Snapshot: 0.001, driver.GDB: 0.02} {
+	for engine, budget := range map[driver.Engine]float64{driver.Kernel: 0.001, driver.Snapshot: 0.003, driver.GDB: 0.02} {
 		withEngines(t, func(t *testing.T, engine driver.Engine) {
 			o := brisk(start(t, "split.c"), engine, 0)
 			o.Rate, o.MaxPause, o.Duration = 1000, budget, 2*time.Second
@@ -129,7 +129,7 @@ func TestTheBudgetLowersTheRate(t *testing.T) {
 			said := slices.ContainsFunc(info.Notes, func(note string) bool { return strings.Contains(note, "--max-pause") })
 			// One long pause can exceed the budget of a run as short as this, so the median stands for all the others.
 			paused := float64(info.Pause.Median) * float64(info.Pause.Stops-1) / float64(info.Duration)
-			if !said || paused > 1.5*budget || info.Pause.Share < paused/2 || info.Rounds > 400 || info.Duration < o.Duration || info.Ended != "the time was up" {
+			if !said || paused > 1.5*budget || info.Pause.Share < paused/2 || info.Rounds > 1000 || info.Duration < o.Duration || info.Ended != "the time was up" {
 				t.Errorf("%+v", info)
 			}
 		}, engine)

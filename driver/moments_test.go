@@ -2,6 +2,7 @@ package driver_test
 
 import (
 	"flag"
+	"fmt"
 	"math"
 	"os/exec"
 	"runtime"
@@ -34,18 +35,9 @@ func sampleMoments(t *testing.T, p *testproc.Process, o driver.Options, kept fun
 		t.Fatal(err)
 	}
 	defer sampler.Close()
-	asked := make(chan map[string]int, 1)
-	go func() {
-		for sampler.Info().Start.IsZero() && sampler.Info().Ended == "" {
-			time.Sleep(time.Millisecond)
-		}
-		p.Ask("")
-		for sampler.Info().Ended == "" {
-			time.Sleep(10 * time.Millisecond)
-		}
-		asked <- testproc.ParseCounts(p.Ask(""))
-	}()
+	var last time.Duration
 	err = sampler.Run(t.Context(), func(round stacks.Round) error {
+		last = round.Time
 		for _, s := range round.Samples {
 			if kept(s) {
 				got.samples = append(got.samples, s)
@@ -53,11 +45,12 @@ func sampleMoments(t *testing.T, p *testproc.Process, o driver.Options, kept fun
 		}
 		return nil
 	})
-	if truth = <-asked; err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
 	got.info = sampler.Info()
-	return got, truth
+	from := float64(got.info.Start.UnixMicro()) / 1e6
+	return got, testproc.ParseCounts(p.Ask(fmt.Sprintf("%f %f", from, from+last.Seconds())))
 }
 
 func TestKernelSharesOfSleepsAndPhases(t *testing.T) {

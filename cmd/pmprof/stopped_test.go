@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,9 +16,9 @@ func TestAStoppedPmprofHarmsNothingAndInventsNothing(t *testing.T) {
 	target, pid := startTarget(t, "moments.c", "crowd", "200")
 	b := startSampling(t, "-p", pid, "--engine", "kernel", "--gdb", "none", "--threads", "-F", "999")
 	_ = b.Process.Signal(syscall.SIGSTOP)
-	target.Ask("")
-	time.Sleep(2 * time.Second)
-	if shares := testproc.ParseCounts(target.Ask("")); shares["a"] < 250 || shares["b"] < 250 {
+	const seconds = 2
+	from := float64(time.Now().UnixMicro()) / 1e6
+	if shares := testproc.ParseCounts(target.Ask(fmt.Sprintf("%f %f", from, from+seconds))); shares["a"] < 250 || shares["b"] < 250 {
 		t.Errorf("meanwhile the process has spent these thousandths in its phases: %v", shares)
 	}
 	_ = b.Process.Signal(syscall.SIGCONT)

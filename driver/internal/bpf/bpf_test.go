@@ -133,6 +133,10 @@ func TestTheProgramsCarryOutAPlanAsReadplanDoes(t *testing.T) {
 	compared := false
 	testproc.Eventually(t, "the thread has copied itself", func() bool {
 		target.Ask("")
+		testproc.Eventually(t, "its stack is as it was in the last read", func() bool {
+			call := proc.SyscallOf(target.PID)
+			return call != nil && call.Call == unix.SYS_READ
+		})
 		p.Drain(reports(func(r Report) {
 			if compared || len(r.Planned) == 0 || r.Syscall().Call != unix.SYS_READ {
 				return

@@ -1,6 +1,6 @@
 // Work that a sampler gets wrong if a sample is not of its own moment. The thread named "measured" is in site_a or in
-// site_b by turns. For each line of input the program prints their shares of the time since the line before, in
-// thousandths.
+// site_b by turns. For each line of input, which has two Unix times, the program prints their shares of the time
+// between those, in thousandths.
 //   sleeps MICROSECONDS  site_a sleeps that long, again and again for 4 ms; site_b sleeps 4 ms at once
 //   crowd THREADS        each site sleeps half a second, and during site_a that many threads wake every 10 ms
 //   deep FRAMES          each site spins half a second, site_a below that many frames
@@ -27,21 +27,28 @@
 #endif
 
 static int number;
-// The time in each site, and when the present stay in one began.
-static volatile double spent[2], entered[2];
+// The time in each site so far, and what that was at the ends of stays, at least a millisecond apart.
+static double spent[2];
+static struct mark { double time, spent[2]; } marks[1 << 18];
+static _Atomic int marked = 1;
 static volatile int crowded;
 
 static double now(void) {
 	struct timespec t;
-	clock_gettime(CLOCK_MONOTONIC, &t);
+	clock_gettime(CLOCK_REALTIME, &t);
 	return t.tv_sec + t.tv_nsec / 1e9;
 }
 
 static inline __attribute__((always_inline)) void stay(int site, void (*work)(double), double seconds) {
-	double start = entered[site] = now();
+	double start = now();
 	work(seconds);
-	entered[site] = 0;
-	spent[site] += now() - start;
+	double end = now();
+	spent[site] += end - start;
+	int next = marked;
+	if (next < sizeof marks / sizeof *marks && end > marks[next - 1].time + 1e-3) {
+		marks[next] = (struct mark){end, {spent[0], spent[1]}};
+		marked = next + 1;
+	}
 }
 
 FRAME void site_a(void (*work)(double), double seconds) { stay(0, work, seconds); }
@@ -147,9 +154,14 @@ static void *reuses(void *unused) {
 #define reuses NULL
 #endif
 
-static double time_in(int site) {
-	double since = entered[site];
-	return spent[site] + (since ? now() - since : 0);
+// Returns how much time was spent in a site up to a moment.
+static double time_in(int site, double until) {
+	while (marks[marked - 1].time < until) usleep(10000);
+	struct mark *after = marks + 1;
+	while (after->time < until) after++;
+	struct mark *before = after - 1;
+	double part = (until - before->time) / (after->time - before->time);
+	return before->spent[site] + part * (after->spent[site] - before->spent[site]);
 }
 
 int main(int argc, char **argv) {
@@ -163,16 +175,15 @@ int main(int argc, char **argv) {
 	number = argc > 2 ? atoi(argv[2]) : 0;
 	if (!strcmp(mode, "crowd")) start_threads(number, mill_around);
 	prctl(PR_SET_NAME, "measured");
+	marks[0].time = now();
 	pthread_t thread;
 	if (!strcmp(mode, "seconds")) start_threads(number, seconds);
 	else pthread_create(&thread, NULL, !strcmp(mode, "sleeps") ? sleeps : !strcmp(mode, "crowd") ? crowd : !strcmp(mode, "deep") ? deep : !strcmp(mode, "renames") ? renames : reuses, NULL);
 	prctl(PR_SET_NAME, "main");
 	puts("ready");
-	double before[3] = {0};
-	for (char line[80]; fgets(line, sizeof line, stdin);) {
-		double after[3] = {now(), time_in(0), time_in(1)}, wall = after[0] - before[0];
-		printf("a=%.0f b=%.0f\n", 1000 * (after[1] - before[1]) / wall, 1000 * (after[2] - before[2]) / wall);
-		memcpy(before, after, sizeof before);
+	for (double from, until; scanf("%lf %lf", &from, &until) == 2;) {
+		double a = time_in(0, until) - time_in(0, from), b = time_in(1, until) - time_in(1, from);
+		printf("a=%.0f b=%.0f\n", 1000 * a / (until - from), 1000 * b / (until - from));
 	}
 	_exit(0);
 }
