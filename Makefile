@@ -23,9 +23,10 @@ demo:
 	build/pmprof report build/demo.pmprof -o build/demo.html
 	@echo "Open $(CURDIR)/build/demo.html in a browser for the flame graph."
 
-# Tests with these words in their names get the machine to themselves. Some measure shares of time, or give gdb little
-# of it. The others make a process hang in the kernel, which would hold up the uprobes of the tests beside them.
-ALONE := Shares|SplitsByRequest|BudgetLowers|CaptureWithoutDebugInfo|CompiledValues|CapturedValues|AddressSpace|StuckLock|HungMount|IsLocked
+# Tests with these words in their names get the machine to themselves. Some measure shares of time, expect a holder for
+# every wait, or give gdb little time. The others make a process hang in the kernel, which would hold up the uprobes of
+# the tests beside them.
+ALONE := Shares|IncidentTellsTheStory|SplitsByRequest|BudgetLowers|CaptureWithoutDebugInfo|CompiledValues|CapturedValues|AddressSpace|StuckLock|HungMount|IsLocked
 ALONE_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^func Test\w*($(ALONE))' .)))
 QUICK_LIBC := $(AS_ROOT) "$(CURDIR)/.ci/quick-libc" use "$(CURDIR)/build/libc.debug"
 
