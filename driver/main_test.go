@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"pmprof/driver"
+	"pmprof/driver/internal/proc"
 	"pmprof/internal/testproc"
 	"pmprof/stacks"
 )
@@ -236,16 +236,9 @@ func sample(t *testing.T, o driver.Options) profile {
 // states returns the state letters of a process's threads, oldest first. That is the order in which the kernel lists
 // them. Their ids do not give it, since those wrap around.
 func states(pid int) (letters string) {
-	tasks, err := os.Open(fmt.Sprintf("/proc/%d/task", pid))
-	if err != nil {
-		return ""
-	}
-	defer tasks.Close()
-	ids, _ := tasks.Readdirnames(0)
-	for _, id := range ids {
-		stat, _ := os.ReadFile(path.Join(tasks.Name(), id, "stat"))
-		if i := strings.LastIndex(string(stat), ") "); i >= 0 {
-			letters += string(stat[i+2])
+	for _, tid := range proc.ThreadIDs(pid) {
+		if letter := proc.State(tid); letter != 0 {
+			letters += string(letter)
 		}
 	}
 	return letters
